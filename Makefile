@@ -1,0 +1,54 @@
+# Every target sets up what it needs in .venv. Only `cluster` needs a compiler.
+
+PYTHON ?= python3
+TORCH ?= 2.13.0
+# pip takes torch's CPU build wherever it can see one. On Linux, point this at PyTorch's index of
+# CPU wheels if yours has none.
+TORCH_INDEX ?=
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pyg_diffgeo
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip
+
+.PHONY: demo test lint cluster bench
+
+demo: .venv/.package
+	$(BIN)/pyg-diffgeo demo --overwrite
+
+test: .venv/.extra-test
+	$(BIN)/pytest $(PYTEST_ARGS)
+
+lint: .venv/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The wheel fits one build of torch and one Python, so those name its folder in the cache.
+cluster: .venv/.package
+	set -e; \
+	wheels="$(CACHE)/$$($(BIN)/python -c 'import platform, sys, torch; \
+		print(f"torch-{torch.__version__}-{sys.implementation.cache_tag}-{platform.machine()}")')"; \
+	if ! ls "$$wheels"/torch_cluster-*.whl >/dev/null 2>&1; then \
+		echo "Compiling torch-cluster; this takes about ten minutes, once."; \
+		$(PIP) install --quiet setuptools wheel ninja; \
+		PATH="$(CURDIR)/$(BIN):$$PATH" CFLAGS=-g0 CXXFLAGS=-g0 $(PIP) wheel --no-build-isolation \
+			--no-deps --no-cache-dir --wheel-dir "$$wheels" torch-cluster==1.6.3; \
+	fi; \
+	$(PIP) install --quiet --no-deps --force-reinstall "$$wheels"/torch_cluster-*.whl
+
+bench: .venv/.extra-bench
+	set -e; for script in benchmarks/speed_*.py; do $(BIN)/python $$script; done
+
+.venv/.torch:
+	$(PYTHON) -m venv .venv
+	$(PIP) install --quiet $(if $(TORCH_INDEX),--index-url $(TORCH_INDEX)) torch==$(TORCH)
+	touch $@
+
+.venv/.package: pyproject.toml .venv/.torch
+	$(PIP) install --quiet --editable .
+	touch $@
+
+.venv/.extra-%: .venv/.package
+	$(PIP) install --quiet --editable ".[$*]"
+	touch $@

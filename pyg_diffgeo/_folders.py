@@ -1,0 +1,82 @@
+"""Result folders that are never half written, and the versioned JSON file that marks them."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from pyg_diffgeo._version import __version__
+from pyg_diffgeo.errors import FormatError, InputError
+
+PathLike = str | os.PathLike[str]
+
+
+@contextmanager
+def staged(folder: PathLike, entries: Sequence[str], overwrite: bool) -> Iterator[Path]:
+    """Yield a scratch folder, and move what is written there into ``folder`` on success.
+
+    ``entries`` names all that this kind of result may hold; the last marks it as complete. Other
+    files in ``folder`` are left alone. The checks run on entry, before any long work.
+    """
+    target = Path(folder)
+    created = not target.exists()
+    old = [name for name in entries if (target / name).exists()]
+    if old and not overwrite:
+        raise InputError(
+            f"{target} already holds {', '.join(old)}. Choose another folder, or replace the "
+            "result with --overwrite (overwrite=True in Python)."
+        )
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target))
+    except OSError as error:
+        raise InputError(f"Cannot write to {target} ({error}). Choose another folder.") from error
+    try:
+        yield scratch
+        _swap(scratch, target, entries)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        if created:
+            with suppress(OSError):
+                target.rmdir()  # succeeds only if nothing was delivered
+
+
+def _swap(scratch: Path, target: Path, entries: Sequence[str]) -> None:
+    """Renames only: the mark goes first and comes last, and old files go once the new are in."""
+    previous = Path(tempfile.mkdtemp(prefix=".previous-", dir=target))
+    for name in reversed(entries):
+        if (target / name).exists():
+            (target / name).rename(previous / name)
+    for name in entries:
+        if (scratch / name).exists():
+            (scratch / name).rename(target / name)
+    shutil.rmtree(previous)
+
+
+def write_manifest(path: Path, kind: str, version: int, content: dict[str, Any]) -> None:
+    """Write JSON that names its format and version."""
+    head = {"format": f"pyg_diffgeo {kind}", "format_version": version, "written_by": __version__}
+    path.write_text(json.dumps(head | content, indent=1, allow_nan=False) + "\n", encoding="utf-8")
+
+
+def read_manifest(path: Path, kind: str, version: int) -> dict[str, Any]:
+    """Read what :func:`write_manifest` wrote, in a format version up to ``version``."""
+    if not path.is_file():
+        raise FormatError(f"{path.parent} is not a saved {kind}: it has no {path.name}.")
+    try:
+        content = json.loads(path.read_text(encoding="utf-8"))
+        found, ours = int(content["format_version"]), content["format"] == f"pyg_diffgeo {kind}"
+    except (ValueError, KeyError, TypeError) as error:
+        raise FormatError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+    if not ours:
+        raise FormatError(f"{path} describes a {content['format']}, not a pyg_diffgeo {kind}.")
+    if found > version:
+        raise FormatError(
+            f"{path} has format version {found}, and this release reads up to {version}. "
+            "Upgrade pyg_diffgeo."
+        )
+    return content

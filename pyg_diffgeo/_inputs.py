@@ -1,0 +1,140 @@
+"""Checks and conversions for arrays and numbers where they enter the library."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, ParamSpec, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_diffgeo.errors import InputError
+
+Array: TypeAlias = Tensor | np.ndarray | Sequence[Any]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+_FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
+
+
+def full_precision(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Run a function outside autocast: half precision cannot resolve nearby points."""
+
+    @functools.wraps(function)
+    def wrapped(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+        device = "cuda" if torch.is_autocast_enabled("cuda") else "cpu"
+        with torch.autocast(device, enabled=False):
+            return function(*args, **kwargs)
+
+    return wrapped
+
+
+def as_tensor(value: Array, name: str) -> Tensor:
+    """View an array as a tensor, copying only if torch cannot share its memory."""
+    if isinstance(value, Tensor):
+        return value
+    try:
+        array = np.asarray(value)
+        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers ({error}).") from error
+
+
+def as_float(value: Array, name: str) -> Tensor:
+    """A finite tensor in float32 or float64."""
+    tensor = as_tensor(value, name)
+    if tensor.is_complex():
+        raise InputError(f"{name} is complex; pass its real and imaginary parts as columns.")
+    if tensor.dtype not in (torch.float32, torch.float64):
+        wide = tensor.double()
+        too_large = not tensor.is_floating_point() and bool((wide.abs() > _FLOAT32_EXACT).any())
+        tensor = wide if too_large else tensor.float()
+    if not torch.isfinite(tensor.detach().sum()):  # one cheap pass; overflow is sorted out below
+        bad = (~torch.isfinite(torch.atleast_1d(tensor))).nonzero()
+        if len(bad):
+            raise InputError(
+                f"{name} holds NaN or infinity, first in row {int(bad[0, 0])}. "
+                "Remove or fill in such rows."
+            )
+    return tensor
+
+
+def as_points(value: Array, name: str, dim: int | None = None) -> Tensor:
+    """A finite, non-empty ``[N, D]`` tensor."""
+    points = as_float(value, name)
+    if points.dim() != 2 or (dim is not None and points.shape[1] != dim):
+        raise InputError(
+            f"{name} must have shape [points, {dim or 'coordinates'}], but has shape "
+            f"{list(points.shape)}. Reshape it so that each row is one point."
+        )
+    if points.numel() == 0:
+        raise InputError(f"{name} is empty (shape {list(points.shape)}); give at least one point.")
+    return points
+
+
+def as_rows(value: Array, name: str, rows: int) -> Tensor:
+    """A finite tensor with one row for each of ``rows`` points."""
+    tensor = as_float(value, name)
+    if tensor.dim() == 0 or len(tensor) != rows:
+        raise InputError(
+            f"{name} must have one row per point, shape [{rows}, ...], but has shape "
+            f"{list(tensor.shape)}."
+        )
+    return tensor
+
+
+def as_batch(value: Array | None, name: str, points: Tensor) -> Tensor | None:
+    """A PyG batch vector for ``points``, in any order."""
+    if value is None:
+        return None
+    batch = as_tensor(value, name)
+    if batch.shape != points.shape[:1] or batch.is_floating_point() or bool((batch < 0).any()):
+        raise InputError(
+            f"{name} must hold one cloud number (an integer from 0) per point, shape "
+            f"[{len(points)}], but has shape {list(batch.shape)} and type {batch.dtype}."
+        )
+    return batch.to(points.device, torch.long)
+
+
+def as_edges(value: Array, name: str, nodes: int) -> Tensor:
+    """A ``[2, E]`` tensor of node numbers below ``nodes``."""
+    edges = as_tensor(value, name)
+    if edges.dim() != 2 or len(edges) != 2 or (edges.is_floating_point() and edges.numel()):
+        raise InputError(
+            f"{name} must be integers of shape [2, edges], but has shape {list(edges.shape)} "
+            f"and type {edges.dtype}."
+        )
+    if edges.numel() and not 0 <= int(edges.min()) <= int(edges.max()) < nodes:
+        raise InputError(f"{name} must number the nodes from 0 to {nodes - 1}.")
+    return edges.long()
+
+
+def as_count(value: object, name: str, least: int = 1, most: int | None = None) -> int:
+    """An integer within bounds."""
+    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    count = int(value) if whole else least - 1  # type: ignore[call-overload]
+    if count < least or (most is not None and count > most):
+        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {bounds}, but is {value!r}.")
+    return count
+
+
+def as_positive(value: Any, name: str, zero: bool = False) -> float:
+    """A finite number above zero, or from zero on if ``zero`` is set."""
+    try:
+        number = float(value)
+    except (TypeError, ValueError):
+        number = math.nan
+    if not math.isfinite(number) or number < 0 or (number == 0 and not zero):
+        bound = "of at least 0" if zero else "above 0"
+        raise InputError(f"{name} must be a finite number {bound}, but is {value!r}.")
+    return number
+
+
+def check_choice(value: object, name: str, choices: Sequence[str]) -> None:
+    """Refuse an option that is not one of ``choices``."""
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

@@ -1,0 +1,45 @@
+"""Progress on standard error: a bar in a terminal, and occasional lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_LOG_SECONDS = 15.0
+
+
+@contextmanager
+def progress_bar(title: str, total: int | None, show: bool) -> Iterator[Callable[..., None]]:
+    """Yields ``advance(amount=1, note=None)``."""
+    if not show:
+        yield lambda amount=1, note=None: None
+        return
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True, markup=False, highlight=False)
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeRemainingColumn(elapsed_when_finished=True),
+        progress.TextColumn("{task.fields[note]}", markup=False),
+    )
+    with progress.Progress(*columns, console=console, disable=not console.is_terminal) as bar:
+        bar.add_task(title, total=total, note="")
+        task = bar.tasks[0]
+        logged = time.monotonic()
+
+        def log() -> None:
+            count = f"{task.completed:.0f}" + (f"/{total}" if total else "")
+            console.print(f"{title}: {count} {task.fields['note']}".rstrip(), soft_wrap=True)
+
+        def advance(amount: int = 1, note: str | None = None) -> None:
+            nonlocal logged
+            bar.update(task.id, advance=amount, note=task.fields["note"] if note is None else note)
+            if not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+                logged = time.monotonic()
+                log()
+
+        yield advance
+        if not console.is_terminal:
+            log()

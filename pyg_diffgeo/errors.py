@@ -1,0 +1,25 @@
+"""The exceptions and the warning that the library raises on purpose."""
+
+
+class DiffGeoError(Exception):
+    """Base of every refusal. The message names the cause and the remedy."""
+
+
+class InputError(DiffGeoError, ValueError):
+    """An argument or an input file cannot be used."""
+
+
+class LimitError(DiffGeoError):
+    """The work asked for would not fit in memory."""
+
+
+class FormatError(DiffGeoError):
+    """A saved folder is missing, damaged, or from a newer release."""
+
+
+class ConvergenceError(DiffGeoError):
+    """Training or an iterative solver did not reach a usable result."""
+
+
+class DiffGeoWarning(UserWarning):
+    """The result stands, with a caveat that the user should read."""

@@ -1,0 +1,57 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.kernel import _ops, _search
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--require-cluster", action="store_true", help="fail without torch-cluster")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cluster") and _search.torch_cluster() is None:
+        stop = pytest.fail if item.config.getoption("--require-cluster") else pytest.skip
+        stop("torch-cluster is not installed; run `make cluster`")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of public data."""
+    if not os.environ.get("PYG_DIFFGEO_DATA"):
+        pytest.skip("PYG_DIFFGEO_DATA is not set")
+    return Path(os.environ["PYG_DIFFGEO_DATA"])
+
+
+@pytest.fixture(params=["compiled", "torch"])
+def edge_loops(request, monkeypatch):
+    """Run a test on the compiled loops, and on the torch path in tiny blocks."""
+    if request.param == "torch":
+        monkeypatch.setattr(_ops, "_compiled", lambda: None)
+        monkeypatch.setattr(_ops, "_BLOCK_ENTRIES", 200)
+    else:
+        assert _ops._compiled() is not None
+
+
+@pytest.fixture(scope="session")
+def alanine():
+    files, top = pdg.datasets.alanine_dipeptide()
+    return pdg.molecules.read(files, top)
+
+
+@pytest.fixture(scope="session")
+def analysis(alanine):
+    """A short but real analysis of the bundled trajectory."""
+    return pdg.molecules.analyze(alanine, steps=200, progress=False)
