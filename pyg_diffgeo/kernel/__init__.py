@@ -1,0 +1,6 @@
+"""Neighbour graphs, Markov kernels on them, and Γ as message passing."""
+
+from pyg_diffgeo.kernel.markov import MarkovKernel
+from pyg_diffgeo.kernel.neighbors import knn_graph, radius_graph
+
+__all__ = ["MarkovKernel", "knn_graph", "radius_graph"]

@@ -1,0 +1,200 @@
+"""Fused sums over edges, differentiable to any order, with no per-edge outer products.
+
+For an edge e from source j to target i, write δf = f_j − a_i and δh = h_j − b_i. The three
+operators are the partial derivatives of one scalar, Σ_e w_e δfᵀ g_i δh:
+
+    outer    by g:  Σ_{e→i} w_e δf δhᵀ      [targets, F, H]
+    spread   by f:  Σ_{j→e} w_e g_i δh      [sources, F]
+    pairing  by w:  δfᵀ g_i δh              [edges]
+
+So the derivative of each is made of the others. In the diagonal forms g is ``[targets, F]`` and
+channels do not mix. Compiled loops serve the CPU; blocked torch code serves other devices, and
+the CPU when Numba is absent.
+"""
+
+import functools
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo.errors import InputError
+
+_BLOCK_ENTRIES = 2**22  # numbers that the torch path holds at once
+_THREAD_WORK = 2**21  # multiplications below which another thread costs more than it saves
+_UNROLLED = 4  # widths up to this get a loop of their own
+
+
+@functools.cache
+def _compiled() -> ModuleType | None:
+    try:
+        from pyg_diffgeo.kernel import _loops
+    except ImportError:
+        return None
+    return _loops
+
+
+def _loops_for(edges: Tensor, sources: int, targets: int) -> ModuleType | None:
+    """The compiled loops if they apply. Checks the edges, since those loops would not."""
+    if edges.numel():
+        low, high = edges.amin(1).tolist(), edges.amax(1).tolist()
+        if min(low) < 0 or high[0] >= sources or high[1] >= targets:
+            raise InputError(
+                f"edge_index runs from {min(low)} to {max(high)}, but there are {sources} source "
+                f"and {targets} target nodes. Pass the features of the graph that it belongs to."
+            )
+    return _compiled() if edges.device.type == "cpu" else None
+
+
+def _run(loop: Callable[..., None], out: Tensor, width: int, edges: Tensor, *inputs: Any) -> Tensor:
+    """Fill ``out`` with a compiled loop, on as many threads as torch may use."""
+    arrays = [
+        x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in (*edges, *inputs)
+    ]
+    threads = max(1, min(torch.get_num_threads(), edges.shape[1] * width // _THREAD_WORK))
+    cuts = [len(out) * part // threads for part in range(threads + 1)]
+
+    def fill(part: int) -> None:
+        loop(out.numpy(), cuts[part], cuts[part + 1], *arrays)
+
+    if threads == 1:
+        fill(0)
+    else:
+        with ThreadPoolExecutor(threads) as pool:
+            list(pool.map(fill, range(threads)))
+    return out
+
+
+def _blocks(edges: Tensor, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    step = max(1, _BLOCK_ENTRIES // max(width, 1))
+    for start in range(0, edges.shape[1], step):
+        part = slice(start, start + step)
+        yield part, edges[0, part], edges[1, part]
+
+
+def _short(x: Tensor) -> tuple[int, ...]:
+    return (0,) * x.shape[1] if x.shape[1] <= _UNROLLED else ()
+
+
+def _outer_shape(a: Tensor, b: Tensor, diagonal: bool) -> tuple[int, ...]:
+    return tuple(a.shape) if diagonal else (*a.shape, b.shape[1])
+
+
+@torch.library.custom_op("pyg_diffgeo::outer", mutates_args=())
+def outer(
+    edges: Tensor, w: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor, diagonal: bool
+) -> Tensor:
+    """Σ_{e→i} w_e δf δhᵀ, or its diagonal."""
+    loops = _loops_for(edges, len(f), len(a))
+    width = f.shape[1] * (1 if diagonal else h.shape[1])
+    if loops and not diagonal and f.shape[1] > h.shape[1]:  # keep the long side innermost
+        out = f.new_zeros(_outer_shape(b, a, diagonal))
+        _run(loops.outer, out, width, edges, w, h, b, f, a, _short(h), _short(f))
+        return out.mT.clone(memory_format=torch.contiguous_format)
+    out = f.new_zeros(_outer_shape(a, b, diagonal))
+    if loops and diagonal:
+        return _run(loops.outer_diagonal, out, width, edges, w, f, a, h, b)
+    if loops:
+        return _run(loops.outer, out, width, edges, w, f, a, h, b, _short(f), _short(h))
+    for part, j, i in _blocks(edges, width):
+        df, dh = w[part, None] * (f[j] - a[i]), h[j] - b[i]
+        out.index_add_(0, i, df * dh if diagonal else df[:, :, None] * dh[:, None])
+    return out
+
+
+@torch.library.custom_op("pyg_diffgeo::spread", mutates_args=())
+def spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
+    """Σ_{j→e} w_e g_i δh."""
+    loops = _loops_for(edges, len(h), len(b))
+    out, width = h.new_zeros(len(h), g.shape[1]), g.shape[1:].numel()
+    if loops and g.dim() == 2:
+        return _run(loops.spread_diagonal, out, width, edges, w, g, h, b)
+    if loops and g.shape[1] > g.shape[2]:
+        return _run(loops.spread_transposed, out, width, edges, w, g.mT, h, b)
+    if loops:
+        return _run(loops.spread, out, width, edges, w, g, h, b)
+    for part, j, i in _blocks(edges, width):
+        out.index_add_(0, j, _times(g[i], w[part, None] * (h[j] - b[i])))
+    return out
+
+
+@torch.library.custom_op("pyg_diffgeo::pairing", mutates_args=())
+def pairing(edges: Tensor, g: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor) -> Tensor:
+    """δfᵀ g_i δh on each edge."""
+    loops = _loops_for(edges, len(f), len(a))
+    out, width = f.new_zeros(edges.shape[1]), g.shape[1:].numel()
+    if loops and g.dim() == 2:
+        return _run(loops.pairing_diagonal, out, width, edges, g, f, a, h, b)
+    if loops and g.shape[1] > g.shape[2]:
+        return _run(loops.pairing, out, width, edges, g.mT, h, b, f, a)
+    if loops:
+        return _run(loops.pairing, out, width, edges, g, f, a, h, b)
+    for part, j, i in _blocks(edges, width):
+        out[part] = ((f[j] - a[i]) * _times(g[i], h[j] - b[i])).sum(1)
+    return out
+
+
+def mean_step(edges: Tensor, w: Tensor, f: Tensor, a: Tensor) -> Tensor:
+    """Σ_{e→i} w_e (f_j − a_i), ``[targets, F]``."""
+    return outer(edges, w, f.new_ones(len(f), 1), a.new_zeros(len(a), 1), f, a, False)[:, 0]
+
+
+def squared_lengths(edges: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """|x_j − y_i|² on each edge, from differences, so that it is exact far from the origin."""
+    return pairing(edges, torch.ones_like(y), x, y, x, y)
+
+
+def _times(g: Tensor, v: Tensor) -> Tensor:
+    return g * v if g.dim() == 2 else (g * v[:, None]).sum(2)
+
+
+def _flip(g: Tensor) -> Tensor:
+    return g if g.dim() == 2 else g.mT
+
+
+def _side_grads(
+    needs: tuple[bool, ...], edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor
+) -> tuple[Tensor | None, Tensor | None]:
+    """The derivatives of Σ_e w_e δfᵀ g_i δh by f and by a."""
+    by_f = spread(edges, w, g, h, b) if needs[0] else None
+    by_a = -_times(g, mean_step(edges, w, h, b)) if needs[1] else None
+    return by_f, by_a
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*(x for x in inputs if isinstance(x, Tensor)))
+
+
+def _outer_backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    edges, w, f, a, h, b = ctx.saved_tensors
+    needs = ctx.needs_input_grad
+    by_w = pairing(edges, g, f, a, h, b) if needs[1] else None
+    first = _side_grads(needs[2:4], edges, w, g, h, b)
+    return None, by_w, *first, *_side_grads(needs[4:6], edges, w, _flip(g), f, a), None
+
+
+def _spread_backward(ctx: Any, f: Tensor) -> tuple[Tensor | None, ...]:
+    edges, w, g, h, b = ctx.saved_tensors
+    needs, a = ctx.needs_input_grad, f.new_zeros(len(b), f.shape[1])
+    by_w = pairing(edges, g, f, a, h, b) if needs[1] else None
+    by_g = outer(edges, w, f, a, h, b, g.dim() == 2) if needs[2] else None
+    return None, by_w, by_g, *_side_grads(needs[3:5], edges, w, _flip(g), f, a)
+
+
+def _pairing_backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
+    edges, g, f, a, h, b = ctx.saved_tensors
+    needs = ctx.needs_input_grad
+    by_g = outer(edges, w, f, a, h, b, g.dim() == 2) if needs[1] else None
+    first = _side_grads(needs[2:4], edges, w, g, h, b)
+    return None, by_g, *first, *_side_grads(needs[4:6], edges, w, _flip(g), f, a)
+
+
+outer.register_autograd(_outer_backward, setup_context=_save)
+spread.register_autograd(_spread_backward, setup_context=_save)
+pairing.register_autograd(_pairing_backward, setup_context=_save)
+outer.register_fake(lambda edges, w, f, a, h, b, diag: f.new_empty(_outer_shape(a, b, diag)))
+spread.register_fake(lambda edges, w, g, h, b: h.new_empty(h.shape[0], g.shape[1]))
+pairing.register_fake(lambda edges, g, f, a, h, b: f.new_empty(edges.shape[1]))

@@ -1,0 +1,193 @@
+"""Three ways to propose neighbours. :mod:`pyg_diffgeo.kernel.neighbors` makes the final choice.
+
+Each works in float64 on clouds that are stored one after another. ``batch`` gives the cloud of
+each query, in ascending order.
+"""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from types import ModuleType
+
+import numpy as np
+import torch
+from scipy.spatial import cKDTree
+from torch import Tensor
+
+from pyg_diffgeo.errors import DiffGeoWarning
+from pyg_diffgeo.kernel import _ops
+
+CLUSTER_CUDA_MAX_K = 100  # the size of a fixed array in torch-cluster's CUDA kernel
+_BLOCK_ENTRIES = 2**22  # distances held at once by the matrix product
+_THREADED_QUERIES = 500  # below this SciPy's threads cost more than they save
+
+
+@functools.cache
+def torch_cluster() -> ModuleType | None:
+    """The torch-cluster module, or None. A broken installation is reported once."""
+    try:
+        import torch_cluster as module
+    except (ImportError, OSError, RuntimeError) as error:
+        if not (isinstance(error, ModuleNotFoundError) and error.name == "torch_cluster"):
+            warnings.warn(
+                f"torch-cluster is installed but does not load ({error}). Other searches give the "
+                "same edges; to use it, rebuild it against this version of torch.",
+                DiffGeoWarning,
+                stacklevel=2,
+            )
+        return None
+    return module
+
+
+class Search:
+    """Neighbour proposals among the points ``x``; cloud c is ``x[ptr[c]:ptr[c + 1]]``."""
+
+    def __init__(self, x: Tensor, ptr: Tensor) -> None:
+        self.x, self.ptr = x, ptr
+
+    def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Squared distances, ascending, and indices ``[M, k]``; infinite where a cloud runs out."""
+        raise NotImplementedError
+
+    def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
+        """Edges ``[2, E]`` from points to queries, including all that are closer than radius."""
+        raise NotImplementedError
+
+    def error(self, y: Tensor, batch: Tensor) -> Tensor:
+        """A bound on the absolute error of each query's squared distances, beyond rounding."""
+        return y.new_zeros(len(y))
+
+
+class TreeSearch(Search):
+    """SciPy's k-d tree, one per cloud."""
+
+    def _clouds(self, y: Tensor, batch: Tensor) -> Iterator[tuple[cKDTree, int, int, np.ndarray]]:
+        """Each cloud's tree, first point, first query, and queries."""
+        x, queries, ptr = self.x.cpu().numpy(), y.cpu().numpy(), self.ptr.tolist()
+        clouds, counts = batch.unique_consecutive(return_counts=True)
+        start = 0
+        for cloud, count in zip(clouds.tolist(), counts.tolist(), strict=True):
+            if cloud not in self._trees:
+                self._trees[cloud] = cKDTree(x[ptr[cloud] : ptr[cloud + 1]], balanced_tree=False)
+            yield self._trees[cloud], ptr[cloud], start, queries[start : start + count]
+            start += count
+
+    @functools.cached_property
+    def _trees(self) -> dict[int, cKDTree]:
+        return {}
+
+    def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        distance, index = np.empty((len(y), k)), np.empty((len(y), k), np.int64)
+        for tree, offset, start, queries in self._clouds(y, batch):
+            # Asking in the tree's own order keeps its leaves in the cache.
+            order = tree.indices if y is self.x else np.arange(len(queries))
+            workers = torch.get_num_threads() if len(queries) > _THREADED_QUERIES else 1
+            found, which = tree.query(queries[order], k, workers=workers)
+            which += offset
+            distance[start + order] = found.reshape(-1, k)
+            index[start + order] = which.reshape(-1, k)
+        return torch.from_numpy(distance).square_().to(y.device), torch.from_numpy(index).to(
+            y.device
+        )
+
+    def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
+        edges = []
+        for tree, offset, start, queries in self._clouds(y, batch):
+            pairs = tree.sparse_distance_matrix(cKDTree(queries), radius, output_type="ndarray")
+            edges.append(np.stack([pairs["i"] + offset, pairs["j"] + start]))
+        return torch.from_numpy(np.concatenate(edges, 1)).to(y.device, torch.long)
+
+
+class MatmulSearch(Search):
+    """All distances, block by block, as |x|² + |y|² − 2x·y on centred clouds."""
+
+    @functools.cached_property
+    def _layout(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The clouds' centres, the centred points, and their squared norms."""
+        sizes = self.ptr.diff()
+        cloud = torch.repeat_interleave(sizes)
+        center = self.x.new_zeros(len(sizes), self.x.shape[1]).index_add_(0, cloud, self.x)
+        center /= sizes.clamp(min=1)[:, None]
+        points = self.x - center[cloud]
+        return center, points, points.square().sum(1)
+
+    def _tiles(self, y: Tensor, batch: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Queries ``[R]``, their clouds' first points ``[R]``, and squared distances ``[R, n]``.
+
+        Clouds with equal numbers of points and of queries share one batched product.
+        """
+        center, points, norms = self._layout
+        queries = y - center[batch]
+        counts = torch.bincount(batch, minlength=len(center))
+        first = counts.cumsum(0) - counts
+        shapes, kinds = torch.stack([self.ptr.diff(), counts], 1).unique(dim=0, return_inverse=True)
+        for kind, (size, count) in enumerate(shapes.tolist()):
+            if size == 0 or count == 0:
+                continue
+            step = max(1, _BLOCK_ENTRIES // size)
+            for clouds in (kinds == kind).nonzero()[:, 0].split(max(1, step // count)):
+                columns = self.ptr[clouds, None] + torch.arange(size, device=y.device)
+                block, block_norms = points[columns].mT, norms[columns][:, None]
+                for part in torch.arange(count, device=y.device).split(step):
+                    rows = first[clouds, None] + part
+                    tile = torch.baddbmm(block_norms, queries[rows], block, alpha=-2)
+                    tile += queries[rows].square().sum(2, keepdim=True)
+                    yield rows.flatten(), self.ptr[batch[rows.flatten()]], tile.flatten(0, 1)
+
+    def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        distance, index = y.new_full((len(y), k), torch.inf), batch.new_zeros(len(y), k)
+        for rows, offset, tile in self._tiles(y, batch):
+            width = min(k, tile.shape[1])
+            found, which = tile.topk(width, largest=False)
+            distance[rows, :width], index[rows, :width] = found, which + offset[:, None]
+        return distance, index
+
+    def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
+        reach, edges = radius**2 + self.error(y, batch), [batch.new_empty(2, 0)]
+        for rows, offset, tile in self._tiles(y, batch):
+            row, column = (tile <= reach[rows, None]).nonzero(as_tuple=True)
+            edges.append(torch.stack([column + offset[row], rows[row]]))
+        return torch.cat(edges, 1)
+
+    def error(self, y: Tensor, batch: Tensor) -> Tensor:
+        center, _, norms = self._layout
+        size = norms.max() + (y - center[batch]).square().sum(1)
+        return 2 * (y.shape[1] + 4) * torch.finfo(y.dtype).eps * size
+
+
+class ClusterSearch(Search):
+    """torch-cluster, called directly: PyG's own wrappers need pyg-lib."""
+
+    def _call(self, name: str, y: Tensor, batch: Tensor, reach: float, **options: int) -> Tensor:
+        sizes = self.ptr.diff()
+        search = getattr(torch_cluster(), name)
+        pairs = search(
+            self.x,
+            y,
+            reach,
+            torch.repeat_interleave(sizes),
+            batch,
+            batch_size=len(sizes),
+            **options,
+        )
+        return pairs.flip(0)  # it puts the queries first
+
+    def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        if y.is_cuda and k > CLUSTER_CUDA_MAX_K:
+            return MatmulSearch(self.x, self.ptr).nearest(y, batch, k)
+        edges = self._call("knn", y, batch, k)  # grouped by query, nearest first
+        found = torch.arange(k, device=y.device) < self.ptr.diff()[batch, None]
+        distance = y.new_full((len(y), k), torch.inf)
+        distance.masked_scatter_(found, _ops.squared_lengths(edges, self.x, y))
+        return distance, batch.new_zeros(len(y), k).masked_scatter_(found, edges[0])
+
+    def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
+        # It drops neighbours beyond a cap without a word. On the CPU a high cap is free; on CUDA
+        # it is allocated for every query, so it is raised only while some query reaches it.
+        largest = max(int(self.ptr.diff().max()), 1)
+        cap = min(64, largest) if y.is_cuda else largest
+        while True:
+            edges = self._call("radius", y, batch, radius, max_num_neighbors=cap)
+            if cap >= largest or int(torch.bincount(edges[1], minlength=1).max()) < cap:
+                return edges
+            cap *= 4

@@ -1,0 +1,289 @@
+"""One step of a diffusion on a point cloud or a graph, and its carré du champ."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._inputs import (
+    Array,
+    as_batch,
+    as_count,
+    as_edges,
+    as_points,
+    as_positive,
+    as_rows,
+    check_choice,
+    full_precision,
+)
+from pyg_diffgeo.errors import InputError, LimitError
+from pyg_diffgeo.kernel import _bandwidth
+from pyg_diffgeo.kernel._bandwidth import Star
+from pyg_diffgeo.kernel._gamma import CENTERS, carre_du_champ, centers, step_factor
+from pyg_diffgeo.kernel.neighbors import knn_graph, radius_graph
+from pyg_diffgeo.metric import Cometric
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
+_DEFAULT_K = 32
+_GAUSSIAN_TAIL = 40.0  # weights below exp(−40) of the largest vanish in float64
+
+
+@dataclass(frozen=True)
+class _Rule:
+    """How a kernel finds and weighs neighbours. With none of k, radius and t, edges were given."""
+
+    k: int | None = None
+    radius: float | None = None
+    t: float | None = None
+    center: str = "point"
+    backend: str = "auto"
+
+    def star(self, x: Tensor, batch: Tensor | None, y: Tensor | None, at: Tensor | None) -> Star:
+        """The neighbours in ``x`` of the queries ``y`` in clouds ``at``, or of ``x`` itself."""
+        if self.k is not None:
+            edges = knn_graph(x, self.k, batch, query=y, query_batch=at, backend=self.backend)
+        elif self.radius is not None:
+            edges = radius_graph(
+                x, self.radius, batch, query=y, query_batch=at, backend=self.backend
+            )
+        elif self.t is not None:
+            edges = self._whole_gaussian(
+                x, batch, x if y is None else y, batch if y is None else at
+            )
+        else:
+            raise InputError(
+                "This kernel was made from given edges, so it has no neighbours for new points. "
+                "Build it with MarkovKernel.from_points."
+            )
+        return Star(edges, x, x if y is None else y)
+
+    def _whole_gaussian(
+        self, x: Tensor, batch: Tensor | None, y: Tensor, at: Tensor | None
+    ) -> Tensor:
+        """All edges that carry weight. Queries far from the data need a longer reach."""
+        assert self.t is not None
+        tail = 4 * self.t * _GAUSSIAN_TAIL
+        nearest = knn_graph(x, 1, batch, query=y, query_batch=at, backend=self.backend)
+        level = (1 + Star(nearest, x, y).squared_lengths().detach() / tail).log2().ceil()
+        parts = []
+        for value in level.unique().tolist():
+            rows = (level == value).nonzero()[:, 0]
+            reach, clouds = (tail * 2**value) ** 0.5, None if at is None else at[rows]
+            try:
+                edges = radius_graph(
+                    x, reach, batch, query=y[rows], query_batch=clouds, backend=self.backend
+                )
+            except LimitError as error:
+                raise LimitError(f"t={self.t:g} reaches {reach:g} far. {error}") from None
+            parts.append(torch.stack([edges[0], rows[edges[1]]]))
+        edges = torch.cat(parts, 1)
+        return edges[:, edges[1].argsort(stable=True)]
+
+    def weigh(
+        self, star: Star, batch: Tensor | None, measure: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Weights, times, and the data's measure, which is estimated when None."""
+        if self.t is None:
+            return _bandwidth.automatic(star, self.radius, self.center, batch, measure)
+        logits = star.squared_lengths() / (-4 * self.t)
+        if measure is None:
+            measure = _bandwidth.cloud_shares(-star.sum(logits.exp()).log(), batch)
+        return star.softmax(logits), logits.new_full((len(star.y),), self.t), measure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MarkovKernel:
+    r"""Transition probabilities on a graph, with the time that one step takes.
+
+    .. math:: \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)
+
+    Build one with :meth:`from_points` or :meth:`from_data`. Everything is differentiable in the
+    positions, for fixed edges.
+
+    Attributes:
+        pos: the points, ``[N, D]``.
+        edge_index: ``[2, E]``, from neighbour j (row 0) to point i (row 1), sorted by i.
+        edge_weight: the probabilities p̂_ij, ``[E]``; they sum to 1 at each i.
+        diffusion_time: t_i, ``[N]``.
+        measure: the share of its cloud's volume that each point stands for, ``[N]``.
+        batch: the cloud of each point, or None for a single cloud.
+
+    Example:
+        >>> angle = torch.linspace(0, 6.28, 500)
+        >>> kernel = MarkovKernel.from_points(torch.stack([angle.cos(), angle.sin()], 1))
+        >>> kernel.cometric([[1.0, 0.0]]).dense().float().round(decimals=2).abs()
+        tensor([[[0., 0.],
+                 [0., 1.]]])
+    """
+
+    pos: Tensor
+    edge_index: Tensor
+    edge_weight: Tensor
+    diffusion_time: Tensor
+    measure: Tensor
+    batch: Tensor | None = None
+    _rule: _Rule = field(default_factory=_Rule)
+
+    @classmethod
+    @full_precision
+    def from_points(
+        cls,
+        pos: Array,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        t: float | None = None,
+        batch: Array | None = None,
+        center: str = "point",
+        backend: str = "auto",
+    ) -> MarkovKernel:
+        """The Gaussian kernel on a kNN or radius graph.
+
+        Args:
+            pos: points, ``[N, D]``.
+            k: neighbours per point, itself included. 32 if none of k, radius and t is given.
+            radius: join all points within this distance, in place of k.
+            t: use exactly p ∝ exp(−|y − x|² / 4t) on the graph; with neither k nor radius, on all
+                pairs. Without t, bandwidths follow the local spacing, the sampling density is
+                divided out, and times are set so that Γ tends to the tangent projector.
+            batch: the cloud of each point, ``[N]``.
+            center: subtract the value at the ``"point"``, or the local ``"mean"``.
+            backend: the neighbour search, as in :func:`~pyg_diffgeo.kernel.knn_graph`.
+        """
+        points = as_points(pos, "pos")
+        clouds = as_batch(batch, "batch", points)
+        check_choice(center, "center", CENTERS)
+        if k is not None and radius is not None:
+            raise InputError("Give k or radius, not both.")
+        if k is None and radius is None and t is None:
+            k = _DEFAULT_K
+        rule = _Rule(
+            None if k is None else as_count(k, "k"),
+            None if radius is None else as_positive(radius, "radius"),
+            None if t is None else as_positive(t, "t"),
+            center,
+            backend,
+        )
+        star = rule.star(points, clouds, None, None)
+        return cls(points, star.edges, *rule.weigh(star, clouds, None), clouds, rule)
+
+    @classmethod
+    @full_precision
+    def from_data(cls, data: Data) -> MarkovKernel:
+        """The kernel on the edges of a PyG ``Data`` or ``Batch`` that has ``pos``.
+
+        ``edge_weight`` is normalised at each target; without it, weights are automatic. Without
+        ``diffusion_time``, times are calibrated as in :meth:`from_points`.
+        """
+        if data.pos is None or data.edge_index is None:
+            raise InputError(
+                "data needs both pos and edge_index. For points alone use MarkovKernel.from_points."
+            )
+        pos = as_points(data.pos, "data.pos")
+        batch = as_batch(data.batch, "data.batch", pos)
+        edges = as_edges(data.edge_index, "data.edge_index", len(pos))
+        order = edges[1].argsort(stable=True)
+        star, rule = Star(edges[:, order], pos, pos), _stored_rule(data)
+        if data.edge_weight is None:
+            weight, time, measure = _bandwidth.automatic(star, None, rule.center, batch, None)
+            return cls(pos, star.edges, weight, time, measure, batch, _Rule(center=rule.center))
+        weight = star.normalized(_stored(data, "edge_weight", len(order), zero=True).to(pos)[order])
+        if "diffusion_time" in data:
+            time = _stored(data, "diffusion_time", len(pos)).to(pos)
+        else:
+            length2 = star.squared_lengths()
+            dim = _bandwidth.local_dimension(star, weight, length2, rule.center)
+            time = _bandwidth.calibrated_time(star, weight, length2, dim, rule.center, batch)
+        if "measure" in data:
+            measure = _stored(data, "measure", len(pos)).to(pos)
+        else:
+            measure = _bandwidth.automatic(star, None, rule.center, batch, None)[2]
+        return cls(pos, star.edges, weight, time, measure, batch, rule)
+
+    def to_data(self) -> Data:
+        """A PyG ``Data`` with this kernel's attributes, from which :meth:`from_data` restores it."""
+        from torch_geometric.data import Data
+
+        return Data(
+            pos=self.pos,
+            edge_index=self.edge_index,
+            edge_weight=self.edge_weight,
+            diffusion_time=self.diffusion_time,
+            measure=self.measure,
+            batch=self.batch,
+            diffusion_rule=json.dumps({**asdict(self._rule), "backend": "auto"}),
+        )
+
+    def __repr__(self) -> str:
+        return f"MarkovKernel(pos={list(self.pos.shape)}, edges={self.edge_index.shape[1]})"
+
+    @full_precision
+    def gamma(self, f: Array, h: Array | None = None) -> Tensor:
+        """Γ(f, h) at the data: ``[N, F]`` and ``[N, H]`` give ``[N, F, H]``.
+
+        A single function ``[N]`` contributes no axis. ``h`` defaults to ``f``.
+        """
+        points = len(self.pos)
+        first = as_rows(f, "f", points).to(self.pos.device)
+        second = first if h is None else as_rows(h, "h", points).to(self.pos.device)
+        dtype = torch.promote_types(first.dtype, second.dtype)
+        left, right = first.reshape(points, -1).to(dtype), second.reshape(points, -1).to(dtype)
+        weight, time = self.edge_weight.to(dtype), self.diffusion_time.to(dtype)
+        result = carre_du_champ(
+            self.edge_index, weight, time, (left, left), (right, right), self._rule.center
+        )
+        return result.reshape(points, *first.shape[1:], *second.shape[1:])
+
+    @full_precision
+    def cometric(self, y: Array | None = None, batch: Array | None = None) -> Cometric:
+        """Γ of the coordinates at any points ``y`` ``[M, D]``; by default at the data.
+
+        ``batch`` gives each query's cloud. A query with no neighbour in the radius gets Γ = 0.
+        """
+        star = Star(self.edge_index, self.pos, self.pos)
+        weight, time, dtype = self.edge_weight, self.diffusion_time, self.pos.dtype
+        if y is not None:
+            query = as_points(y, "y", self.pos.shape[1]).to(self.pos.device)
+            clouds, dtype = as_batch(batch, "batch", query), query.dtype
+            if not self._is_data(query, clouds):
+                x = self.pos.to(torch.promote_types(self.pos.dtype, dtype))
+                star = self._rule.star(x, self.batch, query.to(x), clouds)
+                weight, time, _ = self._rule.weigh(star, clouds, self.measure.to(x))
+        center, values = self._rule.center, (star.x, star.y)
+        if star.is_narrow():
+            dense = carre_du_champ(star.edges, weight, time, values, values, center)
+            return Cometric.from_dense(dense.to(dtype))
+        origin = centers(star.edges, weight, star.x, star.y, center)
+        rate = weight * star.at_target(0.5 / time)
+        return Cometric(step_factor(star.edges, rate, star.x, origin).to(dtype))
+
+    def _is_data(self, query: Tensor, clouds: Tensor | None) -> bool:
+        """Whether the stored edges answer this query, derivatives included."""
+        if clouds is not None and (self.batch is None or not torch.equal(clouds, self.batch)):
+            return False
+        if query is self.pos:
+            return True
+        tracked = query.requires_grad or self.pos.requires_grad
+        return not tracked and query.dtype == self.pos.dtype and torch.equal(query, self.pos)
+
+
+def _stored_rule(data: Data) -> _Rule:
+    stored = getattr(data, "diffusion_rule", "{}")
+    rules = {stored} if isinstance(stored, str) else set(stored)
+    if len(rules) > 1:
+        raise InputError("This batch mixes kernels with different options; batch like with like.")
+    return _Rule(**json.loads(rules.pop()))
+
+
+def _stored(data: Data, name: str, rows: int, zero: bool = False) -> Tensor:
+    values = as_rows(data[name], f"data.{name}", rows)
+    if values.dim() != 1 or bool((values < 0 if zero else values <= 0).any()):
+        kind = "non-negative" if zero else "positive"
+        raise InputError(f"data.{name} must be {rows} {kind} numbers in one dimension.")
+    return values

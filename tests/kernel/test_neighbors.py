@@ -1,0 +1,130 @@
+import builtins
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from truth import BACKENDS, DEVICES, randn, squared_distances
+
+from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
+from pyg_diffgeo.kernel import _search, knn_graph, radius_graph
+
+
+def brute_knn(x, k, batch=None, y=None, at=None):
+    distance = squared_distances(x if y is None else y, x)
+    if y is None:
+        distance.fill_diagonal_(-1)
+    if batch is not None:
+        distance[(batch if y is None else at)[:, None] != batch] = torch.inf
+    chosen = distance.argsort(dim=1, stable=True)[:, :k]
+    mask = torch.zeros_like(distance, dtype=torch.bool).scatter(1, chosen, True)
+    return (mask & distance.isfinite()).nonzero().T.flip(0)
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@given(
+    st.integers(0, 999), st.integers(1, 60), st.integers(1, 20), st.integers(1, 20), st.booleans()
+)
+def test_graphs_equal_brute_force(backend, seed, points, dim, k, on_grid):
+    """Shuffled batches with missing labels; grid points bring ties and copies."""
+    torch.manual_seed(seed)
+    x, y = (randn(n, dim).round() if on_grid else randn(n, dim) for n in (points, 9))
+    batch = torch.randint(3, (points,)) * 2
+    at = batch[torch.randint(points, (9,))]
+    assert torch.equal(knn_graph(x, k, backend=backend), brute_knn(x, k))
+    assert torch.equal(knn_graph(x, k, batch, backend=backend), brute_knn(x, k, batch))
+    edges = knn_graph(x, k, batch, query=y, query_batch=at, backend=backend)
+    assert torch.equal(edges, brute_knn(x, k, batch, y, at))
+    inside = (squared_distances(y, x) <= dim) & (at[:, None] == batch)
+    edges = radius_graph(x, dim**0.5, batch, query=y, query_batch=at, backend=backend)
+    assert torch.equal(edges, inside.nonzero().T.flip(0))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_no_cap_on_neighbours(backend, device):
+    x = torch.rand(512, 2)
+    exact = (squared_distances(x, x) <= 0.25).nonzero().T.flip(0)
+    assert torch.equal(radius_graph(x.to(device), 0.5, backend=backend).cpu(), exact)
+    assert torch.equal(knn_graph(x.to(device), 128, backend=backend).cpu(), brute_knn(x, 128))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_lattice_ties_go_to_the_lower_index_at_any_scale(backend):
+    grid = torch.cartesian_prod(torch.arange(12.0), torch.arange(12.0)).double()
+    for moved in (grid, grid * 1e-6, grid * 1e6, grid.float() + 1000, grid.long().numpy()):
+        assert torch.equal(knn_graph(moved, 6, backend=backend), brute_knn(grid, 6))
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_copies_and_distant_blobs(backend):
+    x = torch.cat([randn(100, 3), torch.zeros(50, 3), randn(100, 3) + 1e7])
+    assert torch.equal(knn_graph(x, 16, backend=backend), brute_knn(x, 16))
+
+
+def test_many_equal_clouds_share_batched_products(monkeypatch):
+    monkeypatch.setattr(_search, "_BLOCK_ENTRIES", 1000)
+    for size in (10, 50):
+        x, batch = randn(12 * size, 3), torch.arange(12).repeat_interleave(size)
+        assert torch.equal(knn_graph(x, 5, batch), brute_knn(x, 5, batch))
+
+
+@pytest.mark.cluster
+def test_torch_cluster_is_called_when_named_and_for_batches(monkeypatch):
+    module, calls = _search.torch_cluster(), []
+    real = module.knn
+    monkeypatch.setattr(module, "knn", lambda *a, **k: calls.append(1) or real(*a, **k))
+    knn_graph(randn(50, 3), 4, backend="torch_cluster")
+    knn_graph(randn(900, 3), 4, torch.arange(900) // 300)
+    assert len(calls) == 2
+
+
+def test_a_broken_torch_cluster_warns_once_and_is_passed_over(monkeypatch):
+    real = builtins.__import__
+
+    def broken(name, *args, **kwargs):
+        if name == "torch_cluster":
+            raise OSError("undefined symbol")
+        return real(name, *args, **kwargs)
+
+    x, batch = randn(900, 3), torch.arange(900) // 300
+    monkeypatch.setattr(builtins, "__import__", broken)
+    _search.torch_cluster.cache_clear()
+    try:
+        with pytest.warns(DiffGeoWarning, match="undefined symbol") as caught:
+            graphs = [knn_graph(x, 4, batch) for _ in range(2)]
+        with pytest.raises(InputError, match="no-build-isolation"):
+            knn_graph(x, 4, backend="torch_cluster")
+    finally:
+        _search.torch_cluster.cache_clear()
+    assert len(caught) == 1
+    assert torch.equal(graphs[1], brute_knn(x, 4, batch))
+
+
+def test_graphs_too_large_are_refused_before_any_search():
+    x = torch.rand(1_000_000, 2)
+    with pytest.raises(LimitError, match="1,000,000,000,000 edges.*smaller radius"):
+        radius_graph(x, 2.0)
+    with pytest.raises(LimitError, match="Lower k"):
+        knn_graph(x, 1000)
+
+
+@pytest.mark.parametrize(
+    ("call", "words"),
+    [
+        (lambda: knn_graph([[0.0], [1], [np.nan], [np.inf]], 2), "pos holds NaN.*row 2"),
+        (lambda: knn_graph(np.empty((0, 3)), 2), "pos is empty"),
+        (lambda: knn_graph(np.ones(5), 2), r"shape \[5\]"),
+        (lambda: knn_graph([[1, 2], [3]], 2), "rectangular"),
+        (lambda: knn_graph(np.ones((5, 2)), 2.5), "k must be a whole number"),
+        (lambda: radius_graph(np.ones((5, 2)), 0), "radius must be"),
+        (lambda: knn_graph(np.ones((5, 2)), 2, [0, 1]), "batch must hold"),
+        (lambda: knn_graph(np.ones((2, 2)), 2, [0, 1], query=np.ones((1, 2))), "several clouds"),
+        (lambda: knn_graph(np.ones((5, 2)), 2, query=np.ones((1, 3))), "query must have shape"),
+        (lambda: knn_graph(np.ones((5, 2)), 2, backend="faiss"), "backend must be one of"),
+    ],
+)
+def test_refusals(call, words):
+    with pytest.raises(InputError, match=words):
+        call()

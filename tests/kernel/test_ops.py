@@ -1,0 +1,48 @@
+import pytest
+import torch
+from truth import close, randn
+
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import _ops
+
+
+def inputs(width_f, width_h, edges=20, sources=6, targets=4):
+    index = torch.stack([torch.randint(sources, (edges,)), torch.randint(targets, (edges,))])
+    shapes = [(edges,), *((n, w) for w in (width_f, width_h) for n in (sources, targets))]
+    return index, [randn(*shape).requires_grad_() for shape in shapes]
+
+
+@pytest.mark.usefixtures("edge_loops")
+@pytest.mark.parametrize(("widths", "diagonal"), [((2, 5), False), ((5, 2), False), ((3, 3), True)])
+def test_values_and_two_derivatives_on_unsorted_bipartite_edges(widths, diagonal):
+    edges, tensors = inputs(*widths)
+    w, f, a, h, b = tensors
+    j, i = edges
+    messages = torch.einsum("e,ep,eq->epq", w, f[j] - a[i], h[j] - b[i])
+    exact = torch.zeros(4, *widths).double().index_add(0, i, messages)
+
+    def outer(*args):
+        return _ops.outer(edges, *args, diagonal)
+
+    close(outer(*tensors), exact.diagonal(dim1=1, dim2=2) if diagonal else exact)
+    assert torch.autograd.gradcheck(outer, tensors, fast_mode=True)
+    assert torch.autograd.gradgradcheck(outer, tensors, fast_mode=True)
+
+
+def test_threads_change_no_bit(monkeypatch):
+    edges, tensors = inputs(3, 6, edges=500, sources=40, targets=30)
+
+    def run():
+        out = _ops.outer(edges, *tensors, False)
+        return [out, *torch.autograd.grad(out.square().sum(), tensors)]
+
+    alone = run()
+    monkeypatch.setattr(_ops, "_THREAD_WORK", 1)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    assert all(map(torch.equal, alone, run()))
+
+
+def test_edges_out_of_range_are_refused():
+    edges, tensors = inputs(2, 2)
+    with pytest.raises(InputError, match="6 source and 4 target"):
+        _ops.outer(edges + 3, *tensors, False)
