@@ -1,0 +1,64 @@
+"""A molecule's atoms and bonds as the integer tensors that a network embeds."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo.datasets._molecule import AMINO_ACIDS, Molecule, amino_acid
+
+# Saved weights are indexed by these tables. Code 0 is "any other".
+ELEMENTS = ("H", "C", "N", "O", "S", "P")
+MAX_DEGREE = 4
+MAX_HOPS = 4  # pairs further apart along bonds all get the code MAX_HOPS + 1
+ATOM_CODES = (len(ELEMENTS) + 1, MAX_DEGREE + 1, len(AMINO_ACIDS) + 1)
+
+
+@dataclass(frozen=True)
+class Chemistry:
+    """Codes ``[atoms, 3]`` for element, degree and residue; bonds both ways; bond distances."""
+
+    codes: Tensor
+    bonds: Tensor
+    pair_keys: Tensor
+    pair_hops: Tensor
+
+    def hops(self, neighbors: Tensor) -> Tensor:
+        """The number of bonds from each atom to its ``neighbors`` ``[..., atoms, K]``."""
+        atoms = len(self.codes)
+        keys = torch.arange(atoms, device=neighbors.device)[:, None] * atoms + neighbors
+        slot = torch.searchsorted(self.pair_keys, keys)  # the last pair is the largest key of all
+        return torch.where(self.pair_keys[slot] == keys, self.pair_hops[slot], MAX_HOPS + 1)
+
+
+def _code(value: str | None, table: tuple[str, ...]) -> int:
+    return table.index(value) + 1 if value in table else 0
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def encode(molecule: Molecule, device: torch.device) -> Chemistry:
+    """Encode a molecule, once."""
+    atoms = len(molecule)
+    pairs = np.array(molecule.bonds, dtype=np.int64).reshape(-1, 2).T
+    bonds = np.concatenate([pairs, pairs[::-1]], 1)
+    degree = np.bincount(bonds[0], minlength=atoms).clip(max=MAX_DEGREE)
+    codes = [
+        (_code(element, ELEMENTS), count, _code(amino_acid(residue), AMINO_ACIDS))
+        for element, count, residue in zip(
+            molecule.elements, degree, molecule.residue_names, strict=True
+        )
+    ]
+    reach = sparse.identity(atoms, format="csr")
+    step = reach + sparse.csr_matrix((np.ones(bonds.shape[1]), bonds), (atoms, atoms))
+    closeness = reach.copy()  # in how many of 0, 1, ..., MAX_HOPS steps a pair is joined
+    for _ in range(MAX_HOPS):
+        reach = (reach @ step).sign()
+        closeness += reach
+    closeness.sort_indices()
+    near = closeness.tocoo()
+    parts = (codes, bonds, near.row.astype(np.int64) * atoms + near.col, MAX_HOPS + 1 - near.data)
+    return Chemistry(*(torch.tensor(np.array(p), dtype=torch.long, device=device) for p in parts))

@@ -1,0 +1,133 @@
+"""Γ as a message passing layer."""
+
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.nn import MessagePassing
+from torch_geometric.typing import Adj, OptTensor, PairTensor
+from torch_geometric.utils import is_sparse, to_edge_index
+
+from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import _ops
+from pyg_diffgeo.kernel._gamma import CENTERS, centers, normalize_rows
+
+Features: TypeAlias = Tensor | PairTensor
+
+
+class CarreDuChamp(MessagePassing):
+    r"""The carré du champ of node features: the local covariance of one diffusion step.
+
+    .. math:: \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)^T
+
+    Here p̂ is ``edge_weight`` normalised at each target. Messages are summed as they are made, so
+    no ``[E, F, H]`` tensor exists, and derivatives of every order work the same way. The layer
+    has no parameters.
+
+    Args:
+        center: subtract the value at the ``"point"``, or the local ``"mean"``.
+        diagonal: give only Γ(f_c, h_c) for each channel c.
+
+    Shapes:
+        - **input:** ``f`` ``[N, F]`` and ``h`` ``[N, H]``, each a pair (sources, targets) if the
+          graph is bipartite; ``edge_index`` ``[2, E]``; ``edge_weight`` ``[E]``, by default equal;
+          ``diffusion_time`` ``[N]`` or a number, by default ½.
+        - **output:** ``[N, F, H]``, or ``[N, F]`` if ``diagonal``; in float32 or better.
+
+    Example:
+        >>> f = torch.tensor([[0.0], [2.0]])
+        >>> CarreDuChamp()(f, f, torch.tensor([[0, 1], [1, 0]])).flatten()
+        tensor([4., 4.])
+    """
+
+    SUPPORTS_FUSED_EDGE_INDEX = True
+
+    def __init__(self, center: str = "point", diagonal: bool = False) -> None:
+        check_choice(center, "center", CENTERS)
+        super().__init__(aggr="sum", node_dim=0)
+        self.center, self.diagonal = center, diagonal
+
+    def forward(
+        self,
+        f: Features,
+        h: Features,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        diffusion_time: Tensor | float | None = None,
+    ) -> Tensor:
+        """Γ(f, h) at the target nodes."""
+        f_source, f_target, h_source, h_target = _features(f, h, self.diagonal)
+        edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f_target)
+        inputs = {
+            "rate": weight * (0.5 / time).index_select(0, edges[1]),
+            "f": (f_source, centers(edges, weight, f_source, f_target, self.center)),
+            "h": (h_source, centers(edges, weight, h_source, h_target, self.center)),
+        }
+        size = (f_source.shape[0], f_target.shape[0])
+        if torch.compiler.is_compiling():  # PyG's dispatch below depends on the edges' values
+            return self.message_and_aggregate(edges, **inputs)  # type: ignore[arg-type]
+        if self.explain:
+            return self.propagate(edges, size=size, **inputs)
+        if bool((edges[1, 1:] < edges[1, :-1]).any()):
+            order = edges[1].argsort(stable=True)
+            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]  # type: ignore[call-overload]
+        index = EdgeIndex(edges.contiguous(), sparse_size=size, sort_order="col")
+        # propagate_type: (rate: Tensor, f: PairTensor, h: PairTensor)
+        return self.propagate(index, size=size, **inputs)
+
+    def message_and_aggregate(  # type: ignore[override]
+        self, edge_index: Tensor, rate: Tensor, f: PairTensor, h: PairTensor
+    ) -> Tensor:
+        edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
+        return _ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
+
+    def message(  # type: ignore[override]
+        self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor
+    ) -> Tensor:
+        """Single messages, which only PyG's explainers ask for."""
+        df, dh = rate[:, None] * (f_j - f_i), h_j - h_i
+        return df * dh if self.diagonal else df[:, :, None] * dh[:, None]
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(center={self.center!r}, diagonal={self.diagonal})"
+
+
+def prepare_graph(
+    edge_index: Any, edge_weight: OptTensor, time: Tensor | float | None, target: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Plain edges, normalised weights and per-target times, in the precision of ``target``."""
+    if is_sparse(edge_index):  # PyG stores the transposed adjacency matrix
+        edge_index, values = to_edge_index(edge_index)
+        edge_index, edge_weight = edge_index.flip(0), values if edge_weight is None else edge_weight
+    edges = (edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index).long()
+    if edges.dim() != 2 or edges.shape[0] != 2:
+        raise InputError(f"edge_index must have shape [2, edges], not {list(edges.shape)}.")
+    rows, count = target.shape[0], edges.shape[1]
+    weight = target.new_ones(count) if edge_weight is None else edge_weight.to(target.dtype)
+    if not isinstance(time, Tensor):
+        time = target.new_full((), 0.5 if time is None else time)
+    if weight.shape != (count,) or (time.numel() != 1 and time.shape != (rows,)):
+        raise InputError(
+            f"edge_weight must have shape [{count}] and diffusion_time [{rows}], but they have "
+            f"{list(weight.shape)} and {list(time.shape)}."
+        )
+    return edges, normalize_rows(weight, edges, rows), time.to(target.dtype).expand(rows)
+
+
+def _features(f: Features, h: Features, diagonal: bool) -> list[Tensor]:
+    parts = [*((f, f) if isinstance(f, Tensor) else f), *((h, h) if isinstance(h, Tensor) else h)]
+    shapes = [list(part.shape) for part in parts]
+    if (
+        any(len(shape) != 2 for shape in shapes)
+        or [shapes[0][0], shapes[1][0]] != [shapes[2][0], shapes[3][0]]
+        or [shapes[0][1], shapes[2][1]] != [shapes[1][1], shapes[3][1]]
+        or (diagonal and shapes[0] != shapes[2])
+    ):
+        raise InputError(
+            f"f and h must have shapes [N, F] and [N, {'F' if diagonal else 'H'}], but have "
+            f"{shapes[:2]} and {shapes[2:]} at (sources, targets)."
+        )
+    wide = any(part.dtype == torch.float64 for part in parts)
+    return [part.to(torch.float64 if wide else torch.float32) for part in parts]
