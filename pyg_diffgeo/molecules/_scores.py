@@ -1,0 +1,98 @@
+"""Held-out scores of a learned Γ, beside a constant matrix and a nearest-frames kernel."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo.learn import LearnedCometric, _losses
+from pyg_diffgeo.learn._objectives import LaggedPairs, spaced
+from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.metric._rigid import best_rotation, centered, mean_structure, rigid_motions
+
+_KERNEL_SIZES = (32, 64, 128, 256, 512, 1024)
+_MOST_SCORED = 4000  # pairs; the scores' sampling error is then about 0.003 and 0.06 nats
+_LEAST_SCORED = 32
+_WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the pairs scored
+_STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
+_CHUNK_ENTRIES = 2**22
+_DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
+
+
+def held_out_scores(
+    model: LearnedCometric, training: LaggedPairs, held: LaggedPairs, progress: bool = False
+) -> dict[str, Any]:
+    """Explained share and NLL of each predictor C of zzᵀ, z being the scaled internal step.
+
+    Explained is 1 − Σ‖C − zzᵀ‖² / Σ‖zzᵀ‖². NLL is ½ log det(C + εI) + ½ zᵀ(C + εI)⁻¹z in the
+    internal directions. The kernel gets its best number of neighbours for each score.
+    """
+    dim = 3 * model.shape[0]
+    known = training.steps(spaced(len(training), max(_STORED_ENTRIES // dim, _DENSE_DIM)))
+    sizes = sorted({min(k, len(known.at)) for k in _KERNEL_SIZES})
+    count = int(_WORK / (sizes[-1] * dim * min(sizes[-1], dim)))
+    test = held.steps(spaced(len(held), min(max(count, _LEAST_SCORED), _MOST_SCORED)))
+    reference, rate = mean_structure(known.at), known.delta.square().mean()
+    frames, steps = _in_common_frame(known.at, known.delta / rate.sqrt(), reference)
+    x, z = _in_common_frame(test.at, test.delta / rate.sqrt(), reference)
+    null = rigid_motions(x)
+
+    nearest = knn_graph(frames.flatten(1), sizes[-1], query=x.flatten(1))[0].view(len(x), -1)
+    shared = steps if dim <= _DENSE_DIM else steps[spaced(len(steps), _DENSE_DIM)]
+    constant = _mean_square(shared[None], None)
+
+    def predictors(rows: Tensor) -> dict[str | int, Cometric]:
+        distance = (frames[nearest[rows]] - x[rows, None]).square().sum((2, 3))
+        near = steps[nearest[rows].gather(1, distance.argsort(1))]
+        same = constant[torch.zeros_like(rows)]
+        return {
+            "learned": model.cometric(x[rows]) * (1 / rate),
+            "constant": Cometric(same.factor, blocks=same.blocks, null=null[rows]),
+            **{k: _mean_square(near[:, :k], null[rows]) for k in sizes},
+        }
+
+    scores = _score(predictors, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
+    by_explained = max(sizes, key=lambda k: scores[k]["explained"])
+    by_nll = min(sizes, key=lambda k: scores[k]["nll"])
+    return {
+        "pairs": len(z),
+        "learned": scores["learned"],
+        "constant": scores["constant"],
+        "kernel": {
+            "explained": scores[by_explained]["explained"],
+            "nll": scores[by_nll]["nll"],
+            "k_explained": by_explained,
+            "k_nll": by_nll,
+        },
+    }
+
+
+def _in_common_frame(x: Tensor, step: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    rotation = best_rotation(x, reference)
+    return centered(x) @ rotation, (step.view_as(x) @ rotation).flatten(1)
+
+
+def _mean_square(steps: Tensor, null: Tensor | None) -> Cometric:
+    """The mean of zzᵀ over ``[M, k, D]``, in whichever form is smaller."""
+    _, k, dim = steps.shape
+    if k < dim:
+        return Cometric(steps / k**0.5, null=null)
+    return Cometric(steps[:, :0], blocks=(steps.mT @ steps / k)[:, None], null=null)
+
+
+def _score(
+    predictors: Callable[[Tensor], dict[str | int, Cometric]], z: Tensor, chunk: int, progress: bool
+) -> dict[str | int, dict[str, float]]:
+    scores: dict[str | int, dict[str, float]] = {}
+    total = float(z.square().sum(1).square().sum())
+    with progress_bar("Scoring", len(z), progress) as advance:
+        for rows in torch.arange(len(z)).split(chunk):
+            for name, gamma in predictors(rows).items():
+                score = scores.setdefault(name, {"explained": 1.0, "nll": 0.0})
+                score["explained"] -= float(_losses.frobenius(gamma, z[rows]).sum()) / total
+                score["nll"] += float(gamma.gaussian_nll(z[rows], _losses.DAMPING).sum()) / len(z)
+            advance(len(rows))
+    return scores

@@ -1,0 +1,78 @@
+"""Γ drawn on a molecule."""
+
+import numpy as np
+import plotly.graph_objects as go
+
+from pyg_diffgeo._inputs import Array, as_points
+from pyg_diffgeo.datasets._molecule import Molecule
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.plot import _glyphs
+from pyg_diffgeo.plot._style import ACCENT, WARM, as_text, figure
+
+_ELEMENT_COLORS = {"C": "#444a50", "N": "#2f5fd0", "O": "#d8342c", "S": "#d9b310", "H": "#c9cdd1"}
+_MODE_COLORS = (WARM, "#e08e0b", "#5b8c2a")
+
+
+def atom_labels(structure: Molecule) -> list[str]:
+    """A label such as ``ALA2 CB`` for each atom."""
+    columns = zip(structure.residue_names, structure.residue_ids, structure.names, strict=True)
+    return [as_text(f"{residue}{number} {name}") for residue, number, name in columns]
+
+
+def skeleton(structure: Molecule, x: np.ndarray) -> list[go.Scatter3d]:
+    """Bonds and atoms."""
+    bonds = np.array(structure.bonds, dtype=int).reshape(-1, 2)
+    colors = [_ELEMENT_COLORS.get(element, "#8a7f9c") for element in structure.elements]
+    marker = {"color": colors, "size": 7 if len(x) < 50 else 3}
+    labels = atom_labels(structure)
+    return [
+        _glyphs.lines(x[bonds], "#6b737a", 7, showlegend=False),
+        _glyphs.scatter(
+            x, mode="markers", marker=marker, text=labels, hoverinfo="text", showlegend=False
+        ),
+    ]
+
+
+def scene(points: np.ndarray) -> dict[str, object]:
+    """Axes in Å, seen from the direction in which the points are flattest."""
+    _, middle, thin = np.linalg.svd(points - points.mean(0), full_matrices=len(points) < 3)[2]
+    camera = {"eye": 1.9 * thin + 0.4 * middle, "up": middle}
+    return {
+        "aspectmode": "data",
+        "camera": {key: dict(zip("xyz", v.tolist(), strict=True)) for key, v in camera.items()},
+        **{f"{axis}axis": {"title": f"{axis} (Å)", "nticks": 5} for axis in "xyz"},
+    }
+
+
+def molecule(structure: Molecule, pos: Array, gamma: Cometric | None = None) -> go.Figure:
+    """A conformation ``[atoms, 3]`` with Γ there: an ellipsoid per atom, and the softest modes.
+
+    Ellipsoids share one scale, as do the modes' arrows. The legend turns each on and off.
+    """
+    x = as_points(pos, "pos", 3).detach().cpu().numpy()
+    if len(x) != len(structure) or (gamma and gamma.factor.shape[::2] != (1, x.size)):
+        raise InputError(
+            f"pos must be one conformation of shape [{len(structure)}, 3], and gamma the Γ at that "
+            "conformation alone."
+        )
+    traces = skeleton(structure, x)
+    if gamma is not None:
+        lengths = [np.linalg.norm(x[a] - x[b]) for a, b in structure.bonds]
+        spacing = float(np.median(lengths)) if lengths else 1.5
+        blocks = gamma.diagonal_blocks(3)[0].detach().cpu().numpy()
+        blocks = blocks * (0.6 * spacing) ** 2 / np.linalg.eigvalsh(blocks).max()
+        name = "Motion of each atom"
+        traces.append(
+            _glyphs.ellipsoids(x, blocks, ACCENT, opacity=0.35, name=name, showlegend=True)
+        )
+        count = len(_MODE_COLORS)
+        modes = (gamma.tangents(count) * gamma.spectrum(count).sqrt()[:, None])[0].T
+        moves = modes.detach().cpu().numpy().reshape(count, -1, 3)
+        moves = moves * 1.2 * spacing / np.linalg.norm(moves, axis=2).max()
+        for number, (move, color) in enumerate(zip(moves, _MODE_COLORS, strict=True), 1):
+            shown = True if number == 1 else "legendonly"
+            traces.append(_glyphs.arrows(x, move, color, name=f"Soft mode {number}", visible=shown))
+    margin = {"l": 0, "r": 0, "t": 30, "b": 0}
+    legend = {"orientation": "h", "y": 1.05}
+    return figure(traces, scene=scene(x), showlegend=True, legend=legend, margin=margin, height=560)

@@ -1,0 +1,33 @@
+import dataclasses
+import re
+
+import numpy as np
+from browser import rendered
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.plot import _glyphs
+
+
+def test_the_page_draws_offline_and_names_stay_text(analysis, tmp_path):
+    molecule = dataclasses.replace(analysis.model.molecule, residue_names=["<b>"] * 10)
+    summary = analysis.summary | {"warnings": ["<b>bold</b>.xtc is cut off"]}
+    odd = dataclasses.replace(
+        analysis, model=analysis.model.for_molecule(molecule), summary=summary
+    )
+    page = tmp_path / "report.html"
+    pdg.plot.report(odd, page)
+    assert not re.search(r"<(script|link|img)[^>]*(src|href)=\"http", page.read_text())
+    body, console = rendered(page, tmp_path)
+    assert not [line for line in console if "Uncaught" in line]
+    assert body.count("js-plotly-plot") == body.count('class="plotly-graph-div') >= 4
+    assert "<canvas" in body
+    assert "&lt;b&gt;bold&lt;/b&gt;.xtc" in body
+    assert ">&lt;b&gt;2 CB</text>" in body
+    assert f"{summary['scores']['kernel']['nll']:.2f}" in body
+
+
+def test_ellipsoids_are_level_sets():
+    matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 0.5]])
+    mesh = _glyphs.ellipsoids(np.ones((1, 3)), matrix[None], "red")
+    points = np.stack([mesh.x, mesh.y, mesh.z], 1) - 1
+    np.testing.assert_allclose((points @ np.linalg.inv(matrix) * points).sum(1), 1, atol=1e-5)
