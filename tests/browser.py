@@ -12,11 +12,12 @@ def rendered(page, scratch):
     program = shutil.which("chromium") or shutil.which("chromium-browser")
     if program is None:
         pytest.skip("chromium is not on PATH")
-    flags = (
+    options = (
         "--headless --disable-quic --no-first-run --disable-background-networking --disable-sync "
         "--disable-component-update --use-angle=swiftshader --enable-unsafe-swiftshader "
         "--enable-logging=stderr --virtual-time-budget=5000 --dump-dom"
-    ).split()
+    )
+    flags = options.split()
     if hasattr(os, "geteuid") and os.geteuid() == 0:
         flags.append("--no-sandbox")
     command = [program, *flags, f"--user-data-dir={scratch / 'profile'}", page.as_uri()]

@@ -207,7 +207,7 @@ class MarkovKernel:
         return cls(pos, star.edges, weight, time, measure, batch, rule)
 
     def to_data(self) -> Data:
-        """A PyG ``Data`` with this kernel's attributes, from which :meth:`from_data` restores it."""
+        """A PyG ``Data`` with this kernel's attributes, which :meth:`from_data` restores."""
         from torch_geometric.data import Data
 
         return Data(

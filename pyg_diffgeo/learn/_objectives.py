@@ -19,7 +19,7 @@ _BLOCKS_HELD_OUT = 8  # several short blocks, so that held-out data sees more th
 
 @dataclass(frozen=True)
 class Steps:
-    """Γ is evaluated at ``at`` ``[B, ...]`` and matched to δδᵀ, δ = increment / √(2t) ``[B, D]``."""
+    """Γ at ``at`` ``[B, ...]`` is matched to δδᵀ, δ = increment / √(2t) ``[B, D]``."""
 
     at: Tensor
     increment: Tensor

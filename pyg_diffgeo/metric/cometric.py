@@ -282,7 +282,7 @@ class Cometric:
         return _times_blocks(rows, inverse) - correction, log_det
 
     def _eigen(self, count: int, vectors: bool = True) -> tuple[Tensor, Tensor]:
-        """Top eigenvalues ``[M, count]`` and eigenvectors ``[M, D, count]``, by the cheapest route."""
+        """Top eigenvalues ``[M, count]`` and vectors ``[M, D, count]``, by the cheapest route."""
         _, rank, dim = self.factor.shape
         if self.blocks is None and (self.floor is None or self.null is None) and rank < dim:
             return self._eigen_from_gram(count, vectors)

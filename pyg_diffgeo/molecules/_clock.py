@@ -17,9 +17,9 @@ SAME_TIME = 1e-3  # relative difference below which two durations are taken as e
 def _parse(value: str | float, name: str) -> tuple[float, str]:
     text = repr(float(value)) if isinstance(value, numbers.Real) else str(value)
     match = _QUANTITY.fullmatch(text.lower())
-    if match and 0 < float(match[1]) < math.inf:
-        if match[2] in (*_PS_PER_UNIT, "", "frame", "frames"):
-            return float(match[1]), match[2]
+    units = (*_PS_PER_UNIT, "", "frame", "frames")
+    if match and 0 < float(match[1]) < math.inf and match[2] in units:
+        return float(match[1]), match[2]
     raise InputError(
         f"{name} must be a positive number with a unit (fs, ps, ns, us or ms), such as 10ps or "
         f"0.5ns, but is {value!r}."

@@ -101,7 +101,7 @@ def residue_census(atoms: Any) -> str:
 
 
 def find_bonds(universe: Any, positions: np.ndarray, box: np.ndarray | None) -> np.ndarray:
-    """Bonds ``[B, 2]``: the file's own, completed from a structure unless they are a force field's."""
+    """Bonds ``[B, 2]``: the file's own, completed from a structure unless a force field's."""
     atoms = universe.atoms
     stated = np.empty((0, 2), np.int64)
     if hasattr(universe, "bonds") and len(universe.bonds):

@@ -41,7 +41,7 @@ class Analysis:
     summary: dict[str, Any]
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write ``model/``, ``features.npz`` and ``summary.json``. ``pdg.plot.report`` adds the page."""
+        """Write the model, features and summary. ``pdg.plot.report`` adds the page."""
         with staged(folder, ENTRIES, overwrite) as scratch:
             write_files(self, scratch)
 

@@ -135,7 +135,8 @@ class _System:
         self.labels = universe.atoms.names[self.unwrapper.atoms]
         dropped = (universe.residues - chosen.residues).atoms
         self.selection = (
-            f"Kept {len(chosen)} of {self.atoms} atoms ({select or 'the solute, without hydrogens'})"
+            f"Kept {len(chosen)} of {self.atoms} atoms "
+            f"({select or 'the solute, without hydrogens'})"
             f" in {_topology.residue_census(chosen)}."
         ) + (f" Dropped {_topology.residue_census(dropped)}." if len(dropped) else "")
 

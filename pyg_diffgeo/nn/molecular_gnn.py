@@ -125,7 +125,7 @@ class _Graph:
 
 
 def _neighbors(values: Tensor, rows: Tensor | None) -> Tensor:
-    """Values ``[M, atoms, ...]`` at each atom's neighbours, broadcastable to ``[M, atoms, K, ...]``."""
+    """Values ``[M, atoms, ...]`` at the neighbours, broadcastable to ``[M, atoms, K, ...]``."""
     if rows is None:
         return values[:, None]
     return values.flatten(0, 1).index_select(0, rows).view(*values.shape[:2], -1, *values.shape[2:])

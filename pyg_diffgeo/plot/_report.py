@@ -37,7 +37,7 @@ def report(analysis: Analysis, path: PathLike) -> None:
 
 
 def write_page(template: str, path: PathLike, figures: dict[str, go.Figure], **values: Any) -> None:
-    """Fill a template. Plotly's script and the figures are inlined; all other values are escaped."""
+    """Fill a template. Plotly's script and the figures are inlined; other values are escaped."""
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("pyg_diffgeo.plot"),
         autoescape=True,

@@ -104,7 +104,7 @@ def test_a_broken_torch_cluster_warns_once_and_is_passed_over(monkeypatch):
 
 def test_graphs_too_large_are_refused_before_any_search():
     x = torch.rand(1_000_000, 2)
-    with pytest.raises(LimitError, match="1,000,000,000,000 edges.*smaller radius"):
+    with pytest.raises(LimitError, match=r"1,000,000,000,000 edges.*smaller radius"):
         radius_graph(x, 2.0)
     with pytest.raises(LimitError, match="Lower k"):
         knn_graph(x, 1000)

@@ -92,7 +92,7 @@ def test_saving_keeps_every_bit(analysis, alanine, tmp_path):
 
 
 def test_missing_damaged_and_newer_models_are_refused_by_name(analysis, tmp_path):
-    with pytest.raises(FormatError, match="no model.json"):
+    with pytest.raises(FormatError, match=r"no model.json"):
         pdg.load(tmp_path)
     analysis.model.save(tmp_path)
     weights, manifest = tmp_path / "weights.safetensors", tmp_path / "model.json"
@@ -100,7 +100,7 @@ def test_missing_damaged_and_newer_models_are_refused_by_name(analysis, tmp_path
     with pytest.raises(FormatError, match="checksum"):
         pdg.load(tmp_path)
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"format_version": 99}))
-    with pytest.raises(FormatError, match="version 99.*Upgrade"):
+    with pytest.raises(FormatError, match=r"version 99.*Upgrade"):
         pdg.load(tmp_path)
 
 

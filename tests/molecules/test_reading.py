@@ -112,7 +112,8 @@ def test_force_field_names_and_a_calcium_called_ca(short, tmp_path):
     lines = [line[:66] for line in TOP.read_text().replace("ALA", "HSP").splitlines()[:22]]
     extra = [("CA", "CA", 4, 9.0), ("OW", "SOL", 5, 15.0), ("CA", "CYX", 6, 30.0)]
     lines += [
-        f"ATOM  {23 + n:5d} {name:<4s} {res:<3s} 1{resid:4d}    {x:8.3f}{0:8.3f}{0:8.3f}  1.00  0.00"
+        f"ATOM  {23 + n:5d} {name:<4s} {res:<3s} 1{resid:4d}    {x:8.3f}{0:8.3f}{0:8.3f}"
+        "  1.00  0.00"
         for n, (name, res, resid, x) in enumerate(extra)
     ]
     (tmp_path / "a.pdb").write_text("\n".join(lines) + "\nEND\n")
@@ -145,7 +146,7 @@ def test_placeholder_times_are_never_reported(short, tmp_path, name, time):
 
 def test_files_with_different_steps(short, tmp_path):
     files = [saved(short, tmp_path / f"{step}.xtc", step * np.arange(40)) for step in (2, 5)]
-    with pytest.raises(InputError, match="2 ps between frames.*has 5"):
+    with pytest.raises(InputError, match=r"2 ps between frames.*has 5"):
         read(files, TOP)
     with pytest.warns(DiffGeoWarning, match="the given 2 ps is used"):
         assert read(files, TOP, dt=2).dt == 2
