@@ -1,0 +1,38 @@
+"""Γ as a fused layer, beside plain scatter message passing: 100k points, k = 32."""
+
+import torch
+from harness import header, row, seconds
+from torch_geometric.nn import MessagePassing
+
+import pyg_diffgeo as pdg
+
+
+class ScatterGamma(MessagePassing):
+    """The same formula, as a PyG user would first write it."""
+
+    def __init__(self):
+        super().__init__(aggr="sum", node_dim=0)
+
+    def forward(self, f, h, edge_index, weight, time):
+        return self.propagate(edge_index, f=f, h=h, weight=weight) / (2 * time[:, None, None])
+
+    def message(self, f_i, f_j, h_i, h_j, weight):
+        return (weight[:, None] * (f_j - f_i))[:, :, None] * (h_j - h_i)[:, None]
+
+
+def main():
+    torch.manual_seed(0)
+    x = torch.nn.functional.normalize(torch.randn(100_000, 3))
+    kernel = pdg.MarkovKernel.from_points(x, k=32)
+    graph = kernel.edge_index, kernel.edge_weight, kernel.diffusion_time
+    layers = pdg.nn.CarreDuChamp(), ScatterGamma()
+    header("Work", "Fused (s)", "Scatter (s)", "Ratio")
+    for name, h in (("Γ(x,x)", x), ("Γ(x,F), 64 channels", torch.randn(len(x), 64))):
+        ours, plain = (layer(x, h, *graph) for layer in layers)
+        assert (ours - plain).norm() < 1e-4 * plain.norm()
+        fused, scatter = (seconds(lambda f=f, h=h: f(x, h, *graph), 3) for f in layers)
+        row(name, fused, scatter, scatter / fused)
+
+
+if __name__ == "__main__":
+    main()
