@@ -11,6 +11,7 @@ from pyg_diffgeo._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pyg_diffgeo import datasets, errors, kernel, learn, molecules, nn, plot
+    from pyg_diffgeo.geometry import Geometry
     from pyg_diffgeo.kernel import MarkovKernel
     from pyg_diffgeo.learn import load
     from pyg_diffgeo.metric import Cometric, CometricField
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Cometric",
     "CometricField",
+    "Geometry",
     "MarkovKernel",
     "datasets",
     "errors",
@@ -32,6 +34,7 @@ __all__ = [
 _HOMES = {
     "Cometric": "metric",
     "CometricField": "metric",
+    "Geometry": "geometry",
     "MarkovKernel": "kernel",
     "load": "learn",
 }

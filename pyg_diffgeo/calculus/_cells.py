@@ -1,0 +1,77 @@
+"""The Voronoi cell of each point in its own chart, cut off where the data end."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.spatial import ConvexHull, QhullError
+
+MAX_DIM = 3
+_LOPSIDED = 0.27  # inside a cloud, 99% of neighbourhoods have their mean closer than this
+_OVERHANG = 0.75  # a corner this far towards the last neighbour in its direction may be outside
+_AT_EDGE = 0.3  # a hull that cuts a cell further out than this is a gap in the sampling
+
+
+@dataclass(frozen=True)
+class Cells:
+    """The size of the face towards each neighbour ``[m, k]``, and what the data's edge adds."""
+
+    faces: np.ndarray
+    rim_volume: np.ndarray  # [m], of the cones from the point to the faces on that edge
+    on_boundary: np.ndarray  # [m]
+
+
+def voronoi(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
+    """Cells about the origin, among ``offsets`` ``[m, k, d]`` of length up to 1.
+
+    Only neighbours marked as ``cutting`` have a face; all of them count for the convex hull.
+    """
+    length = np.linalg.norm(offsets, axis=2)
+    normal = offsets / np.maximum(length, 1e-300)[..., None]
+    bound = np.where(cutting & (length > 0), length / 2, np.inf)
+    m, k, dim = offsets.shape
+    if dim == 1:
+        return _intervals(normal[..., 0], bound)
+    faces, corner = _measure(normal, bound)
+    support = np.einsum("mkd,md->mk", offsets, corner).max(1)
+    lopsided = np.linalg.norm(offsets.mean(1), axis=1) > _LOPSIDED
+    rows = np.flatnonzero(lopsided | (np.square(corner).sum(1) > _OVERHANG * support))
+    rim_volume, on_boundary = np.zeros(m), np.zeros(m, bool)
+    if len(rows):
+        hulls = [_hull(offsets[row]) for row in rows]
+        planes = np.full((len(rows), max(map(len, hulls)), dim + 1), -np.inf)
+        for plane, hull in zip(planes, hulls, strict=True):
+            plane[: len(hull)] = hull
+        depth = -planes[..., dim]
+        sizes, _ = _measure(
+            np.concatenate([normal[rows], planes[..., :dim]], 1), np.c_[bound[rows], depth]
+        )
+        faces[rows], rim = sizes[:, :k], sizes[:, k:]
+        rim_volume[rows] = (rim * depth.clip(0, 1)).sum(1) / dim
+        on_boundary[rows] = ((rim > 1e-9) & (depth < _AT_EDGE)).any(1)
+    return Cells(faces, rim_volume, on_boundary)
+
+
+def _intervals(direction: np.ndarray, bound: np.ndarray) -> Cells:
+    faces, rows = np.zeros_like(bound), np.arange(len(bound))
+    for side in (1, -1):
+        ahead = np.where(side * direction > 0, bound, np.inf)
+        faces[rows, ahead.argmin(1)] += np.isfinite(ahead.min(1))
+    return Cells(faces, np.zeros(len(bound)), faces.sum(1) < 2)
+
+
+def _measure(normal: np.ndarray, bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from pyg_diffgeo.calculus import _facets
+
+    size, corner = np.zeros(bound.shape), np.zeros(normal.shape[::2])
+    loop = _facets.edges if normal.shape[2] == 2 else _facets.polygons
+    loop(np.ascontiguousarray(normal), np.ascontiguousarray(bound), size, corner)
+    return size.clip(min=0), corner
+
+
+def _hull(points: np.ndarray) -> np.ndarray:
+    """Rows (n, −b) of the convex hull's planes. A hull with no volume shrinks to a point."""
+    try:
+        return ConvexHull(points).equations
+    except QhullError:
+        axes = np.eye(points.shape[1])
+        return np.c_[np.r_[axes, -axes], np.zeros(2 * len(axes))]

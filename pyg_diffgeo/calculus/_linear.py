@@ -1,0 +1,81 @@
+"""SciPy's sparse products and solves, as torch operations that are differentiable in the vector."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.sparse.linalg import splu
+from torch import Tensor
+
+from pyg_diffgeo.errors import ConvergenceError
+
+_Map = Callable[[np.ndarray], np.ndarray]
+_CG_TOLERANCE = 1e-11
+_CG_STEPS = 20_000
+
+
+class _Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, function: _Map, adjoint: _Map) -> Tensor:
+        ctx.maps = adjoint, function
+        result = function(x.detach().reshape(len(x), x.shape[1:].numel()).numpy())
+        return torch.from_numpy(np.ascontiguousarray(result).reshape(len(result), *x.shape[1:]))
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return _Linear.apply(grad, *ctx.maps), None, None
+
+
+def multiply(matrix: Any, x: Tensor) -> Tensor:
+    """A sparse ``[m, n]`` matrix times ``[n, ...]``."""
+    return _Linear.apply(x, matrix.__matmul__, lambda y: matrix.T @ y)
+
+
+def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
+    """One number per point, shaped to broadcast against ``like``."""
+    return torch.as_tensor(values).view(-1, *[1] * (like.dim() - 1))
+
+
+class Solver:
+    """The inverse of a sparse positive definite matrix: factorised if ``direct``, else by CG."""
+
+    def __init__(self, matrix: Any, direct: bool) -> None:
+        self.matrix, self.direct = sparse.csr_matrix(matrix), direct
+        self._factors: Any = None
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Linear.apply(x, self.solve, self.solve)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_factors": None}  # SuperLU's factors cannot be pickled
+
+    def solve(self, x: np.ndarray) -> np.ndarray:
+        if len(x) == 0:
+            return x.copy()
+        if not self.direct:
+            return _conjugate_gradients(self.matrix, x.reshape(len(x), -1)).reshape(x.shape)
+        if self._factors is None:  # a symmetric ordering with no pivoting has the least fill
+            options = {"SymmetricMode": True}
+            self._factors = splu(self.matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options=options)
+        return self._factors.solve(x)
+
+
+def _conjugate_gradients(matrix: Any, b: np.ndarray) -> np.ndarray:
+    """Jacobi-preconditioned CG on all columns at once; SciPy's takes one at a time."""
+    scale = 1 / matrix.diagonal()[:, None]
+    x, residual, direction = np.zeros_like(b), b.copy(), scale * b
+    size = np.einsum("ij,ij->j", residual, direction)
+    goal, tiny = _CG_TOLERANCE**2 * size, np.finfo(b.dtype).tiny
+    for _ in range(_CG_STEPS):
+        if (size <= goal).all():
+            return x
+        image = matrix @ direction
+        step = size / np.maximum(np.einsum("ij,ij->j", direction, image), tiny)
+        x += step * direction
+        residual -= step * image
+        scaled, previous = scale * residual, size
+        size = np.einsum("ij,ij->j", residual, scaled)
+        direction = scaled + size / np.maximum(previous, tiny) * direction
+    raise ConvergenceError("A linear solve did not converge. Remove outliers, or use fewer points.")

@@ -1,0 +1,188 @@
+"""Between the user's points and the ones that the calculus works on.
+
+Those are distinct, centred, in float64, and in the smallest subspace that holds them.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_edges, as_float, as_points, as_rows, as_tensor
+from pyg_diffgeo.calculus._linear import by_row
+from pyg_diffgeo.errors import InputError
+
+_EMPTY_AXIS = 1e-7  # of the longest axis: what an eigensolver on the covariance can resolve
+_MAX_REDUCED = 2048  # coordinates; above this the covariance costs more than it can save
+
+
+@dataclass(frozen=True)
+class Space:
+    """``pos`` ``[N, D]`` is ``center + points[index] @ basis.T``; no basis means the identity."""
+
+    pos: Tensor
+    points: Tensor
+    index: Tensor
+    first: Tensor  # [n]: the first row of pos that each point appears in
+    center: Tensor
+    basis: Tensor | None
+
+    @classmethod
+    def of(cls, pos: Tensor, merge: bool = True, reduce: bool = True) -> Space:
+        x = pos.detach().cpu().double()
+        first = index = torch.arange(len(x))
+        if merge and len(x[:, 0].unique()) < len(x):
+            _, rows, inverse = np.unique(x.numpy() + 0.0, True, True, axis=0)
+            order = np.argsort(rows)
+            first, index = torch.from_numpy(rows[order]), torch.from_numpy(order.argsort()[inverse.ravel()])
+        center = x.mean(0)
+        points, basis = x[first] - center, None
+        if reduce and 1 < x.shape[1] <= _MAX_REDUCED:
+            variance, axes = torch.linalg.eigh(points.T @ points / len(points))
+            rounding = torch.finfo(pos.dtype).eps * x.abs().max()
+            used = variance > max(_EMPTY_AXIS**2 * float(variance[-1]), float(rounding) ** 2)
+            used[-1] = True
+            if not bool(used.all()):
+                basis = axes[:, used]
+                points = points @ basis
+        return cls(pos.detach(), points, index, first, center, basis)
+
+    @property
+    def merged(self) -> bool:
+        return len(self.points) < len(self.pos)
+
+    @property
+    def copies(self) -> Tensor:
+        return torch.bincount(self.index)
+
+    def function(self, value: Array, name: str) -> tuple[Tensor, Tensor]:
+        """Values ``[n, ...]``, averaged over copies of a point, and the tensor that they came as."""
+        given = as_rows(value, name, len(self.pos))
+        values = given.cpu().double()
+        if self.merged:
+            total = values.new_zeros(len(self.points), *values.shape[1:])
+            values = total.index_add(0, self.index, values) / by_row(self.copies, total)
+        return values, given
+
+    def field(self, value: Array, name: str) -> tuple[Tensor, Tensor]:
+        """The same for vectors ``[N, ..., D]``."""
+        values, given = self.function(value, name)
+        if given.dim() < 2 or given.shape[-1] != self.pos.shape[1]:
+            raise InputError(
+                f"{name} must hold a vector at each point, shape {list(self.pos.shape)} or "
+                f"[{len(self.pos)}, ..., {self.pos.shape[1]}], but has shape {list(given.shape)}."
+            )
+        return self.lowered(values), given
+
+    def mask(self, value: Array, name: str) -> np.ndarray:
+        """Points chosen by a boolean mask or by their numbers, as a mask ``[n]``."""
+        chosen = as_tensor(value, name).cpu()
+        if chosen.dtype == torch.bool and chosen.shape == (len(self.pos),):
+            chosen = chosen.nonzero()[:, 0]
+        mask = np.zeros(len(self.points), bool)
+        mask[self.numbers(chosen, name).numpy()] = True
+        return mask
+
+    def numbers(self, value: Any, name: str) -> Tensor:
+        """Point numbers, in the numbering of the distinct points."""
+        rows, count = as_tensor(value, name).cpu(), len(self.pos)
+        whole = rows.numel() == 0 or not (rows.is_floating_point() or rows.dtype == torch.bool)
+        if not whole or rows.dim() > 1 or bool(((rows < -count) | (rows >= count)).any()):
+            raise InputError(f"{name} must be point numbers from 0 to {count - 1}.")
+        return self.index[rows.long()]
+
+    def lowered(self, vectors: Tensor) -> Tensor:
+        return vectors if self.basis is None else vectors @ self.basis
+
+    def lifted(self, vectors: Tensor) -> Tensor:
+        return vectors if self.basis is None else vectors @ self.basis.T
+
+    def cast(self, values: Tensor | np.ndarray, like: Tensor | None = None) -> Tensor:
+        """A result on the device of ``like``, and in its precision unless it counts something."""
+        result, like = torch.as_tensor(values), self.pos if like is None else like
+        return result.to(like) if result.is_floating_point() else result.to(like.device)
+
+    def result(self, values: Tensor | np.ndarray, like: Tensor | None = None, axis: int = 0) -> Tensor:
+        """Values at the distinct points, for all of the user's."""
+        result = torch.as_tensor(values)
+        return self.cast(result.index_select(axis, self.index) if self.merged else result, like)
+
+    def vector_result(self, vectors: Tensor, like: Tensor | None = None) -> Tensor:
+        return self.result(self.lifted(vectors), like)
+
+
+def aligned(first: Tensor, second: Tensor, tails: tuple[int, int]) -> tuple[Tensor, Tensor]:
+    """Make the axes between the points and the last ``tails`` axes broadcast."""
+    pair = (first, second)
+    middles = [x.shape[1 : x.dim() - tail] for x, tail in zip(pair, tails, strict=True)]
+    try:
+        depth = len(torch.broadcast_shapes(*middles))
+    except RuntimeError:
+        raise InputError(
+            f"The arguments hold {list(middles[0])} and {list(middles[1])} items at each point, "
+            "which do not broadcast. Give equally many, or a single one."
+        ) from None
+    a, b = (x[(slice(None), *[None] * (depth - len(m)))] for x, m in zip(pair, middles, strict=True))
+    return a, b
+
+
+def as_times(value: Any, signed: bool = False) -> list[float]:
+    """One time or several, in any order."""
+    times = torch.atleast_1d(as_float(value, "times"))
+    if times.dim() != 1 or len(times) == 0 or (not signed and bool((times < 0).any())):
+        raise InputError(f"times must be a list of numbers{'' if signed else ' from 0 on'}.")
+    return times.tolist()
+
+
+def read_data(data: Any) -> tuple[Tensor, sparse.csr_matrix | None, bool]:
+    """A PyG ``Data``'s points, its symmetric graph if it has edges, and whether that has weights."""
+    if getattr(data, "pos", None) is None:
+        raise InputError("data needs coordinates in data.pos, shape [nodes, D].")
+    if getattr(data, "batch", None) is not None and int(data.batch.max()) > 0:
+        raise InputError("data is a batch of graphs. Make a Geometry of each in data.to_data_list().")
+    pos = as_points(data.pos, "data.pos")
+    edges, weight = getattr(data, "edge_index", None), getattr(data, "edge_weight", None)
+    if edges is None:
+        return pos, None, False
+    edges = as_edges(edges, "data.edge_index", len(pos))
+    if weight is not None and "diffusion_time" in data and "measure" in data:
+        weight = weight * (data.measure / data.diffusion_time)[edges[1]]  # probabilities to fluxes
+    return pos, _symmetric(edges, weight, len(pos), "data.edge_weight"), weight is not None
+
+
+def read_networkx(graph: Any, pos: Any, weight: str | None) -> tuple[Tensor, sparse.csr_matrix, bool]:
+    """The same for a networkx graph, with its nodes in their own order."""
+    nodes = list(graph.nodes)
+    if isinstance(pos, str):
+        pos = {node: values[pos] for node, values in graph.nodes(data=True) if pos in values}
+    if isinstance(pos, dict):
+        missing = [node for node in nodes if node not in pos]
+        if missing:
+            raise InputError(
+                f"Node {missing[0]!r} has no coordinates. Give pos as the name of a node "
+                "attribute, a dictionary or an array."
+            )
+        pos = np.array([np.asarray(pos[node]) for node in nodes])
+    points = as_points(as_rows(pos, "pos", len(nodes)), "pos")
+    place, listed = {node: number for number, node in enumerate(nodes)}, list(graph.edges(data=True))
+    edges = torch.tensor([[place[a], place[b]] for a, b, _ in listed], dtype=torch.long).view(-1, 2)
+    weighted = any(weight in values for *_, values in listed)
+    weights = [values.get(weight, 1.0) for *_, values in listed] if weighted else None
+    return points, _symmetric(edges.T, weights, len(nodes), "The edge weight"), weighted
+
+
+def _symmetric(edges: Tensor, weight: Array | None, nodes: int, name: str) -> sparse.csr_matrix:
+    i, j = edges.cpu().numpy()
+    values = np.ones(len(i)) if weight is None else as_float(weight, name).detach().cpu().numpy()
+    if values.shape != i.shape or (values < 0).any():
+        raise InputError(f"{name} must be one number of at least 0 for each of {len(i)} edges.")
+    kept = (i != j) & (values > 0)
+    if not kept.any():
+        raise InputError("The graph has no edges between different nodes. Use Geometry.from_points.")
+    graph = sparse.csr_matrix((values[kept].astype(float), (i[kept], j[kept])), (nodes, nodes))
+    return (graph + graph.T) / 2

@@ -1,0 +1,81 @@
+"""The lowest solutions of L u = λ M u."""
+
+import warnings
+
+import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
+
+from pyg_diffgeo.calculus._laplacian import Laplacian
+from pyg_diffgeo.calculus._linear import Solver
+from pyg_diffgeo.errors import ConvergenceError, LimitError
+
+_DENSE_POINTS = 400
+_MAX_ENTRIES = 2**30  # 8 GB of eigenvectors
+_GUARD_VECTORS = 6  # beyond the wanted ones, so that no copy of a repeated value is missed
+_RESIDUAL = 1e-4  # of the lowest values' size; the values' own error is about its square
+_ROUNDS = 3000
+
+
+def eigenpairs(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending values ``[count]``, and vectors ``[n, count]`` that are orthonormal in M.
+
+    Each vector lives on one component, and each component has one exact zero.
+    """
+    labels = laplacian.components
+    if len(labels) * count > _MAX_ENTRIES:
+        raise LimitError(
+            f"{count} eigenvectors of {len(labels)} points need {8e-9 * len(labels) * count:.0f} "
+            "GB. Ask for fewer; heat() and wave() need none."
+        )
+    sizes = np.bincount(labels)
+    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
+    wanted = max(1, count - len(groups) + 1)
+    found = []
+    for rows in groups:
+        values, vectors = _connected(laplacian, rows, min(wanted, len(rows)))
+        found += [(value, rows, vector) for value, vector in zip(values, vectors.T, strict=True)]
+    found.sort(key=lambda entry: entry[0])
+    result = np.zeros((count, len(labels)))
+    for column, (_, rows, vector) in zip(result, found, strict=False):
+        column[rows] = vector
+    return np.array([entry[0] for entry in found[:count]]), result.T
+
+
+def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    mass = laplacian.mass[rows]
+    values, vectors = np.zeros(1), np.zeros((len(rows), 1))
+    if count > 1:
+        root = sparse.diags(mass**-0.5)
+        matrix = (root @ laplacian.stiffness[rows][:, rows] @ root).tocsr()
+        rate, lowest = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
+        if len(rows) <= max(_DENSE_POINTS, 5 * (count + _GUARD_VECTORS)):
+            values, vectors = linalg.eigh(matrix.toarray() / rate, subset_by_index=(0, count - 1))
+        elif laplacian.factorizes(len(rows)):
+            values, vectors = _shift_invert(matrix / rate, count, lowest)
+        else:
+            values, vectors = _preconditioned(matrix / rate, count, lowest)
+        values, vectors = rate * values.clip(min=0), root @ vectors
+    values[0], vectors[:, 0] = 0.0, mass.sum() ** -0.5
+    return values, vectors
+
+
+def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[np.ndarray, ...]:
+    n = matrix.shape[0]
+    solver = Solver(matrix + shift * sparse.identity(n), direct=True)
+    start = np.random.default_rng(0).standard_normal(n)
+    inverse = LinearOperator((n, n), solver.solve, dtype=float)
+    values, vectors = eigsh(inverse, count + _GUARD_VECTORS, which="LA", v0=start, tol=1e-12)
+    return 1 / values[::-1][:count] - shift, vectors[:, ::-1][:, :count]
+
+
+def _preconditioned(matrix: sparse.csr_matrix, count: int, lowest: float) -> tuple[np.ndarray, ...]:
+    start = np.random.default_rng(0).standard_normal((matrix.shape[0], count + _GUARD_VECTORS))
+    jacobi, tolerance = sparse.diags(1 / matrix.diagonal()), _RESIDUAL * lowest
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # convergence is judged below, without the guard vectors
+        values, vectors = lobpcg(matrix, start, M=jacobi, tol=tolerance, maxiter=_ROUNDS, largest=False)
+    values, vectors = values[:count], vectors[:, :count]
+    if np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() > 10 * tolerance:
+        raise ConvergenceError("The eigenvectors did not converge. Remove outliers, or ask for fewer.")
+    return values, vectors

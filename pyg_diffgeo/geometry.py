@@ -1,0 +1,102 @@
+"""A space to do calculus on, made from points or from a graph."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_count, as_points
+from pyg_diffgeo.calculus import _charts, _space
+from pyg_diffgeo.calculus._evolution import Evolution
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import MarkovKernel
+
+
+class Geometry(Evolution):
+    """Calculus, curvature, PDEs and topology on a point cloud or a graph with coordinates.
+
+    Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
+    built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
+    ``[N, ..., D]``. Results are differentiable in those, and have their precision and device; the
+    work itself is done in float64 on the CPU.
+
+    Example:
+        >>> from pyg_diffgeo.datasets import sphere
+        >>> Geometry.from_points(sphere(2000).pos).eigenpairs(5)[0].round()
+        tensor([0., 2., 2., 2., 6.])
+    """
+
+    def __init__(
+        self,
+        pos: Tensor,
+        dim: int | None = None,
+        k: int | None = None,
+        graph: sparse.csr_matrix | None = None,
+        weighted: bool = False,
+    ) -> None:
+        self._space = _space.Space.of(as_points(pos, "pos"), merge=graph is None)
+        rank = self._space.points.shape[1]
+        if not bool(self._space.points.any()):
+            raise InputError("pos holds only one distinct point. A geometry needs at least two.")
+        self._dim = None if dim is None else as_count(dim, "dim", most=rank)
+        self._k = None if k is None else as_count(k, "k", least=(self._dim or 1) + 2)
+        self._graph, self._weighted = graph, weighted
+
+    @classmethod
+    def from_points(cls, pos: Array, *, dim: int | None = None, k: int | None = None) -> Geometry:
+        """The geometry of a cloud, whatever its density. Repeated points count once.
+
+        Args:
+            pos: the points, ``[N, D]``.
+            dim: the dimension of the space; by default it is estimated at each point.
+            k: neighbours per point; by default 32 for curves and surfaces, and more above.
+        """
+        return cls(as_points(pos, "pos"), dim, k)
+
+    @classmethod
+    def from_data(cls, data: Any, *, dim: int | None = None) -> Geometry:
+        """The geometry of a PyG ``Data`` with ``pos``. If it has edges, diffusion keeps to them.
+
+        An ``edge_weight`` is a conductance: it says how a node's diffusion is shared among its
+        edges, and the coordinates set the speed. Without weights they come from the coordinates.
+        """
+        pos, graph, weighted = _space.read_data(data)
+        return cls(pos, dim, None, graph, weighted)
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, pos: Any = "pos", weight: str | None = "weight", *, dim: int | None = None
+    ) -> Geometry:
+        """The geometry of a networkx graph, as in :meth:`from_data`; row i is the i-th node.
+
+        ``pos`` is the name of a node attribute, a dictionary by node, or an array. ``weight``
+        names the edge attribute that holds conductances.
+        """
+        points, edges, weighted = _space.read_networkx(graph, pos, weight)
+        return cls(points, dim, None, edges, weighted)
+
+    @property
+    def pos(self) -> Tensor:
+        """The points, ``[N, D]``."""
+        return self._space.pos
+
+    @functools.cached_property
+    def kernel(self) -> MarkovKernel:
+        """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ."""
+        return MarkovKernel.from_points(self.pos, self._k)
+
+    @functools.cached_property
+    def _charts(self) -> _charts.Charts:
+        if self._graph is not None:
+            return _charts.from_graph(self._space.points, self._graph, self._dim)
+        return _charts.from_points(self._space.points, self._dim, self._k)
+
+    def inner(self, f: Array, h: Array) -> Tensor:
+        """∫f·h for each pair of functions: ``[N, F]`` and ``[N, H]`` give ``[F, H]``."""
+        return self._inner(f, h)
+
+    def __repr__(self) -> str:
+        return f"Geometry(pos={list(self.pos.shape)})"
