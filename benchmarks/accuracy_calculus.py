@@ -50,7 +50,9 @@ def ours(n, seed, ambient):
         "Sphere, heat from z + xy to t = 0.2": relative(geo.heat(z + x * y, [0.2])[0], heat),
         "Sphere, wave from z + xy to t = 1": relative(geo.wave(z + x * y, [1.0])[0], wave),
         "Sphere, geodesic distance": float((geo.distance(0) - arc).abs().mean() / arc.mean()),
-        "Torus, scalar curvature": relative(geometry(ring)[0].scalar_curvature(), ring.scalar_curvature),
+        "Torus, scalar curvature": relative(
+            geometry(ring)[0].scalar_curvature(), ring.scalar_curvature
+        ),
     }
 
 

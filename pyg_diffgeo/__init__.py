@@ -11,6 +11,7 @@ from pyg_diffgeo._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from pyg_diffgeo import datasets, errors, kernel, learn, molecules, nn, plot
+    from pyg_diffgeo.exterior import Form
     from pyg_diffgeo.geometry import Geometry
     from pyg_diffgeo.kernel import MarkovKernel
     from pyg_diffgeo.learn import load
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Cometric",
     "CometricField",
+    "Form",
     "Geometry",
     "MarkovKernel",
     "datasets",
@@ -34,6 +36,7 @@ __all__ = [
 _HOMES = {
     "Cometric": "metric",
     "CometricField": "metric",
+    "Form": "exterior",
     "Geometry": "geometry",
     "MarkovKernel": "kernel",
     "load": "learn",

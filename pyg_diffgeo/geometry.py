@@ -10,12 +10,14 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_points
 from pyg_diffgeo.calculus import _charts, _space
-from pyg_diffgeo.calculus._evolution import Evolution
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.exterior._exterior import Exterior
 from pyg_diffgeo.kernel import MarkovKernel
 
+_MOST_FORM_POINTS = 100_000  # forms and topology of a larger cloud are computed on a sample
 
-class Geometry(Evolution):
+
+class Geometry(Exterior):
     """Calculus, curvature, PDEs and topology on a point cloud or a graph with coordinates.
 
     Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
@@ -94,9 +96,18 @@ class Geometry(Evolution):
             return _charts.from_graph(self._space.points, self._graph, self._dim)
         return _charts.from_points(self._space.points, self._dim, self._k)
 
-    def inner(self, f: Array, h: Array) -> Tensor:
-        """∫f·h for each pair of functions: ``[N, F]`` and ``[N, H]`` give ``[F, H]``."""
-        return self._inner(f, h)
+    @functools.cached_property
+    def _host(self) -> Geometry:
+        if len(self._space.points) <= _MOST_FORM_POINTS or self._graph is not None:
+            return self
+        host = Geometry.__new__(Geometry)
+        host._space, host._graph, host._weighted = (
+            self._space.thinned(_MOST_FORM_POINTS),
+            None,
+            False,
+        )
+        host._dim, host._k = self._dim, self._k
+        return host
 
     def __repr__(self) -> str:
         return f"Geometry(pos={list(self.pos.shape)})"

@@ -59,7 +59,7 @@ def test_a_refusal_is_one_message_and_leaves_no_folder(command, tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("cli", "torch numpy"), ("nn", "MDAnalysis lightning plotly numba safetensors")],
+    [("cli", "torch numpy"), ("nn", "MDAnalysis lightning plotly safetensors")],
 )
 def test_heavy_libraries_load_only_when_needed(module, absent):
     code = f"import sys, pyg_diffgeo.{module}; print(*sys.modules)"

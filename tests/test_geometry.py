@@ -33,7 +33,9 @@ def test_a_grid_graph_is_a_square():
 
 def test_weights_share_out_the_diffusion():
     graph = nx.grid_2d_graph(30, 30)
-    nx.set_edge_attributes(graph, {(a, b): 3 if a[1] == b[1] else 1 for a, b in graph.edges}, "weight")
+    nx.set_edge_attributes(
+        graph, {(a, b): 3 if a[1] == b[1] else 1 for a, b in graph.edges}, "weight"
+    )
     geo = pdg.Geometry.from_networkx(graph, {node: np.array(node) / 29 for node in graph})
     close(geo.eigenpairs(3)[0] / math.pi**2, torch.tensor([0, 0.5, 1.5]).double(), 0.04)
 
@@ -112,7 +114,10 @@ def test_results_keep_precision_and_device(device):
         (lambda geo: pdg.Geometry.from_points(geo.pos, dim=4), "dim must"),
         (lambda geo: pdg.Geometry.from_points(torch.ones(5, 3)), "one distinct point"),
         (lambda geo: pdg.Geometry.from_data(Data(x=geo.pos)), "data.pos"),
-        (lambda geo: pdg.Geometry.from_data(Batch.from_data_list([Data(pos=geo.pos)] * 2)), "batch"),
+        (
+            lambda geo: pdg.Geometry.from_data(Batch.from_data_list([Data(pos=geo.pos)] * 2)),
+            "batch",
+        ),
         (lambda geo: pdg.Geometry.from_networkx(nx.path_graph(3)), "no coordinates"),
     ],
 )

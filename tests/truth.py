@@ -37,4 +37,6 @@ def relative_error(value, exact):
 
 
 def close(value, exact, tolerance=1e-10):
-    torch.testing.assert_close(value, exact, rtol=0, atol=tolerance * float(exact.abs().max()))
+    torch.testing.assert_close(
+        value, exact, rtol=0, atol=tolerance * float(exact.detach().abs().max())
+    )

@@ -61,7 +61,9 @@ class Calculus:
     def _tensor(self, form: Tensor, like: Tensor | None = None) -> Tensor:
         """Components ``[n, ..., d, d]`` as ambient matrices."""
         frames = self._space.lifted(self._charts.frames.mT)
-        return self._space.result(torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like)
+        return self._space.result(
+            torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like
+        )
 
     # Local shape
 
@@ -96,7 +98,9 @@ class Calculus:
     def boundary(self) -> Tensor:
         """A mask ``[N]`` of the points where the data end."""
         if self._charts.top > 3:
-            raise InputError("Boundaries are found in up to 3 dimensions. Mark the points yourself.")
+            raise InputError(
+                "Boundaries are found in up to 3 dimensions. Mark the points yourself."
+            )
         return self._space.result(self._laplacian.boundary)
 
     def components(self) -> Tensor:
@@ -114,7 +118,8 @@ class Calculus:
         values, like = self._space.function(f, "f")
         return self._space.cast((by_row(self._laplacian.mass, values) * values).sum(0), like)
 
-    def _inner(self, f: Array, h: Array) -> Tensor:
+    def inner(self, f: Array, h: Array) -> Tensor:
+        """∫f·h for each pair of functions: ``[N, F]`` and ``[N, H]`` give ``[F, H]``."""
         (first, like), (second, _) = self._space.function(f, "f"), self._space.function(h, "h")
         weighted = by_row(self._laplacian.mass, first) * first
         return self._space.cast(torch.tensordot(weighted, second, ([0], [0])), like)
@@ -134,7 +139,9 @@ class Calculus:
     def grad(self, f: Array) -> Tensor:
         """∇f: ``[N, ...]`` gives ``[N, ..., D]``."""
         values, like = self._space.function(f, "f")
-        return self._space.vector_result(self._charts.vectors(self._derivatives.first(values)), like)
+        return self._space.vector_result(
+            self._charts.vectors(self._derivatives.first(values)), like
+        )
 
     def directional_derivative(self, f: Array, x: Array) -> Tensor:
         """X(f), the rate of change of ``f`` ``[N, ...]`` along the field ``x`` ``[N, ..., D]``."""
@@ -196,9 +203,13 @@ class Calculus:
             raise InputError(f"f must be one function, shape [N], not {list(like.shape)}.")
         space, found = self._space, _critical.critical_points(self._derivatives, values.detach())
         found = replace(
-            found, point=space.first[found.point], position=space.lifted(found.position) + space.center
+            found,
+            point=space.first[found.point],
+            position=space.lifted(found.position) + space.center,
         )
-        return CriticalPoints(**{name: space.cast(part, like) for name, part in vars(found).items()})
+        return CriticalPoints(
+            **{name: space.cast(part, like) for name, part in vars(found).items()}
+        )
 
     # Spectrum
 
@@ -227,7 +238,9 @@ class Calculus:
         """II on pairs of :meth:`tangents`, as normal vectors: ``[N, d, d, D]``."""
         frames = self._space.lifted(self._charts.frames.mT).mT
         sign = (fix_signs(frames) * frames).sum(1).sign()
-        return self._space.vector_result(self._bending * (sign[:, :, None] * sign[:, None])[..., None])
+        return self._space.vector_result(
+            self._bending * (sign[:, :, None] * sign[:, None])[..., None]
+        )
 
     def sectional_curvature(self, x: Array, y: Array) -> Tensor:
         """The curvature of the planes that two fields span, ``[N, ...]``; NaN where they span none."""
@@ -249,6 +262,8 @@ class Calculus:
         Points in other components are infinitely far.
         """
         rows = self._space.numbers(source, "source")
-        columns = [_distance.distance(self._charts, self._paths, row) for row in rows.view(-1).tolist()]
+        columns = [
+            _distance.distance(self._charts, self._paths, row) for row in rows.view(-1).tolist()
+        ]
         table = np.array(columns).reshape(*rows.shape, len(self._space.points))
         return self._space.result(table.T)

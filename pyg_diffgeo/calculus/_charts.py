@@ -54,7 +54,9 @@ class Charts:
 
     def offsets(self, rows: Tensor) -> Tensor:
         """The neighbours' coordinates, ``[m, k, d]``."""
-        return (self.points[self.near.neighbors[rows]] - self.points[rows, None]) @ self.coframes[rows]
+        return (self.points[self.near.neighbors[rows]] - self.points[rows, None]) @ self.coframes[
+            rows
+        ]
 
     def edge_lengths(self, i: Tensor, j: Tensor) -> Tensor:
         """The lengths of short segments; a learned metric is averaged over their two ends."""
@@ -82,8 +84,8 @@ class Charts:
         allowed = self.near.valid & (table != own)
         if self.graph is None:
             return allowed
-        weights = self.graph[own.expand_as(table).numpy(), table.numpy()].toarray()
-        return allowed & torch.from_numpy(weights > 0)
+        weights = self.graph[np.repeat(own.numpy(), table.shape[1]), table.numpy().ravel().copy()]
+        return allowed & torch.from_numpy(np.asarray(weights) > 0).view_as(table)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The ends and the length of every step that a diffusion or a path may take."""
@@ -102,9 +104,9 @@ class Charts:
         return torch.einsum("n...d,nrd->n...r", components, self.frames)
 
 
-def surface_degree(patches: Patches, dim: int, noisy: bool) -> int:
-    """Noise-free points carry a higher degree, which takes the bias out of curvature."""
-    most = 2 if noisy else 4 if dim <= 2 else 3
+def surface_degree(patches: Patches, dim: int, noisy: bool, order: int) -> int:
+    """For derivatives of this order. Without noise two more degrees take out their bias."""
+    most = 2 if noisy else order + 2 if dim <= 2 else 3
     return usable_degree(dim, patches.neighbors.shape[1], most)
 
 
@@ -116,7 +118,12 @@ def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
     near = shape if scale.size == k and shape.support is points else None
     if dim is None and near is None:
         near = Patches.nearest(points, points, k)
-    dimension = _dimensions(shape, near or shape, dim)
+    seen = (
+        shape
+        if dim or scale.flat_size == scale.size
+        else patches_of(scale.flat_size, points, points)
+    )
+    dimension = _dimensions(seen, near or shape, dim)
     frames, shift, singularity = _fit(shape, dimension, scale.noisy)
     if scale.noisy or near is None:
         moved = points + shift if scale.noisy else points
@@ -155,7 +162,7 @@ def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor
     frames = points.new_zeros(*points.shape, int(dimension.max()))
     shift, residual, extent = torch.zeros_like(points), *points.new_zeros(2, len(points))
     for dim, rows in by_dimension(dimension, shape.width):
-        fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy))
+        fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy, 1))
         frames[rows, :, :dim], shift[rows] = fit.frames, fit.shift
         residual[rows], extent[rows] = fit.residual, fit.extent
     shift[residual > _MISFIT * residual.median()] = 0

@@ -44,4 +44,6 @@ def critical_points(derivatives: Derivatives, f: Tensor) -> CriticalPoints:
     value = f + (gradient * step).sum(1) / 2
     rows = (found & ~beaten).nonzero()[:, 0]
     rows = rows[value[rows].argsort()]
-    return CriticalPoints(rows, (charts.points + charts.vectors(step))[rows], value[rows], index[rows])
+    return CriticalPoints(
+        rows, (charts.points + charts.vectors(step))[rows], value[rows], index[rows]
+    )

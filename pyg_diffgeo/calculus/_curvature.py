@@ -17,7 +17,7 @@ def second_fundamental_form(charts: Charts) -> Tensor:
     for dim, rows in by_dimension(charts.dimension, charts.shape.width):
         if dim == ambient:
             continue
-        degree = surface_degree(charts.shape, dim, charts.noisy)
+        degree = surface_degree(charts.shape, dim, charts.noisy, 2)
         if degree < 2:
             raise InputError(
                 f"Curvature in dimension {dim} needs more than {charts.shape.neighbors.shape[1]} "

@@ -24,7 +24,9 @@ class Evolution(Calculus):
 
     def _like_state(self, value: Array | float, name: str, u: Tensor) -> Tensor:
         tensor = as_tensor(value, name)  # type: ignore[arg-type]
-        values = self._space.function(tensor if tensor.dim() else tensor.expand(len(self._space.pos)), name)[0]
+        values = self._space.function(
+            tensor if tensor.dim() else tensor.expand(len(self._space.pos)), name
+        )[0]
         if values.dim() > 1 and values.shape != u.shape:
             raise InputError(
                 f"{name} must be a number, one function, or have the state's shape "
@@ -33,7 +35,11 @@ class Evolution(Calculus):
         return (by_row(values, u) if values.dim() == 1 else values).expand_as(u)
 
     def _problem(self, u: Tensor, source: Source, dirichlet: Array | None) -> _pde.Problem:
-        free = np.ones(len(u), bool) if dirichlet is None else ~self._space.mask(dirichlet, "dirichlet")
+        free = (
+            np.ones(len(u), bool)
+            if dirichlet is None
+            else ~self._space.mask(dirichlet, "dirichlet")
+        )
         convert = functools.partial(self._like_state, name="source", u=u)
         if callable(source):
             return _pde.Problem(self._laplacian, free, lambda time: convert(source(time)))
@@ -64,7 +70,12 @@ class Evolution(Calculus):
         return self._space.result(states, like, axis=1)
 
     def heat_step(
-        self, u: Array, dt: float, *, source: Array | float | None = None, dirichlet: Array | None = None
+        self,
+        u: Array,
+        dt: float,
+        *,
+        source: Array | float | None = None,
+        dirichlet: Array | None = None,
     ) -> Tensor:
         """The state ``dt`` later, as in :meth:`heat`. Any ``dt`` is stable, and a repeated one is fast."""
         state, like = self._space.function(u, "u")
@@ -89,7 +100,10 @@ class Evolution(Calculus):
         """
         u, like = self._space.function(u0, "u0")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
-        step, drag = None if dt is None else as_positive(dt, "dt"), as_positive(damping, "damping", zero=True)
+        step, drag = (
+            None if dt is None else as_positive(dt, "dt"),
+            as_positive(damping, "damping", zero=True),
+        )
         states = _pde.wave(self._problem(u, source, dirichlet), u, v, as_times(times), step, drag)
         return self._space.result(states, like, axis=1)
 
@@ -118,7 +132,10 @@ class Evolution(Calculus):
         """½∫(|∇u|² + velocity²), which a free, undamped wave keeps: ``[N, ...]`` gives ``[...]``."""
         state, like = self._space.function(u, "u")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", state)
-        density = state * multiply(self._laplacian.stiffness, state) + by_row(self._laplacian.mass, v) * v**2
+        density = (
+            state * multiply(self._laplacian.stiffness, state)
+            + by_row(self._laplacian.mass, v) * v**2
+        )
         return self._space.cast(density.sum(0) / 2, like)
 
     def _flow(self, x: Array) -> tuple[Flow, Tensor]:
@@ -140,7 +157,11 @@ class Evolution(Calculus):
         """
         space, points = self._space, torch.atleast_2d(as_float(start, "start"))
         if points.shape[1:] != space.pos.shape[1:]:
-            raise InputError(f"start must have shape [M, {space.pos.shape[1]}], not {list(points.shape)}.")
+            raise InputError(
+                f"start must have shape [M, {space.pos.shape[1]}], not {list(points.shape)}."
+            )
         flow, like = self._flow(x)
-        curves = flow.curves(space.lowered(points.cpu().double() - space.center), as_times(times, signed=True))
+        curves = flow.curves(
+            space.lowered(points.cpu().double() - space.center), as_times(times, signed=True)
+        )
         return space.cast(space.lifted(curves) + space.center, like)

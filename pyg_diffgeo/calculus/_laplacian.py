@@ -25,7 +25,9 @@ from pyg_diffgeo.calculus._linear import Solver
 from pyg_diffgeo.calculus._patches import by_dimension, taper
 
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
-_OUTLYING = 2.0  # an edge this many times the radius of its far end's chart leads to an outlier
+_OUTLYING = (
+    2.5  # an outlier's edges are this many times longer than its neighbours' charts are wide
+)
 _LEAST_MASS = 1e-4  # of the volume about a point
 _DIRECT_POINTS = 4000  # above two dimensions, factorising more points than this is slow
 _KEPT_SOLVERS = 4
@@ -77,14 +79,19 @@ def build(charts: Charts, weighted: bool) -> Laplacian:
 
     i, slot = np.nonzero(conductance > 1e-9 * conductance.max(1, keepdims=True))
     j, length = charts.near.neighbors.numpy()[i, slot], lengths.numpy()[i, slot]
-    kept = length <= _OUTLYING * radius[j]
-    i, j, length, half = i[kept], j[kept], length[kept], (conductance[i, slot] * thickness[i])[kept] / 2
-    regular = np.bincount(j, minlength=n) > 0  # an outlier has no face in any other cell
+    regular = radius <= _OUTLYING * charts.radius[charts.near.neighbors].median(1).values.numpy()
+    kept = regular[i] & regular[j] & (length <= _OUTLYING * radius[j])
+    i, j, length, half = (
+        i[kept],
+        j[kept],
+        length[kept],
+        (conductance[i, slot] * thickness[i])[kept] / 2,
+    )
     mass = _trace_mass(i, j, half * length**2, dimension) + rim * thickness * regular
     if weighted:
         assert charts.graph is not None
         i, j, length = charts.edges()
-        half = np.asarray(charts.graph[i, j]).ravel() / 2
+        half = charts.graph.data / 2
         volume, mass = mass.sum(), _trace_mass(i, j, half * length**2, dimension)
         if volume > 0:
             half, mass = half * (volume / mass.sum()), mass * (volume / mass.sum())
@@ -111,11 +118,16 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
             conductance[rows.numpy()] = _kernel_conductances(length, charts.adjacent[rows], dim)
             continue
         # At their true distance, points of a nearby sheet stay out of the cell.
-        directions = torch.nn.functional.normalize(charts.offsets(rows)[..., :dim], dim=2, eps=1e-300)
+        directions = torch.nn.functional.normalize(
+            charts.offsets(rows)[..., :dim], dim=2, eps=1e-300
+        )
         offsets = directions * (charts.lengths[rows] / radius)[..., None]
         cells, index = _cells.voronoi(offsets.numpy(), charts.adjacent[rows].numpy()), rows.numpy()
         conductance[index] = cells.faces * (radius ** (dim - 1) / length).numpy()
-        rim[index], boundary[index] = cells.rim_volume * radius[:, 0].numpy() ** dim, cells.on_boundary
+        rim[index], boundary[index] = (
+            cells.rim_volume * radius[:, 0].numpy() ** dim,
+            cells.on_boundary,
+        )
     return conductance, rim, boundary
 
 
@@ -136,7 +148,9 @@ def _wires(charts: Charts, graph: sparse.csr_matrix, spacing: float) -> sparse.c
     apart = np.flatnonzero(part[i] != part[j])
     apart = apart[np.argsort(length[apart], kind="stable")]
     apart = apart[np.sort(np.unique(part[i[apart]].astype(int) * count + part[j[apart]], True)[1])]
-    ranks = sparse.csr_matrix((np.arange(len(apart)) + 1.0, (part[i[apart]], part[j[apart]])), (count,) * 2)
+    ranks = sparse.csr_matrix(
+        (np.arange(len(apart)) + 1.0, (part[i[apart]], part[j[apart]])), (count,) * 2
+    )
     chosen = apart[csgraph.minimum_spanning_tree(ranks).data.astype(int) - 1]
     conductance = spacing ** (charts.top - 1) / np.maximum(length[chosen], spacing)
     return sparse.csr_matrix((conductance, (i[chosen], j[chosen])), graph.shape)

@@ -39,7 +39,10 @@ def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
 
 
 class Solver:
-    """The inverse of a sparse positive definite matrix: factorised if ``direct``, else by CG."""
+    """The inverse of a sparse positive definite matrix: factorised if ``direct``, else by CG.
+
+    A factorisation also serves a symmetric matrix with one positive and one negative block.
+    """
 
     def __init__(self, matrix: Any, direct: bool) -> None:
         self.matrix, self.direct = sparse.csr_matrix(matrix), direct

@@ -13,10 +13,11 @@ from torch import Tensor
 from pyg_diffgeo.calculus._polynomials import LocalFit, term_count
 from pyg_diffgeo.kernel import knn_graph
 
-_CHUNK_ENTRIES = 2**19  # neighbour coordinates at once: small enough to stay in the cache
+_CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
 _QUERY_EDGES = 2**23
 _MARGIN = 1.1  # of squared radii: keeps the farthest neighbour's weight above zero
 _GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
+_LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as a missing one
 _CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
 
 
@@ -73,7 +74,9 @@ class Patches:
         table = torch.empty(len(centers), k, dtype=torch.long)
         whole = centers is support and k * len(centers) <= _QUERY_EDGES
         for part in torch.arange(len(centers)).split(max(1, _QUERY_EDGES // k)):
-            table[part] = knn_graph(support, k, query=None if whole else centers[part])[0].view(-1, k)
+            table[part] = knn_graph(support, k, query=None if whole else centers[part])[0].view(
+                -1, k
+            )
         for rows in chunks(torch.arange(len(centers)), k * support.shape[1]):
             length2 = (support[table[rows]] - centers[rows, None]).square().sum(2)
             table[rows] = table[rows].gather(1, length2.argsort(dim=1, stable=True))
@@ -130,7 +133,7 @@ class Patches:
 
         Where no gap stands out, it is the effective number of axes, (Σ l²)² / Σ l⁴.
         """
-        padded = torch.nn.functional.pad(lengths, (0, 1)) + _GAP_FLOOR
+        padded = torch.nn.functional.pad(lengths, (0, 1), value=_LAST_LENGTH) + _GAP_FLOOR
         gaps = padded[:, :-1] / padded[:, 1:]
         k, ambient = self.neighbors.shape[1], self.support.shape[1]
         if 2 < k <= ambient:  # the lengths end because the neighbours do

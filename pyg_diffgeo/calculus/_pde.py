@@ -1,7 +1,7 @@
 """Heat and waves on all modes of the Laplacian, so that rough data need no eigenbasis."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,7 +14,7 @@ from pyg_diffgeo.calculus._linear import by_row, multiply
 from pyg_diffgeo.errors import LimitError
 
 # A Chebyshev series in the resolvent (I + γΔ)⁻¹ gives e^{−tΔ} on the whole spectrum at once.
-_DEGREE, _RATIOS = 32, (6.0, 36.0)  # error below 1e-7 while t / γ lies between these
+DEGREE, _RATIOS = 32, (6.0, 36.0)  # error below 1e-7 while t / γ lies between these
 _STEP_DEGREE, _STEP_RATIO = 12, 9.0  # error below 1e-4
 _SOURCE_STEPS = 100  # to the last time, when a source changes and no step is given
 _WAVE_STEP = 0.4  # of the point spacing: the error in time is then below the error in space
@@ -49,26 +49,47 @@ class Problem:
         return zeros.index_put((torch.from_numpy(self.free),), change)
 
 
-def _diffuse(
-    problem: Problem, u: Tensor, now: float, ratios: Sequence[float], gamma: float, degree: int
+def resolvent_series(
+    start: Tensor, resolve: Callable[[Tensor], Tensor], ratios: Sequence[float], degree: int
 ) -> list[Tensor]:
-    """u after each time γ·ratio, with the source frozen at the time ``now``.
+    """q(R) applied to ``start``, where q(r) = (1 − e^{−tλ}) / (1 − r), for each t = γ·ratio.
 
-    The change is q(R) γ (M + γL)⁻¹ (Ms − Lu), where R = (M + γL)⁻¹M has eigenvalues r in (0, 1]
-    and q(r) = (1 − e^{−tλ}) / (1 − r). Mass is kept to rounding, whatever the error in q.
+    ``resolve`` applies R = (I + γΔ)⁻¹, whose eigenvalues r = 1 / (1 + γλ) lie in (0, 1].
     """
     nodes = chebyshev.chebpts2(degree + 1)
     r, ratio = (nodes[1:-1, None] + 1) / 2, np.array(ratios)
     q = np.vstack([np.ones_like(ratio), -np.expm1(-ratio * (1 - r) / r) / (1 - r), ratio])
     series = np.linalg.solve(chebyshev.chebvander(nodes, degree), q)
+    previous = term = start
+    sums = [weight * term for weight in series[0]]
+    for order, weights in enumerate(series[1:]):
+        image = 2 * resolve(term) - term
+        previous, term = term, 2 * image - previous if order else image
+        sums = [total + weight * term for total, weight in zip(sums, weights, strict=True)]
+    return sums
+
+
+def time_groups(times: Sequence[float]) -> Iterator[tuple[float, list[float]]]:
+    """The positive times in groups that one resolvent serves, each with its γ."""
+    pending = sorted(set(times) - {0.0})
+    while pending:
+        gamma = pending[0] / _RATIOS[0]
+        group = [time for time in pending if time <= _RATIOS[1] * gamma]
+        yield gamma, group
+        pending = pending[len(group) :]
+
+
+def _diffuse(
+    problem: Problem, u: Tensor, now: float, ratios: Sequence[float], gamma: float, degree: int
+) -> list[Tensor]:
+    """u after each time γ·ratio, with the source frozen at the time ``now``.
+
+    The change is q(R) γ (M + γL)⁻¹ (Ms − Lu), so mass is kept whatever the error in q.
+    """
     solver = problem.laplacian.resolvent(gamma, problem.free)
     mass = by_row(problem.laplacian.mass[problem.free], u)
-    previous = term = gamma * solver(problem.force(u, now))
-    changes = [weight * term for weight in series[0]]
-    for order, weights in enumerate(series[1:]):
-        image = 2 * solver(mass * term) - term
-        previous, term = term, 2 * image - previous if order else image
-        changes = [change + weight * term for change, weight in zip(changes, weights, strict=True)]
+    start = gamma * solver(problem.force(u, now))
+    changes = resolvent_series(start, lambda x: solver(mass * x), ratios, degree)
     return [u + problem.extend(change) for change in changes]
 
 
@@ -88,14 +109,11 @@ def heat(problem: Problem, u: Tensor, times: list[float], dt: float | None) -> T
                 u, done = heat_step(problem, u, dt, done * dt), done + 1
             rest = time - done * dt
             gamma = dt / _RATIOS[1] / 6 ** math.floor(max(math.log(dt / rest, 6), 0))
-            states[time] = _diffuse(problem, u, time - rest / 2, [rest / gamma], gamma, _DEGREE)[0]
-        pending = []
-    while pending:
-        gamma = pending[0] / _RATIOS[0]
-        group = [time for time in pending if time <= _RATIOS[1] * gamma]
-        solved = _diffuse(problem, u, 0.0, [time / gamma for time in group], gamma, _DEGREE)
-        states.update(zip(group, solved, strict=True))
-        pending = pending[len(group) :]
+            states[time] = _diffuse(problem, u, time - rest / 2, [rest / gamma], gamma, DEGREE)[0]
+    else:
+        for gamma, group in time_groups(times):
+            solved = _diffuse(problem, u, 0.0, [time / gamma for time in group], gamma, DEGREE)
+            states.update(zip(group, solved, strict=True))
     return torch.stack([states[time] for time in times])
 
 

@@ -44,11 +44,12 @@ class LocalFit:
         self.dim, self.degree = offsets.shape[2], degree
         size = offsets.square().sum(2).amax(1).sqrt()
         self.size = torch.where(size > 0, size, 1.0)[:, None, None]
-        terms, axes = _terms(self.dim, degree), (offsets / self.size).permute(2, 0, 1).contiguous()
-        columns = {(): torch.ones_like(weight)}
+        terms, axes = _terms(self.dim, degree), (offsets / self.size).mT.contiguous()
+        self.design = weight.new_empty(len(weight), len(terms), weight.shape[1])
+        columns = dict(zip(terms, self.design.unbind(1), strict=True))
+        columns[()].fill_(1)
         for term in terms[1:]:
-            columns[term] = columns[term[:-1]] * axes[term[-1]]
-        self.design = torch.stack(list(columns.values()), 1)  # [m, terms, k]
+            torch.mul(columns[term[:-1]], axes[:, term[-1]], out=columns[term])
         self.weighted = self.design * weight[:, None]
         ridge = torch.diag(weight.new_tensor([_RIDGE[len(term)] for term in terms]))
         self.gram = self.weighted @ self.design.mT + ridge

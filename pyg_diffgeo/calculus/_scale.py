@@ -1,5 +1,6 @@
 """How many neighbours it takes to see a cloud's shape through its noise."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -11,17 +12,21 @@ from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM, term_count, usable
 _PROBES = 300  # points at which each scale is tried
 _MOST_NEIGHBORS = 256  # wider patches take this many from a thinned cloud
 _WIDEST_SHARE = 8  # a patch holds at most one part in so many of the cloud
-_FLAT = 0.36  # a patch is flat if its first normal length is below this share of the last tangent
+_FLAT = 0.48  # a patch is flat if its first normal length is below this share of the last tangent
+_FLAT_FROM_AFAR = 0.36  # stricter for wide patches, in which a solid strip looks like a curve too
+_CLEARLY_FLAT = 0.25  # now sampling noise no longer changes any one point's dimension
 _JUMP = 2.5  # a radius that grows more than this with twice the points has reached another cluster
 _NOISE = 0.02  # residuals below this share of a patch's extent are not worth removing
 _STILL_NOISE = 1.15  # residuals that grow more than this with twice the points are shape
+_FEATURE = 1.6  # and so are those this far above the noise at one point in twenty
 
 
 @dataclass(frozen=True)
 class Scale:
-    """Points per patch, the typical dimension seen there, and whether the cloud is noisy."""
+    """Points per patch to fit a surface and to see its dimension; what is seen at most points."""
 
     size: int
+    flat_size: int
     dim: int
     noisy: bool
 
@@ -45,53 +50,64 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
     """Double the patches until they look flat, and then for as long as they differ by noise."""
     n, ambient = points.shape
     probes = points[_shuffled(n)[:_PROBES]]
-    size = base = least or chart_size(n, dim or 2)
-    patches = Patches.nearest(probes, points, base)
-    found, flat = _appearance(patches, dim)
-    first = found
-    while not flat and dim != ambient and 2 * size <= n // _WIDEST_SHARE:
-        wider = patches_of(2 * size, probes, points)
-        if wider.radius().median() > _JUMP * patches.radius().median():
+    size = least or chart_size(n, dim or 2)
+    patches = Patches.nearest(probes, points, size)
+    found, flat = _appearance(patches, dim, _FLAT)
+    for wider in () if flat or dim == ambient else _doubled(size, n):
+        radius, patches = patches.radius().median(), patches_of(wider, probes, points)
+        if patches.radius().median() > _JUMP * radius:
             break
-        size, patches = 2 * size, wider
-        found, flat = _appearance(patches, dim)
-    if not flat:
-        size, found = base, first
-    size = max(size, least or chart_size(n, found))
+        seen, flat = _appearance(patches, dim, _FLAT_FROM_AFAR)
+        if flat:
+            size, found = wider, seen
+            break
+    flat_size = size = max(size, least or chart_size(n, found))
     if not flat or found > MAX_CURVED_DIM:
-        return Scale(size, found, False)
+        return Scale(size, size, found, False)
     patches = patches_of(size, probes, points)
-    residual, share = _misfit(patches, found, 3)
-    if share < _NOISE:
-        return Scale(size, found, False)
+    if _misfit(patches, found, 3)[1] < _NOISE:
+        return Scale(size, size, found, False)
     residual, share = _misfit(patches, found, 2)
-    while share > _NOISE and 2 * size <= n // _WIDEST_SHARE:
-        wider_residual, share = _misfit(patches_of(2 * size, probes, points), found, 2)
-        if wider_residual > _STILL_NOISE * residual:
+    for wider in _doubled(size, n):
+        noise, enough = residual.median(), share < _NOISE
+        clear = _appearance(patches, dim, _CLEARLY_FLAT)[1]
+        patches = patches_of(wider, probes, points)
+        residual, share = _misfit(patches, found, 2)
+        if (
+            enough
+            or residual.median() > _STILL_NOISE * noise
+            or residual.quantile(0.95) > _FEATURE * noise
+        ):
             break
-        size, residual = 2 * size, wider_residual
-    return Scale(size, found, True)
+        size, flat_size = wider, flat_size if clear else wider
+    return Scale(size, flat_size, found, True)
+
+
+def _doubled(size: int, points: int) -> Iterator[int]:
+    while 1.4 * size <= points // _WIDEST_SHARE:
+        size = min(2 * size, points // _WIDEST_SHARE)
+        yield size
 
 
 def _shuffled(n: int) -> Tensor:
     return torch.randperm(n, generator=torch.Generator().manual_seed(0))
 
 
-def _appearance(patches: Patches, dim: int | None) -> tuple[int, bool]:
+def _appearance(patches: Patches, dim: int | None, ratio: float) -> tuple[int, bool]:
     """The median dimension, and whether most patches have clearly fewer axes than the space."""
     lengths = patches.lengths()
     dims = patches.dimension(lengths) if dim is None else torch.full((len(lengths),), dim)
     last = lengths.shape[1] - 1
     inside, outside = (lengths.gather(1, (dims[:, None] - i).clamp(max=last)) for i in (1, 0))
-    flat = (dims <= last) & (outside < _FLAT * inside)[:, 0]
+    flat = (dims <= last) & (outside < ratio * inside)[:, 0]
     return int(dims.median()), float(flat.double().mean()) > 0.5
 
 
-def _misfit(patches: Patches, dim: int, most: int) -> tuple[float, float]:
-    """The median residual of a polynomial surface, and its share of the patch's extent."""
+def _misfit(patches: Patches, dim: int, most: int) -> tuple[Tensor, float]:
+    """The residuals of a polynomial surface, and their median share of the patch's extent."""
     degree = usable_degree(dim, patches.neighbors.shape[1], most)
     parts = chunks(torch.arange(len(patches.centers)), patches.width)
     fits = [patches.fit(rows, dim, degree) for rows in parts]
     residual = torch.cat([fit.residual for fit in fits])
     extent = torch.cat([fit.extent for fit in fits]).clamp(min=1e-300)
-    return float(residual.median()), float((residual / extent).median())
+    return residual, float((residual / extent).median())

@@ -5,7 +5,7 @@ Those are distinct, centred, in float64, and in the smallest subspace that holds
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from torch import Tensor
 from pyg_diffgeo._inputs import Array, as_edges, as_float, as_points, as_rows, as_tensor
 from pyg_diffgeo.calculus._linear import by_row
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import knn_graph
 
 _EMPTY_AXIS = 1e-7  # of the longest axis: what an eigensolver on the covariance can resolve
 _MAX_REDUCED = 2048  # coordinates; above this the covariance costs more than it can save
@@ -39,7 +40,10 @@ class Space:
         if merge and len(x[:, 0].unique()) < len(x):
             _, rows, inverse = np.unique(x.numpy() + 0.0, True, True, axis=0)
             order = np.argsort(rows)
-            first, index = torch.from_numpy(rows[order]), torch.from_numpy(order.argsort()[inverse.ravel()])
+            first, index = (
+                torch.from_numpy(rows[order]),
+                torch.from_numpy(order.argsort()[inverse.ravel()]),
+            )
         center = x.mean(0)
         points, basis = x[first] - center, None
         if reduce and 1 < x.shape[1] <= _MAX_REDUCED:
@@ -51,6 +55,15 @@ class Space:
                 basis = axes[:, used]
                 points = points @ basis
         return cls(pos.detach(), points, index, first, center, basis)
+
+    def thinned(self, count: int) -> Space:
+        """The same cloud, with each point standing at the nearest of a random ``count`` of them."""
+        kept = torch.randperm(len(self.points), generator=torch.Generator().manual_seed(0))[:count]
+        points = self.points[kept.sort().values]
+        nearest = knn_graph(points, 1, query=self.points)[0]
+        return replace(
+            self, points=points, index=nearest[self.index], first=self.first[kept.sort().values]
+        )
 
     @property
     def merged(self) -> bool:
@@ -107,7 +120,9 @@ class Space:
         result, like = torch.as_tensor(values), self.pos if like is None else like
         return result.to(like) if result.is_floating_point() else result.to(like.device)
 
-    def result(self, values: Tensor | np.ndarray, like: Tensor | None = None, axis: int = 0) -> Tensor:
+    def result(
+        self, values: Tensor | np.ndarray, like: Tensor | None = None, axis: int = 0
+    ) -> Tensor:
         """Values at the distinct points, for all of the user's."""
         result = torch.as_tensor(values)
         return self.cast(result.index_select(axis, self.index) if self.merged else result, like)
@@ -127,7 +142,9 @@ def aligned(first: Tensor, second: Tensor, tails: tuple[int, int]) -> tuple[Tens
             f"The arguments hold {list(middles[0])} and {list(middles[1])} items at each point, "
             "which do not broadcast. Give equally many, or a single one."
         ) from None
-    a, b = (x[(slice(None), *[None] * (depth - len(m)))] for x, m in zip(pair, middles, strict=True))
+    a, b = (
+        x[(slice(None), *[None] * (depth - len(m)))] for x, m in zip(pair, middles, strict=True)
+    )
     return a, b
 
 
@@ -144,7 +161,9 @@ def read_data(data: Any) -> tuple[Tensor, sparse.csr_matrix | None, bool]:
     if getattr(data, "pos", None) is None:
         raise InputError("data needs coordinates in data.pos, shape [nodes, D].")
     if getattr(data, "batch", None) is not None and int(data.batch.max()) > 0:
-        raise InputError("data is a batch of graphs. Make a Geometry of each in data.to_data_list().")
+        raise InputError(
+            "data is a batch of graphs. Make a Geometry of each in data.to_data_list()."
+        )
     pos = as_points(data.pos, "data.pos")
     edges, weight = getattr(data, "edge_index", None), getattr(data, "edge_weight", None)
     if edges is None:
@@ -155,7 +174,9 @@ def read_data(data: Any) -> tuple[Tensor, sparse.csr_matrix | None, bool]:
     return pos, _symmetric(edges, weight, len(pos), "data.edge_weight"), weight is not None
 
 
-def read_networkx(graph: Any, pos: Any, weight: str | None) -> tuple[Tensor, sparse.csr_matrix, bool]:
+def read_networkx(
+    graph: Any, pos: Any, weight: str | None
+) -> tuple[Tensor, sparse.csr_matrix, bool]:
     """The same for a networkx graph, with its nodes in their own order."""
     nodes = list(graph.nodes)
     if isinstance(pos, str):
@@ -169,7 +190,10 @@ def read_networkx(graph: Any, pos: Any, weight: str | None) -> tuple[Tensor, spa
             )
         pos = np.array([np.asarray(pos[node]) for node in nodes])
     points = as_points(as_rows(pos, "pos", len(nodes)), "pos")
-    place, listed = {node: number for number, node in enumerate(nodes)}, list(graph.edges(data=True))
+    place, listed = (
+        {node: number for number, node in enumerate(nodes)},
+        list(graph.edges(data=True)),
+    )
     edges = torch.tensor([[place[a], place[b]] for a, b, _ in listed], dtype=torch.long).view(-1, 2)
     weighted = any(weight in values for *_, values in listed)
     weights = [values.get(weight, 1.0) for *_, values in listed] if weighted else None
@@ -183,6 +207,8 @@ def _symmetric(edges: Tensor, weight: Array | None, nodes: int, name: str) -> sp
         raise InputError(f"{name} must be one number of at least 0 for each of {len(i)} edges.")
     kept = (i != j) & (values > 0)
     if not kept.any():
-        raise InputError("The graph has no edges between different nodes. Use Geometry.from_points.")
+        raise InputError(
+            "The graph has no edges between different nodes. Use Geometry.from_points."
+        )
     graph = sparse.csr_matrix((values[kept].astype(float), (i[kept], j[kept])), (nodes, nodes))
-    return (graph + graph.T) / 2
+    return ((graph + graph.T) / 2).tocsr()

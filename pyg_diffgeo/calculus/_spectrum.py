@@ -74,8 +74,12 @@ def _preconditioned(matrix: sparse.csr_matrix, count: int, lowest: float) -> tup
     jacobi, tolerance = sparse.diags(1 / matrix.diagonal()), _RESIDUAL * lowest
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # convergence is judged below, without the guard vectors
-        values, vectors = lobpcg(matrix, start, M=jacobi, tol=tolerance, maxiter=_ROUNDS, largest=False)
+        values, vectors = lobpcg(
+            matrix, start, M=jacobi, tol=tolerance, maxiter=_ROUNDS, largest=False
+        )
     values, vectors = values[:count], vectors[:, :count]
     if np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() > 10 * tolerance:
-        raise ConvergenceError("The eigenvectors did not converge. Remove outliers, or ask for fewer.")
+        raise ConvergenceError(
+            "The eigenvectors did not converge. Remove outliers, or ask for fewer."
+        )
     return values, vectors

@@ -82,7 +82,9 @@ def _slope(height: Tensor, uneven: float) -> Tensor:
     return 1 + (as_positive(uneven, "uneven") - 1) * (height + 1) / 2
 
 
-def sphere(n: int, dim: int = 2, *, uneven: float = 1.0, noise: float = 0.0, seed: int = 0) -> Shape:
+def sphere(
+    n: int, dim: int = 2, *, uneven: float = 1.0, noise: float = 0.0, seed: int = 0
+) -> Shape:
     """The unit sphere in R^(dim + 1); with ``dim=1``, the circle.
 
     Args:
@@ -105,11 +107,18 @@ def sphere(n: int, dim: int = 2, *, uneven: float = 1.0, noise: float = 0.0, see
 
     volume = 2 * math.pi ** ((dim + 1) / 2) / math.gamma((dim + 1) / 2)
     curvature, betti = draw.constant(dim * (dim - 1.0)), (1, int(dim == 1), int(dim == 2))
-    return Shape(draw.measured(pos), draw.constant(dim), curvature, volume, betti, _without, spectrum)
+    return Shape(
+        draw.measured(pos), draw.constant(dim), curvature, volume, betti, _without, spectrum
+    )
 
 
 def torus(
-    n: int, radii: tuple[float, float] = (2.0, 1.0), *, uneven: float = 1.0, noise: float = 0.0, seed: int = 0
+    n: int,
+    radii: tuple[float, float] = (2.0, 1.0),
+    *,
+    uneven: float = 1.0,
+    noise: float = 0.0,
+    seed: int = 0,
 ) -> Shape:
     """A ring about the z axis, with the ``radii`` of its core and its tube; see :func:`sphere`."""
     draw, (core, tube) = _Sampler(n, noise, seed), (as_positive(r, "radii") for r in radii)
@@ -144,7 +153,12 @@ def flat_torus(n: int, *, noise: float = 0.0, seed: int = 0) -> Shape:
         return _without(x * first) @ _without(x * (1 - first))
 
     return Shape(
-        draw.measured(pos), draw.constant(2), draw.constant(0.0), 4 * math.pi**2, (1, 2, 1), projector,
+        draw.measured(pos),
+        draw.constant(2),
+        draw.constant(0.0),
+        4 * math.pi**2,
+        (1, 2, 1),
+        projector,
         lambda count: _lattice_spectrum(count, 2, True, 1.0),
     )
 
@@ -153,8 +167,13 @@ def cube(n: int, dim: int = 2, *, noise: float = 0.0, seed: int = 0) -> Shape:
     """The solid unit interval, square or cube, [0, 1]^dim; see :func:`sphere`."""
     draw, dim = _Sampler(n, noise, seed), as_count(dim, "dim")
     return Shape(
-        draw.measured(draw.uniform(n, dim)), draw.constant(dim), draw.constant(0.0), 1.0, (1, 0, 0),
-        lambda x: _without(0 * x), lambda count: _lattice_spectrum(count, dim, False, math.pi**2),
+        draw.measured(draw.uniform(n, dim)),
+        draw.constant(dim),
+        draw.constant(0.0),
+        1.0,
+        (1, 0, 0),
+        lambda x: _without(0 * x),
+        lambda count: _lattice_spectrum(count, dim, False, math.pi**2),
     )
 
 
@@ -169,4 +188,6 @@ def sphere_with_tail(n: int, *, noise: float = 0.0, seed: int = 0) -> Shape:
         return torch.where(nearer_tail[:, None, None], x.new_tensor([0, 0, 1]).diag(), _without(x))
 
     curvature = draw.constant(2.0) * ~on_tail
-    return Shape(draw.measured(pos), 2 - on_tail.long(), curvature, 4 * math.pi, (1, 0, 1), projector)
+    return Shape(
+        draw.measured(pos), 2 - on_tail.long(), curvature, 4 * math.pi, (1, 0, 1), projector
+    )

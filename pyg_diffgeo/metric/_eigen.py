@@ -14,7 +14,7 @@ _MAX_RESTARTS = 200
 
 
 class _SafeEigh(torch.autograd.Function):
-    """``eigh`` whose backward pass uses g / (g² + w²) in place of 1 / g for each gap g."""
+    """``eigh`` whose backward pass leaves out the pairs of equal eigenvalues, not dividing by 0."""
 
     @staticmethod
     def forward(ctx: Any, matrix: Tensor) -> tuple[Tensor, Tensor]:
@@ -29,8 +29,8 @@ class _SafeEigh(torch.autograd.Function):
         size = values.detach().abs().amax(-1)[..., None, None]
         size = torch.where(size > 0, size, 1.0)
         gaps = (values[..., None, :] - values[..., :, None]) / size
-        width = 100 * torch.finfo(values.dtype).eps  # gaps below this are rounding
-        inner = gaps / (gaps.square() + width**2) / size * (vectors.mT @ grads[1])
+        apart = gaps.abs() > 100 * torch.finfo(values.dtype).eps  # smaller gaps are rounding
+        inner = apart / torch.where(apart, gaps, 1.0) / size * (vectors.mT @ grads[1])
         grad = vectors @ (inner + torch.diag_embed(grads[0])) @ vectors.mT
         return (grad + grad.mT) / 2
 

@@ -199,6 +199,10 @@ def _reader_frames(reader: Any, source: Source) -> Iterator[Frame]:
 
 def _has_stub(reader: Any, kind: str) -> bool:
     """Whether bytes follow the last whole frame, which these readers pass over in silence."""
+    if kind == "XYZReader":
+        with anyopen(reader.filename) as text:
+            text.seek(reader._offsets[len(reader) - 1])
+            return bool("".join(text.readlines()[reader.n_atoms + 2 :]).strip())
     if kind == "DCDReader":
         file = reader._file
         whole = file._header_size + file._firstframesize + (len(reader) - 1) * file._framesize

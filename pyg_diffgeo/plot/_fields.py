@@ -13,7 +13,13 @@ from pyg_diffgeo.plot import _glyphs
 from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
 
 _MOST_POINTS = 20_000  # more make a page slow and add nothing to the eye
-_INK = "#20262b"
+INK = "#20262b"
+_SCALES = {  # by (signed, pale); pale ones lie under dark glyphs
+    (True, False): ["#2166ac", "#d5d5d0", "#b2182b"],
+    (True, True): ["#5b9bd5", "#e0e0da", "#e8726a"],
+    (False, False): "Viridis",
+    (False, True): ["#c6dbef", "#f5e08a", "#f08a4b"],
+}
 
 
 class Canvas:
@@ -31,12 +37,16 @@ class Canvas:
     def array(self, value: Array, name: str, *shape: int | None) -> np.ndarray:
         """``value`` checked against a shape, in which None stands for any size."""
         array = as_float(value, name).detach().cpu().numpy()
-        if array.ndim != len(shape) or any(a not in (b, None) for a, b in zip(shape, array.shape, strict=True)):
+        if array.ndim != len(shape) or any(
+            a not in (b, None) for a, b in zip(shape, array.shape, strict=True)
+        ):
             wanted = ", ".join("any" if size is None else str(size) for size in shape)
             raise InputError(f"{name} must have shape [{wanted}], not {list(array.shape)}.")
         return array
 
-    def dots(self, color: Array | None, label: str = "", limits: np.ndarray | None = None) -> Any:
+    def dots(
+        self, color: Array | None, limits: np.ndarray | None = None, pale: bool = False
+    ) -> Any:
         """The points, coloured by a function. A signed one gets a scale with zero in the middle."""
         marker: dict[str, Any] = {"size": 2.5 if self.points.shape[1] == 3 else 5, "color": MUTED}
         if color is not None:
@@ -44,12 +54,12 @@ class Canvas:
             low, high = np.quantile(values if limits is None else limits, [0.002, 0.998])
             signed = min(-low, high) > 0.05 * (high - low)
             marker |= {
-                "size": marker["size"] + 1.5,
+                "size": marker["size"] + (0 if pale else 1.5),
                 "color": values.astype(np.float32),
-                "colorscale": ["#2166ac", "#d5d5d0", "#b2182b"] if signed else "Viridis",
+                "colorscale": _SCALES[bool(signed), pale],
                 "cmin": -max(-low, high) if signed else low,
                 "cmax": max(-low, high) if signed else high,
-                "colorbar": {"title": as_text(label), "len": 0.7, "thickness": 14},
+                "colorbar": {"len": 0.7, "thickness": 14},
             }
         return _glyphs.scatter(self.points[self.rows], mode="markers", marker=marker)
 
@@ -58,7 +68,9 @@ class Canvas:
         pool = np.arange(self.count)[self.rows]
         chosen, gap = [0], np.full(len(pool), np.inf)
         for _ in range(min(as_count(count, "count"), len(pool)) - 1):
-            gap = np.minimum(gap, np.square(self.points[pool] - self.points[pool[chosen[-1]]]).sum(1))
+            gap = np.minimum(
+                gap, np.square(self.points[pool] - self.points[pool[chosen[-1]]]).sum(1)
+            )
             chosen.append(int(gap.argmax()))
         sites = self.points[pool[chosen]]
         spacing = np.median(cKDTree(sites).query(sites, [2])[0])
@@ -66,7 +78,10 @@ class Canvas:
 
     def figure(self, traces: list[Any], title: str | None) -> go.Figure:
         names = [f"PC {i}" for i in (1, 2, 3)] if self.dim > 3 else "xyz"
-        axes = {f"{axis}axis": {"title": name, "nticks": 5} for axis, name in zip("xyz", names, strict=True)}
+        axes = {
+            f"{axis}axis": {"title": name, "nticks": 5}
+            for axis, name in zip("xyz", names, strict=True)
+        }
         layout: dict[str, Any] = {"title": title and as_text(title), "height": 520}
         if self.points.shape[1] == 2:
             layout |= {"xaxis": axes["xaxis"], "yaxis": axes["yaxis"] | {"scaleanchor": "x"}}
@@ -76,7 +91,8 @@ class Canvas:
             middle = (self.points.min(0) + self.points.max(0)) / 2
             for axis, center, size in zip(axes.values(), middle, extent, strict=True):
                 axis["range"] = [center - 0.55 * size, center + 0.55 * size]
-            scene = {"aspectmode": "manual", "aspectratio": ratio, **axes}
+            camera = {"eye": {"x": 1.1, "y": 1.1, "z": 1.25}, "center": {"z": -0.15}}
+            scene = {"aspectmode": "manual", "aspectratio": ratio, "camera": camera, **axes}
             layout |= {"scene": scene, "margin": {"l": 0, "r": 0, "t": 40, "b": 0}}
         return figure(traces, **layout)
 
@@ -88,17 +104,26 @@ def scalar(pos: Array, f: Array, *, title: str | None = None) -> go.Figure:
 
 
 def vectors(
-    pos: Array, field: Array, *, color: Array | None = None, count: int = 300, title: str | None = None
+    pos: Array,
+    field: Array,
+    *,
+    color: Array | None = None,
+    count: int = 300,
+    title: str | None = None,
 ) -> go.Figure:
     """A vector field ``[N, D]`` as ``count`` arrows of one scale, over a function's ``color``."""
     canvas = Canvas(pos)
     sites, spacing = canvas.sites(count)
     arrows = canvas.array(field, "field", canvas.count, canvas.dim)[sites] @ canvas.axes
     arrows *= 1.1 * spacing / (np.quantile(np.linalg.norm(arrows, axis=1), 0.95) or 1)
-    return canvas.figure([canvas.dots(color), _glyphs.arrows(canvas.points[sites], arrows, _INK)], title)
+    return canvas.figure(
+        [canvas.dots(color, pale=True), _glyphs.arrows(canvas.points[sites], arrows, INK)], title
+    )
 
 
-def ellipses(pos: Array, gamma: Cometric, *, count: int = 150, title: str | None = None) -> go.Figure:
+def ellipses(
+    pos: Array, gamma: Cometric, *, count: int = 150, title: str | None = None
+) -> go.Figure:
     """Γ at the points as ``count`` ellipses or ellipsoids of one scale: the reach of one step."""
     canvas = Canvas(pos)
     if gamma.factor.shape[::2] != (canvas.count, canvas.dim):
@@ -118,12 +143,16 @@ def ellipses(pos: Array, gamma: Cometric, *, count: int = 150, title: str | None
     return canvas.figure([canvas.dots(None), shapes], title)
 
 
-def curves(pos: Array, paths: Array, *, color: Array | None = None, title: str | None = None) -> go.Figure:
+def curves(
+    pos: Array, paths: Array, *, color: Array | None = None, title: str | None = None
+) -> go.Figure:
     """Curves ``[T, M, D]`` on the points, each with a dot at its start."""
     canvas = Canvas(pos)
     lines = (canvas.array(paths, "paths", None, None, canvas.dim) @ canvas.axes).transpose(1, 0, 2)
-    starts = _glyphs.scatter(lines[:, 0], mode="markers", marker={"size": 4, "color": _INK})
-    return canvas.figure([canvas.dots(color), _glyphs.lines(lines, _INK, 4), starts], title)
+    starts = _glyphs.scatter(lines[:, 0], mode="markers", marker={"size": 4, "color": INK})
+    return canvas.figure(
+        [canvas.dots(color, pale=True), _glyphs.lines(lines, INK, 4), starts], title
+    )
 
 
 def animation(pos: Array, states: Array, times: Array, *, title: str | None = None) -> go.Figure:
@@ -134,7 +163,9 @@ def animation(pos: Array, states: Array, times: Array, *, title: str | None = No
     result = canvas.figure([canvas.dots(values[0], limits=values)], title)
     kind = type(result.data[0])
     result.frames = [
-        go.Frame(name=str(number), data=[kind(marker={"color": state[canvas.rows].astype(np.float32)})])
+        go.Frame(
+            name=str(number), data=[kind(marker={"color": state[canvas.rows].astype(np.float32)})]
+        )
         for number, state in enumerate(values)
     ]
     pace = {"frame": {"duration": 120, "redraw": True}, "mode": "immediate", "fromcurrent": True}
@@ -144,6 +175,7 @@ def animation(pos: Array, states: Array, times: Array, *, title: str | None = No
     ]
     play = {"label": "Play", "method": "animate", "args": [None, pace]}
     return result.update_layout(
+        margin={"b": 90},
         sliders=[{"steps": steps, "x": 0.15, "len": 0.8, "currentvalue": {"prefix": "t = "}}],
         updatemenus=[{"type": "buttons", "buttons": [play], "x": 0.12, "y": -0.08}],
     )

@@ -15,7 +15,10 @@ def turning(pos, axis):
 
 def test_gradient_and_directional_derivative(ball):
     x, y, z = ball.pos.T
-    f, exact = (3 * x).sin() + y * z, tangential(ball.pos, torch.stack([3 * (3 * x).cos(), z, y], 1))
+    f, exact = (
+        (3 * x).sin() + y * z,
+        tangential(ball.pos, torch.stack([3 * (3 * x).cos(), z, y], 1)),
+    )
     assert relative_error(ball.grad(f), exact) < 0.002
     field = turning(ball.pos, 2)
     assert relative_error(ball.directional_derivative(f, field), (exact * field).sum(1)) < 0.002
@@ -63,7 +66,9 @@ def test_many_functions_equal_one_at_a_time(ball):
     for call in (ball.div, ball.connection_laplacian):
         close(call(fields)[:, 2], call(fields[:, 2]))
     for call in (ball.lie_bracket, ball.dot, ball.sectional_curvature):
-        close(call(fields, ball.pos.roll(1, 1))[:, 2], call(fields[:, 2], ball.pos.roll(1, 1)), 1e-6)
+        close(
+            call(fields, ball.pos.roll(1, 1))[:, 2], call(fields[:, 2], ball.pos.roll(1, 1)), 1e-6
+        )
     close(
         ball.directional_derivative(f, fields)[:, 1, 2],
         ball.directional_derivative(f[:, 1, 2], fields[:, 2]),

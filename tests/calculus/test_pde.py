@@ -21,7 +21,9 @@ def test_heat_and_waves_on_the_sphere(ball):
 def test_rough_data_equal_the_matrix_exponential(small):
     operator, u = small.laplacian(torch.eye(60).double(), weak=True), randn(60, 2)
     times = [1e-4, 0.01, 0.059, 0.3, 50.0]
-    close(small.heat(u, times), torch.stack([(-t * operator).matrix_exp() @ u for t in times]), 1e-6)
+    close(
+        small.heat(u, times), torch.stack([(-t * operator).matrix_exp() @ u for t in times]), 1e-6
+    )
     close(small.heat_step(u, 0.1), (-0.1 * operator).matrix_exp() @ u, 3e-4)
 
 

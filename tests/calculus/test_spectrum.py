@@ -39,7 +39,10 @@ def test_in_many_dimensions(noise):
 
 def test_noise_in_every_dimension():
     shape = sphere(4000)
-    assert error(shape, torch.nn.functional.pad(shape.pos, (0, 27)) + 0.02 * torch.randn(4000, 30)) < 0.1
+    assert (
+        error(shape, torch.nn.functional.pad(shape.pos, (0, 27)) + 0.02 * torch.randn(4000, 30))
+        < 0.1
+    )
 
 
 def test_errors_fall_with_more_points():

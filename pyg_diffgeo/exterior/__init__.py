@@ -1,0 +1,5 @@
+"""Differential forms and topology, behind :class:`pyg_diffgeo.Geometry`."""
+
+from pyg_diffgeo.exterior.form import Form
+
+__all__ = ["Form"]

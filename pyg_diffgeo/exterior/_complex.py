@@ -1,0 +1,252 @@
+"""Discrete exterior calculus on the nerve of a cover."""
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from scipy import linalg, sparse
+from scipy.sparse import csgraph
+from scipy.sparse.linalg import LinearOperator, eigsh
+from torch import Tensor
+
+from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo.calculus import _pde
+from pyg_diffgeo.calculus._derivatives import Derivatives
+from pyg_diffgeo.calculus._linear import Solver, by_row, multiply
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.exterior._nerve import TOP
+from pyg_diffgeo.exterior._topology import HIGH, LOW, Resolution
+from pyg_diffgeo.exterior._whitney import Whitney
+
+# Overlapping Whitney forms are nearly dependent, and those of too high a degree vanish. A diagonal
+# term gives every cochain some mass, as a share of that of a well-shaped simplex.
+_FLOOR, _FLOOR_ABOVE_DIMENSION = 5e-4, 0.1
+_PARTS = {"both": (1.0, 1.0), "up": (1.0, 0.0), "down": (0.0, 1.0)}
+_OUT_OF_SIGHT = 1e6  # the unwanted part of a spectrum is moved up by this factor
+_DENSE_SIMPLICES = 300
+
+
+class Complex:
+    """Cochains on a simplicial complex, with exact d and mass matrices from Γ.
+
+    :meth:`pyg_diffgeo.Geometry.complex` makes one. Matrices are SciPy's, and act on the
+    ``coefficients()`` of forms of degree 0, 1 or 2.
+    """
+
+    def __init__(
+        self,
+        resolution: Resolution,
+        nearest: np.ndarray,
+        derivatives: Derivatives,
+        mass: np.ndarray,
+    ) -> None:
+        self._resolution = resolution
+        levels = np.geomspace(HIGH / 2, LOW, 12)
+        self._level = min(levels, key=lambda level: sum(resolution.alive(level, level)))
+        self._nerve, self._betti = (
+            resolution.nerve.above(self._level),
+            resolution.alive(self._level, self._level),
+        )
+        self._weights, self._derivatives, self._mass = (
+            resolution.weights[nearest],
+            derivatives,
+            mass,
+        )
+        self._made: dict[tuple[str, int], sparse.csr_matrix] = {}
+        self._solvers: dict[int, Solver] = {}
+        self._kernels: dict[int, np.ndarray] = {}
+
+    def __repr__(self) -> str:
+        return f"Complex(simplices={[len(s) for s in self._nerve.simplices]})"
+
+    def _kept(
+        self, name: str, degree: int, make: Callable[[], sparse.csr_matrix]
+    ) -> sparse.csr_matrix:
+        if (name, degree) not in self._made:
+            self._made[name, degree] = make().tocsr()
+        return self._made[name, degree]
+
+    def simplices(self, degree: int) -> np.ndarray:
+        """The patches of each simplex, ``[count, degree + 1]``, in the order of the coefficients."""
+        return self._nerve.simplices[as_count(degree, "degree", 0, TOP)].copy()
+
+    def d(self, degree: int) -> sparse.csr_matrix:
+        """The exterior derivative from this degree to the next. Its entries are ±1, and d∘d = 0."""
+        degree = as_count(degree, "degree", 0, TOP - 1)
+        return self._kept("d", degree, lambda: self._nerve.coboundary(degree))
+
+    def mass(self, degree: int) -> sparse.csr_matrix:
+        """The positive definite matrix of the L² inner product."""
+        degree = as_count(degree, "degree", 0, TOP)
+        return self._kept(
+            "mass", degree, lambda: self._gram(degree) + sparse.diags(self._floor(degree))
+        )
+
+    def codifferential(self, degree: int) -> LinearOperator:
+        """δ = M⁻¹dᵀM, from this degree to the one below: the adjoint of d."""
+        degree = as_count(degree, "degree", 1, TOP)
+        return self._operator(lambda c: self._delta(c, degree), degree, degree - 1)
+
+    def laplacian(self, degree: int, part: str = "both") -> LinearOperator:
+        """The Hodge Laplacian δd + dδ, or its ``"up"`` part δd or its ``"down"`` part dδ."""
+        check_choice(part, "part", tuple(_PARTS))
+        degree = as_count(degree, "degree", 0, TOP - 1)
+        return self._operator(lambda c: self._laplace(c, degree, part), degree, degree)
+
+    def _operator(
+        self, function: Callable[[Tensor], Tensor], source: int, target: int
+    ) -> LinearOperator:
+        def apply(c: np.ndarray) -> np.ndarray:
+            return function(torch.tensor(c, dtype=torch.float64)).numpy()
+
+        sizes = [len(self._nerve.simplices[degree]) for degree in (target, source)]
+        return LinearOperator(sizes, apply, matmat=apply, dtype=float)
+
+    @functools.cached_property
+    def _whitney(self) -> Whitney:
+        return Whitney(self._derivatives, self._weights, self._level)
+
+    def _fields(self, degree: int) -> sparse.csr_matrix:
+        return self._kept("fields", degree, lambda: self._whitney.matrix(self._nerve, degree))
+
+    def _gram(self, degree: int) -> sparse.csr_matrix:
+        fields = self._fields(degree)
+        mass = sparse.diags(np.repeat(self._mass, fields.shape[0] // len(self._mass)))
+        return self._kept("gram", degree, lambda: fields.T @ (mass @ fields))
+
+    def _floor(self, degree: int) -> np.ndarray:
+        whitney, simplices = self._whitney, self._nerve.simplices[degree]
+
+        def over_patches(density: np.ndarray) -> np.ndarray:
+            return np.bincount(
+                whitney.columns.ravel(),
+                (self._mass[:, None] * density).ravel(),
+                self._weights.shape[1],
+            )
+
+        volume = over_patches(whitney.values).clip(min=self._mass.min())
+        rate = over_patches(np.square(whitney.slopes).sum(2)) / volume
+        dimension = (
+            over_patches(whitney.values * self._derivatives.charts.dimension.numpy()[:, None])
+            / volume
+        )
+        share = np.where(
+            degree > dimension[simplices].mean(1) + 0.5, _FLOOR_ABOVE_DIMENSION, _FLOOR
+        )
+        return share * (volume * rate**degree)[simplices].mean(1) * (1 if degree else 1e-3) + 1e-300
+
+    def _unweighted(self, c: Tensor, degree: int) -> Tensor:
+        """M⁻¹c."""
+        if degree not in self._solvers:
+            self._solvers[degree] = Solver(self.mass(degree), direct=False)
+        return self._solvers[degree](c)
+
+    def _values(self, c: Tensor, degree: int) -> Tensor:
+        """A cochain's components at the points, ``[n, C]``."""
+        return multiply(self._fields(degree), c).view(len(self._mass), -1)
+
+    def _project(self, values: Tensor, degree: int) -> Tensor:
+        """The cochain whose field is closest to ``values``."""
+        weighted = (by_row(self._mass, values) * values).flatten()
+        return self._unweighted(multiply(self._fields(degree).T, weighted), degree)
+
+    def _project_harmonic(self, values: Tensor, degree: int) -> Tensor:
+        """The harmonic cochain whose field is closest to ``values``."""
+        kernel, weighted = self._harmonic(degree), (by_row(self._mass, values) * values).flatten()
+        dual = torch.from_numpy(kernel @ np.linalg.inv(kernel.T @ (self.mass(degree) @ kernel)))
+        return dual @ (torch.from_numpy(kernel).T @ multiply(self._fields(degree).T, weighted))
+
+    def _delta(self, c: Tensor, degree: int) -> Tensor:
+        return self._unweighted(
+            multiply(self.d(degree - 1).T, multiply(self.mass(degree), c)), degree - 1
+        )
+
+    def _laplace(self, c: Tensor, degree: int, part: str) -> Tensor:
+        up, down = _PARTS[part]
+        result = self._delta(multiply(self.d(degree), c), degree + 1) if up else 0 * c
+        return (
+            result + multiply(self.d(degree - 1), self._delta(c, degree))
+            if down and degree
+            else result
+        )
+
+    def _resolvent(self, degree: int, up: float, down: float) -> Callable[[Tensor], Tensor]:
+        """(M + up·Mδd + down·Mdδ)⁻¹, by a mixed system that keeps M⁻¹ out of the matrix."""
+        mass, d = self.mass(degree), self.d(degree)
+        matrix, size = mass + up * (d.T @ self.mass(degree + 1) @ d), mass.shape[0]
+        if degree:
+            link = mass @ self.d(degree - 1)
+            matrix = sparse.bmat([[matrix, link], [link.T, -self.mass(degree - 1) / down]])
+        solver = Solver(matrix, direct=True)
+        return lambda b: solver(torch.cat([b, b.new_zeros(matrix.shape[0] - size, *b.shape[1:])]))[
+            :size
+        ]
+
+    def _heat(self, c: Tensor, degree: int, times: list[float]) -> list[Tensor]:
+        states = {0.0: c}
+        for gamma, group in _pde.time_groups(times):
+            solve = self._resolvent(degree, gamma, gamma)
+
+            def resolve(x: Tensor, solve: Callable[[Tensor], Tensor] = solve) -> Tensor:
+                return solve(multiply(self.mass(degree), x))
+
+            changes = _pde.resolvent_series(
+                resolve(c) - c, resolve, [t / gamma for t in group], _pde.DEGREE
+            )
+            states.update((time, c + change) for time, change in zip(group, changes, strict=True))
+        return [states[time] for time in times]
+
+    def _spectrum(self, degree: int, count: int, part: str) -> tuple[np.ndarray, np.ndarray]:
+        """The lowest values and their cochains; for one part, those that are not zero."""
+        check_choice(part, "part", tuple(_PARTS))
+        top, mass = self._derivatives.charts.top, self.mass(degree)
+        if degree + (part == "up") > top or (part == "down" and degree == 0):
+            raise InputError(
+                f"A space of dimension {top} has no such {degree}-forms. Lower the degree or change the part."
+            )
+        zeros = self._betti[degree] * (part != "both")
+        wanted = as_count(count, "count", most=self._weights.shape[1] - 1) + zeros
+        time = self._mass.sum() ** (2 / top) / 10  # about 1 / λ₁
+        up, down = (time * (weight or _OUT_OF_SIGHT) for weight in _PARTS[part])
+        solve, size = self._resolvent(degree, up, down), mass.shape[0]
+
+        def image(c: np.ndarray) -> np.ndarray:
+            return mass @ solve(torch.from_numpy(mass @ c)).numpy()
+
+        if size <= max(_DENSE_SIMPLICES, 3 * wanted):
+            values, vectors = linalg.eigh(image(np.eye(size)), mass.toarray())
+        else:
+            start = np.random.default_rng(0).standard_normal(size)
+            inverse = LinearOperator(
+                (size, size), lambda b: solve(torch.tensor(b)).numpy(), dtype=float
+            )
+            found, vectors = eigsh(
+                inverse, wanted + 4, mass, sigma=0, OPinv=inverse, v0=start, tol=1e-11
+            )
+            values = 1 / found
+        order = np.argsort(-values)[zeros:wanted]
+        values = ((1 / values[order] - 1) / time).clip(min=0)
+        values[: self._betti[degree] - zeros] = 0
+        return values, vectors[:, order]
+
+    def _harmonic(self, degree: int) -> np.ndarray:
+        """The harmonic cochain of each class, as columns: its cocycle minus the exact part."""
+        if degree == 0:
+            labels = csgraph.connected_components(self.d(0).T @ self.d(0), directed=False)[1]
+            return np.eye(labels.max() + 1)[labels]
+        if degree not in self._kernels:
+            c = self._resolution.cocycles[degree][
+                self._resolution.nerve.levels[degree] > self._level
+            ]
+            d, mass = self.d(degree - 1), self.mass(degree)
+            stiffness = d.T @ mass @ d
+            solver = Solver(
+                stiffness + sparse.diags(1e-9 * stiffness.diagonal() + 1e-300), direct=True
+            )
+            for _ in range(
+                3
+            ):  # the shift makes the matrix definite, and repeating undoes its effect
+                c = c - d @ solver.solve(d.T @ (mass @ c))
+            self._kernels[degree] = c
+        return self._kernels[degree]

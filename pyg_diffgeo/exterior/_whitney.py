@@ -1,0 +1,69 @@
+"""Whitney forms, which turn cochains of the nerve into fields on the points.
+
+The simplex (a, b) gives λ_a dλ_b − λ_b dλ_a, and in general k! Σ_i (−1)^i λ_i ∧_{j≠i} dλ_j. Only
+derivatives of functions are needed, so the ambient dimension does not enter.
+"""
+
+import itertools
+import math
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from pyg_diffgeo.calculus._derivatives import Derivatives
+from pyg_diffgeo.exterior import _algebra
+from pyg_diffgeo.exterior._cover import largest
+from pyg_diffgeo.exterior._nerve import Nerve
+from pyg_diffgeo.exterior._topology import OVERLAP
+
+
+class Whitney:
+    """The forms of λ cut off at ``level``, so that its support is exactly the nerve above it."""
+
+    def __init__(self, derivatives: Derivatives, weights: sparse.csr_matrix, level: float) -> None:
+        n, self.dim = weights.shape[0], derivatives.charts.top
+        columns, values = largest(weights, OVERLAP)
+        inside = values > np.minimum(level, values[:, :1] / 2)
+        order = np.where(inside, columns, weights.shape[1]).argsort(1)
+        self.columns, values, inside = (
+            np.take_along_axis(x, order, 1) for x in (columns, values, inside)
+        )
+        self.count = inside.sum(1)
+        rows = np.arange(n * self.dim).reshape(n, 1, self.dim)
+        places = (x.ravel() for x in np.broadcast_arrays(rows, self.columns[..., None]))
+        slopes = np.asarray((derivatives.first_stencil @ weights)[tuple(places)]).reshape(
+            n, -1, self.dim
+        )
+        values, slopes = inside * (values - level).clip(min=1e-12), inside[..., None] * slopes
+        total = values.sum(1, keepdims=True)
+        self.values = values / total
+        self.slopes = (slopes - self.values[..., None] * slopes.sum(1, keepdims=True)) / total[
+            ..., None
+        ]
+
+    def matrix(self, nerve: Nerve, degree: int) -> sparse.csr_matrix:
+        """From cochains to components at the points: ``[n·C, simplices]``."""
+        width = len(_algebra.tuples(self.dim, degree))
+        shape = (len(self.count) * width, len(nerve.simplices[degree]))
+        result = sparse.csr_matrix(shape)
+        for count in np.unique(self.count[self.count > degree]) if width else ():
+            rows = np.flatnonzero(self.count == count)
+            subsets = np.array(list(itertools.combinations(range(count), degree + 1)))
+            simplex = nerve.find(self.columns[rows][:, subsets])
+            values, slopes = (
+                torch.from_numpy(x[rows][:, subsets]) for x in (self.values, self.slopes)
+            )
+            forms = values.new_zeros(*simplex.shape, width)
+            for i in range(degree + 1):
+                term = (-1) ** i * math.factorial(degree) * values[..., i, None]
+                for done, j in enumerate(j for j in range(degree + 1) if j != i):
+                    term = _algebra.wedge(term, slopes[..., j, :], self.dim, done, 1)
+                forms += term
+            point, subset = np.nonzero(simplex >= 0)
+            where = (
+                (rows[point, None] * width + np.arange(width)).ravel(),
+                simplex[point, subset].repeat(width),
+            )
+            result += sparse.csr_matrix((forms.numpy()[point, subset].ravel(), where), shape)
+        return result

@@ -1,0 +1,98 @@
+"""A differential form on a geometry."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.exterior import _algebra
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.exterior._complex import Complex
+    from pyg_diffgeo.exterior._exterior import Exterior
+    from pyg_diffgeo.exterior._harmonic import Harmonics
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """A form of some ``degree``, held in the tangent spaces so that its size does not depend on D.
+
+    A :class:`~pyg_diffgeo.Geometry` makes these. They add, subtract, and multiply by numbers and
+    by functions.
+    """
+
+    degree: int
+    _host: Exterior = field(repr=False)
+    _values: Tensor = field(repr=False)  # [n, C]
+    _cochain: tuple[Complex, Tensor] | None = field(default=None, repr=False)
+    _harmonic_in: Harmonics | None = field(default=None, repr=False)
+
+    __array_ufunc__ = None  # so that array * form comes to __rmul__
+
+    def dense(self) -> Tensor:
+        """Values at the points: ``[N]``, ``[N, D]``, or antisymmetric ``[N, D, D]``."""
+        space = self._host._space
+        coframes = space.lifted(self._host._charts.coframes.mT)
+        return space.result(_algebra.to_dense(self._values, coframes, self.degree))
+
+    def norm(self) -> Tensor:
+        """The size at each point, ``[N]``."""
+        return self._host._space.result(self._values.norm(dim=1))
+
+    def sharp(self) -> Tensor:
+        """The vector field of a 1-form, ``[N, D]``."""
+        if self.degree != 1:
+            raise InputError(
+                f"Only a 1-form has a vector field; for a {self.degree}-form use dense()."
+            )
+        return self._host._space.vector_result(self._host._charts.vectors(self._values))
+
+    def coefficients(self) -> Tensor:
+        """One float64 number per simplex of the complex; the best fit, if the form is not from it."""
+        return self._on_complex()[1]
+
+    def _on_complex(self) -> tuple[Complex, Tensor]:
+        if self._cochain is not None:
+            return self._cochain
+        if self._harmonic_in is not None:
+            complex_ = self._harmonic_in.complex
+            return complex_, complex_._project_harmonic(self._values, self.degree)
+        complex_ = self._host.complex()
+        return complex_, complex_._project(self._values, self.degree)
+
+    def __add__(self, other: Form) -> Form:
+        if (
+            not isinstance(other, Form)
+            or other.degree != self.degree
+            or other._host is not self._host
+        ):
+            raise InputError(
+                f"A {self.degree}-form adds only to a {self.degree}-form of its geometry."
+            )
+        mine, theirs, cochain = self._cochain, other._cochain, None
+        if mine is not None and theirs is not None and mine[0] is theirs[0]:
+            cochain = mine[0], mine[1] + theirs[1]
+        harmonic = self._harmonic_in if self._harmonic_in is other._harmonic_in else None
+        return Form(self.degree, self._host, self._values + other._values, cochain, harmonic)
+
+    def __mul__(self, factor: float | Array) -> Form:
+        scale = as_float(factor, "factor").cpu().double()  # type: ignore[arg-type]
+        if scale.dim() == 0:
+            cochain = self._cochain and (self._cochain[0], scale * self._cochain[1])
+            return replace(self, _values=scale * self._values, _cochain=cochain)
+        if scale.dim() > 1:
+            raise InputError("A form is multiplied by a number or by one function, shape [N].")
+        function = self._host._space.function(scale, "factor")[0]
+        return Form(self.degree, self._host, function[:, None] * self._values)
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Form:
+        return self * -1.0
+
+    def __sub__(self, other: Form) -> Form:
+        return self + -other

@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+import torch
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.errors import InputError
+
+
+def drawn(trace):
+    return np.stack([trace.x, trace.y], 1)
+
+
+def test_arrows_point_along_the_field():
+    pos = pdg.datasets.cube(400).pos
+    path = drawn(pdg.plot.vectors(pos, torch.tensor([3.0, 4.0]).expand(400, 2), count=9).data[1])
+    shafts = np.diff(path.reshape(9, -1, 2)[:, :2], axis=1)[:, 0]
+    np.testing.assert_allclose(
+        shafts / np.linalg.norm(shafts, axis=1)[:, None], [[0.6, 0.8]] * 9, atol=1e-4
+    )
+
+
+def test_ellipses_have_the_axes_of_gamma():
+    gamma = pdg.Cometric.from_dense(torch.tensor([4.0, 1.0]).diag().expand(400, 2, 2))
+    rim = drawn(pdg.plot.ellipses(pdg.datasets.cube(400).pos, gamma, count=9).data[1])[:33]
+    assert np.ptp(rim[:, 0]) / np.ptp(rim[:, 1]) == pytest.approx(2, rel=1e-3)
+
+
+def test_a_two_form_turns_with_its_sign():
+    geo = pdg.Geometry.from_points(pdg.datasets.cube(400).pos)
+    for sign in (1, -1):
+        area = geo.form(sign * torch.tensor([[0.0, 1.0], [-1.0, 0.0]]).expand(400, 2, 2))
+        (a, b), (c, d) = np.diff(drawn(pdg.plot.form(geo.pos, area).data[1])[:3], axis=0)
+        assert np.sign(a * d - b * c) == sign
+
+
+def test_an_animation_has_every_state_and_checks_shapes():
+    pos, states = pdg.datasets.flat_torus(50).pos, torch.rand(4, 50)
+    frames = pdg.plot.animation(pos, states, range(4)).frames
+    np.testing.assert_array_equal([frame.data[0].marker.color for frame in frames], states)
+    with pytest.raises(InputError, match=r"shape \[any, 50\]"):
+        pdg.plot.animation(pos, states.T, range(4))
