@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pyg_diffgeo._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from pyg_diffgeo import datasets, errors, kernel, learn, molecules, nn, plot
+    from pyg_diffgeo import datasets, errors, kernel, learn, molecules, nn, plot, transforms
     from pyg_diffgeo.exterior import Form
     from pyg_diffgeo.geometry import Geometry
     from pyg_diffgeo.kernel import MarkovKernel
@@ -31,6 +31,7 @@ __all__ = [
     "molecules",
     "nn",
     "plot",
+    "transforms",
 ]
 
 _HOMES = {

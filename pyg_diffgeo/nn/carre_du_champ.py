@@ -131,3 +131,8 @@ def _features(f: Features, h: Features, diagonal: bool) -> list[Tensor]:
         )
     wide = any(part.dtype == torch.float64 for part in parts)
     return [part.to(torch.float64 if wide else torch.float32) for part in parts]
+
+
+def at_least_float(x: Tensor) -> Tensor:
+    """Half precision, as autocast gives it, cannot resolve the differences between neighbours."""
+    return x if x.dtype == torch.float64 else x.float()

@@ -1,0 +1,74 @@
+"""Trajectories as a PyG dataset."""
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from MDAnalysis.guesser.tables import SYMB2Z
+from torch_geometric.data import Data, Dataset
+
+from pyg_diffgeo.learn._objectives import LaggedPairs
+from pyg_diffgeo.molecules import _clock
+from pyg_diffgeo.molecules.reading import Trajectory, read
+
+
+class TrajectoryDataset(Dataset):
+    """One ``Data`` per frame, or per pair of frames ``lag`` apart within a run.
+
+    Each has ``pos`` ``[atoms, 3]`` in Å, atomic numbers ``z`` (0 if unknown), the bonds both ways
+    as ``edge_index``, and its ``run`` and ``frame``. A pair also has ``next_pos``.
+
+    Args:
+        files, top, select, dt: as in :func:`read`; ``files`` may also be a ``Trajectory``.
+        lag: frames from the first of a pair to the second, or text such as ``"10ps"``.
+        transform: applied at each access.
+        pre_transform: applied once, with the results kept in memory.
+    """
+
+    def __init__(
+        self,
+        files: Any,
+        top: Any = None,
+        select: str | None = None,
+        dt: float | str | None = None,
+        *,
+        lag: int | str | None = None,
+        transform: Callable[[Data], Data] | None = None,
+        pre_transform: Callable[[Data], Data] | None = None,
+    ) -> None:
+        super().__init__(transform=transform, pre_transform=pre_transform)
+        self.trajectory = files if isinstance(files, Trajectory) else read(files, top, select, dt)
+        apart, molecule = (
+            0 if lag is None else _clock.lag_frames(lag, self.trajectory.dt),
+            self.trajectory.molecule,
+        )
+        self._pairs = LaggedPairs.of(self.trajectory.runs, apart, 1.0, rigid=True)
+        bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
+        self._bonds = torch.cat([bonds, bonds.flip(0)], 1)
+        self._z = torch.tensor([SYMB2Z.get(element, 0) for element in molecule.elements])
+        self._prepared = (
+            None
+            if pre_transform is None
+            else [pre_transform(self._read(i)) for i in range(self.len())]
+        )
+
+    def len(self) -> int:
+        return len(self._pairs)
+
+    def get(self, idx: int) -> Data:
+        return self._read(idx) if self._prepared is None else copy.copy(self._prepared[idx])
+
+    def _read(self, number: int) -> Data:
+        frames, first, lag = self._pairs.frames, self._pairs.first[number], self._pairs.lag
+        pos, later = (frames.take(np.array([index]))[0].float() for index in (first, first + lag))
+        run = frames.run_of(first)
+        place = {"run": torch.tensor([run]), "frame": torch.tensor([first - frames.starts[run]])}
+        return Data(
+            pos=pos,
+            z=self._z.clone(),
+            edge_index=self._bonds.clone(),
+            next_pos=later if lag else None,
+            **place,
+        )

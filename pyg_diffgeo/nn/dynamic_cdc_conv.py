@@ -1,0 +1,84 @@
+"""``CDCConv`` on a kernel that is built in the forward pass."""
+
+import torch
+from torch import Tensor, nn
+from torch_geometric.typing import PairTensor
+
+from pyg_diffgeo._inputs import as_count, as_points, full_precision
+from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo.kernel._bandwidth import Star
+from pyg_diffgeo.nn.carre_du_champ import Features
+from pyg_diffgeo.nn.cdc_conv import CDCConv
+
+
+class DynamicCDCConv(nn.Module):
+    r"""A :class:`CDCConv` on the kNN graph of positions, or of the features themselves.
+
+    .. math:: p_{ij} \propto \exp(-|y_i - y_j|^2 / b\, s_i), \qquad
+        2 t_i = \sum_j \hat p_{ij} |y_i - y_j|^2
+
+    Here s_i is the mean squared distance to the neighbours, and the bandwidth b is learned.
+    Gradients reach the positions through the weights and the times.
+
+    Args:
+        in_channels, out_channels, gamma_channels, bias: as in :class:`CDCConv`.
+        k: neighbours per point, itself included.
+
+    Shapes:
+        - **input:** ``x`` ``[N, in_channels]``; ``pos`` ``[N, D]``, by default ``x``; ``batch``
+          ``[N]``. Each is a pair (sources, targets) if the graph is bipartite.
+        - **output:** ``[N, out_channels]``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int | tuple[int, int],
+        out_channels: int,
+        k: int = 16,
+        gamma_channels: int | None = None,
+        bias: bool = True,
+    ) -> None:
+        super().__init__()
+        self.k, self.conv = (
+            as_count(k, "k"),
+            CDCConv(in_channels, out_channels, gamma_channels, bias),
+        )
+        self.log_bandwidth = nn.Parameter(torch.zeros(()))
+
+    def reset_parameters(self) -> None:
+        """Draw all weights again, and set the bandwidth to 1."""
+        self.conv.reset_parameters()
+        nn.init.zeros_(self.log_bandwidth)
+
+    def forward(
+        self, x: Features, pos: Features | None = None, batch: Tensor | PairTensor | None = None
+    ) -> Tensor:
+        """New features at the target points."""
+        return self.conv(x, *self._kernel(x if pos is None else pos, batch))
+
+    @full_precision
+    def _kernel(
+        self, pos: Features, batch: Tensor | PairTensor | None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        clouds = (batch, batch) if batch is None or isinstance(batch, Tensor) else batch
+        if isinstance(pos, Tensor):
+            source = target = as_points(pos, "pos")
+            edges = knn_graph(source, self.k, clouds[0])
+        else:
+            source, target = (as_points(part, "pos") for part in pos)
+            edges = knn_graph(source, self.k, clouds[0], query=target, query_batch=clouds[1])
+        star = Star(edges, source, target)
+        length2 = star.squared_lengths()
+        spread = _or_one(star.sum(length2) / star.sum(torch.ones_like(length2)))
+        weight = star.softmax(-length2 / (star.at_target(spread) * self.log_bandwidth.exp()))
+        return edges, weight, _or_one(star.sum(weight * length2)) / 2
+
+    def __repr__(self) -> str:
+        return (
+            f"{type(self).__name__}({self.conv.in_channels}, {self.conv.out_channels}, k={self.k})"
+        )
+
+
+def _or_one(size: Tensor) -> Tensor:
+    """A point whose neighbours all lie on top of it has no scale of its own."""
+    return torch.where(size > 0, size, 1.0)

@@ -1,0 +1,100 @@
+"""The graph, weights and times that the layers take."""
+
+import torch
+from torch_geometric.data import Data
+from torch_geometric.data.datapipes import functional_transform
+
+from pyg_diffgeo._inputs import as_count, as_positive, check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import MarkovKernel
+from pyg_diffgeo.kernel._gamma import CENTERS
+from pyg_diffgeo.kernel.neighbors import BACKENDS
+from pyg_diffgeo.transforms._base import Transform, put
+
+
+@functional_transform("diffusion_kernel")
+class DiffusionKernel(Transform):
+    """Sets ``edge_index``, ``edge_weight``, ``diffusion_time`` and ``measure`` from ``pos``.
+
+    New edges replace the old ones, and ``edge_attr`` goes with those. The functional name is
+    ``diffusion_kernel``.
+
+    Args:
+        k, radius, t, center, backend: as in :meth:`pyg_diffgeo.MarkovKernel.from_points`.
+        keep_edges: use the edges that are there, in their order. Their weights are normalised if
+            they have any, and come from the positions if not.
+
+    Example:
+        >>> DiffusionKernel(k=4)(Data(pos=torch.rand(10, 3))).edge_index.shape
+        torch.Size([2, 40])
+    """
+
+    def __init__(
+        self,
+        k: int | None = None,
+        *,
+        radius: float | None = None,
+        t: float | None = None,
+        keep_edges: bool = False,
+        center: str = "point",
+        backend: str = "auto",
+    ) -> None:
+        check_choice(center, "center", CENTERS)
+        check_choice(backend, "backend", BACKENDS)
+        if (k is not None) + (radius is not None) + keep_edges > 1 or (
+            keep_edges and center != "point"
+        ):
+            raise InputError("Give one of k, radius and keep_edges; the last takes no center.")
+        self.k = None if k is None else as_count(k, "k")
+        self.radius = None if radius is None else as_positive(radius, "radius")
+        self.t = None if t is None else as_positive(t, "t")
+        self.keep_edges, self.center, self.backend = keep_edges, center, backend
+
+    def forward(self, data: Data) -> Data:
+        if self.keep_edges:
+            kernel = MarkovKernel.from_data(self._given(data))
+            edges, weight = (
+                data.edge_index,
+                kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()],
+            )
+        else:
+            kernel = MarkovKernel.from_points(
+                data.pos,
+                self.k,
+                radius=self.radius,
+                t=self.t,
+                batch=data.batch,
+                center=self.center,
+                backend=self.backend,
+            )
+            edges, weight, data.edge_attr = kernel.edge_index, kernel.edge_weight, None
+        rule, nodes, links = kernel.to_data().diffusion_rule, None, None
+        if hasattr(data, "_slice_dict"):
+            nodes = data.ptr.diff()
+            links, rule = (
+                torch.bincount(data.batch[edges[1]], minlength=len(nodes)),
+                [rule] * len(nodes),
+            )
+            data._slice_dict = {
+                key: value for key, value in data._slice_dict.items() if key in data
+            }
+        put(data, "edge_index", edges, links, None if nodes is None else data.ptr[:-1])
+        put(data, "edge_weight", weight, links)
+        put(data, "diffusion_time", kernel.diffusion_time, nodes)
+        put(data, "measure", kernel.measure, nodes)
+        put(data, "diffusion_rule", rule, None if nodes is None else nodes**0)
+        return data
+
+    def _given(self, data: Data) -> Data:
+        given = Data(
+            pos=data.pos, batch=data.batch, edge_index=data.edge_index, edge_weight=data.edge_weight
+        )
+        if self.t is not None and data.edge_index is not None:
+            from torch_geometric.utils import softmax
+
+            source, target = data.edge_index
+            given.diffusion_time = torch.full((len(data.pos),), self.t)
+            if data.edge_weight is None:
+                logits = (data.pos[source] - data.pos[target]).square().sum(1) / (-4 * self.t)
+                given.edge_weight = softmax(logits, target, num_nodes=len(data.pos))
+        return given

@@ -1,0 +1,79 @@
+"""The shape of the data about each point."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+from torch import Tensor
+from torch_geometric.data.datapipes import functional_transform
+
+from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import MarkovKernel
+from pyg_diffgeo.transforms._base import CloudTransform, Features, geometry_of, padded
+
+_NAMES = ("cometric", "spectrum", "tangents", "dimension", "curvature")
+
+
+@functional_transform("add_local_geometry")
+class AddLocalGeometry(CloudTransform):
+    """Adds node attributes; the functional name is ``add_local_geometry``.
+
+    - ``cometric`` ``[N, D, D]`` and ``spectrum`` ``[N, D]``: the kernel's Γ and its eigenvalues.
+    - ``tangents`` ``[N, D, dim]``: orthonormal columns, and zeros past a point's dimension.
+    - ``dimension`` ``[N]``.
+    - ``curvature`` ``[N]``: the scalar curvature. It is 0 and ``curvature_mask`` is False in a
+      cloud with too few points for it.
+
+    Args:
+        names: which of these to add; by default all.
+        dim: the dimension of the data; by default it is estimated, and ``tangents`` has D columns.
+        k: the kernel's neighbours per point.
+        cat: also append the spectrum, dimension and curvature to ``x``.
+    """
+
+    def __init__(
+        self, names: Sequence[str] = _NAMES, dim: int | None = None, k: int = 32, cat: bool = False
+    ) -> None:
+        self.names = (names,) if isinstance(names, str) else tuple(names)
+        for name in self.names:
+            check_choice(name, "names", _NAMES)
+        self.dim, self.k, self.cat = (
+            None if dim is None else as_count(dim, "dim"),
+            as_count(k, "k"),
+            cat,
+        )
+
+    def features(self, pos: Tensor) -> Features:
+        n, ambient = pos.shape
+        found, wanted = {}, set(self.names)
+        if wanted & {"cometric", "spectrum"}:
+            gamma = MarkovKernel.from_points(pos, self.k).cometric()
+            found = {
+                name: get()
+                for name, get in (("cometric", gamma.dense), ("spectrum", gamma.spectrum))
+                if name in wanted
+            }
+        if wanted - set(found):
+            geo = geometry_of(pos, self.dim if len(pos) > (self.dim or 0) else None)
+            tangents = pos.new_zeros(n, ambient, 0) if geo is None else geo.tangents()
+            found["tangents"] = padded(tangents, self.dim or ambient)
+            found["dimension"] = (
+                torch.zeros_like(pos[:, 0], dtype=torch.long)
+                if geo is None
+                else geo.local_dimension()
+            )
+            found["curvature"], known = pos.new_zeros(n), False
+            if geo is not None and "curvature" in wanted:
+                with suppress(InputError):  # too few points, which the mask reports
+                    found["curvature"], known = geo.scalar_curvature(), True
+            found["curvature_mask"] = torch.full((n,), known, device=pos.device)
+        nodes = {
+            name: value for name, value in found.items() if name.removesuffix("_mask") in wanted
+        }
+        return Features(
+            nodes,
+            invariants=tuple(
+                name for name in ("spectrum", "dimension", "curvature") if name in wanted
+            ),
+        )

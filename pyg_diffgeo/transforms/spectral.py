@@ -1,0 +1,97 @@
+"""Features from the Laplacian's eigenpairs."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch_geometric.data.datapipes import functional_transform
+
+from pyg_diffgeo._inputs import as_count, as_positive
+from pyg_diffgeo.transforms._base import CloudTransform, Features, geometry_of, mask, padded
+
+_FADED = 4 * math.log(10)  # at t = this / λ, a mode has fallen to 1e-4 (Sun, Ovsjanikov and Guibas)
+
+
+def _eigenbasis(pos: Tensor, count: int, dim: int | None) -> tuple[Tensor, Tensor, Tensor]:
+    """As many of the eigenpairs as there are, and the measure."""
+    geo = geometry_of(pos, dim)
+    if geo is None:
+        return pos.new_zeros(1), pos.new_ones(len(pos), 1), pos.new_full((len(pos),), 1 / len(pos))
+    return *geo.eigenpairs(min(count, len(geo._space.points))), geo.measure()
+
+
+@functional_transform("add_eigenbasis")
+class AddEigenbasis(CloudTransform):
+    """Adds the Laplacian's lowest eigenpairs; the functional name is ``add_eigenbasis``.
+
+    They are ``eigenvalues`` ``[1, count]`` and ``eigenvectors`` ``[N, count]``, orthonormal in the
+    ``volume`` ``[N]`` of each point. A cloud with too few points is padded with zeros, where
+    ``eigen_mask`` ``[1, count]`` is False. The same cloud always gets the same signs.
+
+    Args:
+        count: the number of eigenpairs.
+        dim: the dimension of the data; by default it is estimated.
+    """
+
+    def __init__(self, count: int = 16, dim: int | None = None) -> None:
+        self.count, self.dim = (
+            as_count(count, "count"),
+            None if dim is None else as_count(dim, "dim"),
+        )
+
+    def features(self, pos: Tensor) -> Features:
+        values, vectors, volume = _eigenbasis(pos, self.count, self.dim)
+        return Features(
+            {"eigenvectors": padded(vectors, self.count), "volume": volume},
+            {
+                "eigenvalues": padded(values, self.count),
+                "eigen_mask": mask(len(values), self.count, pos),
+            },
+        )
+
+
+@functional_transform("add_heat_kernel_signature")
+class AddHeatKernelSignature(CloudTransform):
+    """Adds ``hks`` ``[N, T]``: Σ e^{−tλ} φ², the heat left at a point, over its mean on the cloud.
+
+    The functional name is ``add_heat_kernel_signature``.
+
+    Args:
+        times: the times, or how many to spread over the range that each cloud's eigenvalues
+            resolve; the signature then does not depend on the cloud's size.
+        count: the number of eigenpairs in the sum.
+        dim: the dimension of the data; by default it is estimated.
+        cat: also append the signature to ``x``.
+    """
+
+    def __init__(
+        self,
+        times: int | Sequence[float] = 8,
+        count: int = 64,
+        dim: int | None = None,
+        cat: bool = False,
+    ) -> None:
+        self.times = (
+            as_count(times, "times")
+            if isinstance(times, int)
+            else tuple(as_positive(t, "times") for t in times)
+        )
+        self.count, self.cat = as_count(count, "count", least=2), cat
+        self.dim = None if dim is None else as_count(dim, "dim")
+
+    def features(self, pos: Tensor) -> Features:
+        values, vectors, volume = _eigenbasis(pos, self.count, self.dim)
+        if isinstance(self.times, int):
+            rates = values[values > 0].tolist() or [1.0]
+            shortest, longest = (
+                math.log10(time)
+                for time in (_FADED / rates[-1], max(2 / rates[0], _FADED / rates[-1]))
+            )
+            times = torch.logspace(shortest, longest, self.times).to(pos)
+        else:
+            times = pos.new_tensor(self.times)
+        decay = (-values[:, None] * times).exp()
+        return Features(
+            {"hks": vectors.square() @ decay * (volume.sum() / decay.sum(0))}, invariants=("hks",)
+        )
