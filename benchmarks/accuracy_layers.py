@@ -6,6 +6,7 @@ The peers train with rotation augmentation. All get the same steps, graph and op
 import copy
 import functools
 import statistics
+import sys
 import time
 
 import torch
@@ -178,5 +179,6 @@ def compare(task):
 
 
 if __name__ == "__main__":
-    compare(surfaces)
-    compare(conformations)
+    for task in (surfaces, conformations):
+        if task.__name__ in (sys.argv[1:] or [task.__name__]):
+            compare(task)

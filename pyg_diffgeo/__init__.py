@@ -10,7 +10,18 @@ from typing import TYPE_CHECKING, Any
 from pyg_diffgeo._version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from pyg_diffgeo import datasets, errors, kernel, learn, molecules, nn, plot, transforms
+    from pyg_diffgeo import (
+        datasets,
+        errors,
+        kernel,
+        learn,
+        metric,
+        molecules,
+        nn,
+        plot,
+        tables,
+        transforms,
+    )
     from pyg_diffgeo.exterior import Form
     from pyg_diffgeo.geometry import Geometry
     from pyg_diffgeo.kernel import MarkovKernel
@@ -28,9 +39,11 @@ __all__ = [
     "kernel",
     "learn",
     "load",
+    "metric",
     "molecules",
     "nn",
     "plot",
+    "tables",
     "transforms",
 ]
 

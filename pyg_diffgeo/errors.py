@@ -20,6 +20,8 @@ class FormatError(DiffGeoError):
 class ConvergenceError(DiffGeoError):
     """Training or an iterative solver did not reach a usable result."""
 
+    model: object = None  # after a training, the best model that it reached
+
 
 class DiffGeoWarning(UserWarning):
     """The result stands, with a caveat that the user should read."""

@@ -9,10 +9,11 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_points
-from pyg_diffgeo.calculus import _charts, _space
+from pyg_diffgeo.calculus import _charts, _learned, _space
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior._exterior import Exterior
 from pyg_diffgeo.kernel import MarkovKernel
+from pyg_diffgeo.metric import CometricField
 
 _MOST_FORM_POINTS = 100_000  # forms and topology of a larger cloud are computed on a sample
 
@@ -38,6 +39,7 @@ class Geometry(Exterior):
         k: int | None = None,
         graph: sparse.csr_matrix | None = None,
         weighted: bool = False,
+        cometric: CometricField | None = None,
     ) -> None:
         self._space = _space.Space.of(as_points(pos, "pos"), merge=graph is None)
         rank = self._space.points.shape[1]
@@ -45,18 +47,22 @@ class Geometry(Exterior):
             raise InputError("pos holds only one distinct point. A geometry needs at least two.")
         self._dim = None if dim is None else as_count(dim, "dim", most=rank)
         self._k = None if k is None else as_count(k, "k", least=(self._dim or 1) + 2)
-        self._graph, self._weighted = graph, weighted
+        if cometric is not None and not isinstance(cometric, CometricField):
+            raise InputError("cometric must have a method cometric(x), as models and kernels do.")
+        self._graph, self._weighted, self._field = graph, weighted, cometric
 
     @classmethod
-    def from_points(cls, pos: Array, *, dim: int | None = None, k: int | None = None) -> Geometry:
+    def from_points(cls, pos: Array, *, dim: int | None = None, k: int | None = None, cometric: CometricField | None = None) -> Geometry:
         """The geometry of a cloud, whatever its density. Repeated points count once.
 
         Args:
             pos: the points, ``[N, D]``.
             dim: the dimension of the space; by default it is estimated at each point.
             k: neighbours per point; by default 32 for curves and surfaces, and more above.
+            cometric: measure lengths by this Γ, such as a trained model, and not by the
+                coordinates. Curvature and Hessians are then not available.
         """
-        return cls(as_points(pos, "pos"), dim, k)
+        return cls(as_points(pos, "pos"), dim, k, cometric=cometric)
 
     @classmethod
     def from_data(cls, data: Any, *, dim: int | None = None) -> Geometry:
@@ -94,6 +100,8 @@ class Geometry(Exterior):
     def _charts(self) -> _charts.Charts:
         if self._graph is not None:
             return _charts.from_graph(self._space.points, self._graph, self._dim)
+        if self._field is not None:
+            return _learned.from_field(self._space, self._field, self._dim, self._k)
         return _charts.from_points(self._space.points, self._dim, self._k)
 
     @functools.cached_property
@@ -106,7 +114,7 @@ class Geometry(Exterior):
             None,
             False,
         )
-        host._dim, host._k = self._dim, self._k
+        host._dim, host._k, host._field = self._dim, self._k, self._field
         return host
 
     def __repr__(self) -> str:

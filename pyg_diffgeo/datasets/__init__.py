@@ -1,13 +1,14 @@
 """Data with known answers, and the bundled trajectory."""
 
 from pyg_diffgeo.datasets._bundled import alanine_dipeptide
+from pyg_diffgeo.datasets.processes import Process, brownian_torus, muller_brown
 from pyg_diffgeo.datasets.shapes import Shape, cube, flat_torus, sphere, sphere_with_tail, torus
 
 __all__ = [
-    "Shape",
+    "Process", "Shape",
     "alanine_dipeptide",
-    "cube",
-    "flat_torus",
+    "brownian_torus", "cube",
+    "flat_torus", "muller_brown",
     "sphere",
     "sphere_with_tail",
     "torus",

@@ -51,8 +51,8 @@ class Nerve:
             starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
             simplices.append(every[order[starts]])
             levels.append(np.maximum.reduceat(height[order], starts) if len(starts) else height)
-        tetrahedra, heights = cls(simplices, levels)._filling()
-        return cls([*simplices, tetrahedra], [*levels, heights])
+        tetrahedra, filled = cls(simplices, levels)._filling()
+        return cls([*simplices, tetrahedra], [*levels, filled])
 
     def _filling(self) -> tuple[np.ndarray, np.ndarray]:
         """A tetrahedron wherever its four faces are: four patches are too few to hold a void."""

@@ -1,6 +1,7 @@
 """Γ learned by a network."""
 
-from pyg_diffgeo.learn.fitting import fit_igm
+from pyg_diffgeo.learn.fitting import fit_igm, fit_rmm
+from pyg_diffgeo.learn.losses import IGMLoss, RMMLoss
 from pyg_diffgeo.learn.model import LearnedCometric, load
 
-__all__ = ["LearnedCometric", "fit_igm", "load"]
+__all__ = ["IGMLoss", "LearnedCometric", "RMMLoss", "fit_igm", "fit_rmm", "load"]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric._rigid import internal_increment
 
 _BLOCKS_HELD_OUT = 8  # several short blocks, so that held-out data sees more than one state
+_NOISY_HELD_OUT = 8192
 
 
 @dataclass(frozen=True)
@@ -57,47 +58,100 @@ class Frames:
 
 @dataclass(frozen=True)
 class LaggedPairs:
-    """IGM: Y is the frame ``lag`` after X, and ``first`` lists the frames that serve as X."""
+    """IGM: the frames that serve as X and as Y, and the time between them.
+
+    ``lag`` is how many frames one pair spans, or 0 if the pairs do not come from runs.
+    """
 
     frames: Frames
     first: np.ndarray
+    second: np.ndarray
+    t: np.ndarray
     lag: int
-    dt: float
     rigid: bool
 
+    def __post_init__(self) -> None:
+        if not (np.isfinite(self.t) & (self.t > 0)).all():
+            raise InputError("Time must go forward within each pair. Split runs where it does not.")
+
     @classmethod
-    def of(cls, runs: Sequence[Any], lag: int, dt: float, rigid: bool) -> LaggedPairs:
-        """All pairs that lie within one run."""
+    def of(cls, runs: Sequence[Any], lag: int, dt: float | np.ndarray, rigid: bool) -> LaggedPairs:
+        """All pairs that lie within one run. ``dt`` is the step, or the time of every frame."""
         frames = Frames(runs)
         spans = zip(frames.starts[:-1], frames.starts[1:] - lag, strict=True)
-        return cls(frames, np.concatenate([np.arange(*span) for span in spans]), lag, dt, rigid)
+        first = np.concatenate([np.arange(*span) for span in spans])
+        t = dt[first + lag] - dt[first] if isinstance(dt, np.ndarray) else np.full(len(first), max(lag, 1) * dt)
+        return cls(frames, first, first + lag, t, lag, rigid)
+
+    @classmethod
+    def explicit(cls, ends: Sequence[Any], t: float | np.ndarray, rigid: bool) -> LaggedPairs:
+        if len(ends) != 2 or len(ends[0]) != len(ends[1]):
+            raise InputError("pairs must be two arrays of one length: the starts and the ends.")
+        first = np.arange(len(ends[0]))
+        return cls(Frames(ends), first, first + len(first), t + np.zeros(len(first)), 0, rigid)
 
     def __len__(self) -> int:
         return len(self.first)
 
-    def steps(self, samples: np.ndarray) -> Steps:
-        start = self.frames.take(self.first[samples])
-        end = self.frames.take(self.first[samples] + self.lag)
+    def joined(self, other: LaggedPairs) -> LaggedPairs:
+        frames, shift = Frames([*self.frames.runs, *other.frames.runs]), len(self.frames)
+        first, second = np.r_[self.first, other.first + shift], np.r_[self.second, other.second + shift]
+        return LaggedPairs(frames, first, second, np.r_[self.t, other.t], other.lag, self.rigid)
+
+    def steps(self, samples: np.ndarray, rng: np.random.Generator | None = None) -> Steps:
+        start, end = self.frames.take(self.first[samples]), self.frames.take(self.second[samples])
         increment = internal_increment(start, end) if self.rigid else (end - start).flatten(1)
-        return Steps(start, increment, start.new_full((len(start),), self.lag * self.dt))
+        return Steps(start, increment, torch.from_numpy(self.t[samples]))
 
     def split(self, share: float) -> tuple[LaggedPairs, LaggedPairs]:
         """Pairs to train on, and evenly spaced time blocks to hold out. No two overlap in time."""
-        blocks = max(1, min(_BLOCKS_HELD_OUT, int(len(self) * share) // (4 * self.lag)))
-        phase = (np.arange(len(self)) + 0.5) * blocks / len(self) % 1
-        held = self.first[phase >= 1 - max(share, 1 / len(self))]
+        blocks = max(1, min(_BLOCKS_HELD_OUT, int(len(self) * share) // (4 * max(self.lag, 1))))
+        out = _blocks(len(self), share, blocks)
+        held = self.first[out]
         after = np.searchsorted(held, self.first - self.lag, side="right")
-        clear = np.append(held, len(self.frames) + self.lag)[after] >= self.first + self.lag
+        clear = ~out & (np.append(held, len(self.frames) + self.lag)[after] >= self.first + self.lag)
         if not clear.any() or len(held) == 0:
             raise InputError(
                 f"{len(self)} pairs of frames {self.lag} apart are too few to train on and hold "
                 "some out. Give longer runs or a shorter lag."
             )
         kept, left_out = (
-            LaggedPairs(self.frames, first, self.lag, self.dt, self.rigid)
-            for first in (self.first[clear], held)
+            replace(self, first=self.first[rows], second=self.second[rows], t=self.t[rows]) for rows in (clear, out)
         )
         return kept, left_out
+
+
+@dataclass(frozen=True)
+class NoisyPoints:
+    """RMM: Y is the frame X plus noise, at a time drawn evenly on a log scale from ``times``."""
+
+    frames: Frames
+    first: np.ndarray
+    times: tuple[float, float]
+    dim: float  # of the data, roughly
+    centered: bool
+    rigid: bool
+
+    def __len__(self) -> int:
+        return len(self.first)
+
+    def steps(self, samples: np.ndarray, rng: np.random.Generator) -> Steps:
+        clean = self.frames.take(self.first[samples])
+        t = torch.from_numpy(np.exp(rng.uniform(*np.log(self.times), len(samples))))
+        noise = (2 * t[:, None]).sqrt() * torch.from_numpy(rng.standard_normal(clean.flatten(1).shape))
+        noisy = clean + noise.view_as(clean)
+        return Steps(noisy, internal_increment(noisy, clean) if self.rigid else -noise, t)
+
+    def split(self, share: float) -> tuple[NoisyPoints, NoisyPoints]:
+        """The held-out points are repeated, since each can be seen under many noises."""
+        out = _blocks(len(self), share, max(1, min(8 * _BLOCKS_HELD_OUT, int(len(self) * share))))
+        held = np.tile(self.first[out], -(-_NOISY_HELD_OUT // int(out.sum())))
+        return replace(self, first=self.first[~out]), replace(self, first=held)
+
+
+def _blocks(total: int, share: float, blocks: int) -> np.ndarray:
+    """A mask of evenly spaced blocks that cover this share."""
+    return (np.arange(total) + 0.5) * blocks / total % 1 >= 1 - max(share, 1 / total)
 
 
 def spaced(total: int, most: int) -> np.ndarray:

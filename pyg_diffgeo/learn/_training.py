@@ -1,118 +1,118 @@
-"""The one training loop, on Lightning."""
+"""The one training loop, on Lightning: one process or several, with checkpoints."""
 
 import copy
 import logging
 import math
+import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import lightning
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader
 
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.learn import _losses
+from pyg_diffgeo.errors import ConvergenceError, FormatError, InputError
 from pyg_diffgeo.learn._muon import Muon
-from pyg_diffgeo.learn._objectives import LaggedPairs, spaced
+from pyg_diffgeo.learn._objectives import spaced
+from pyg_diffgeo.learn._source import Source
 from pyg_diffgeo.learn.model import LearnedCometric
 
-_ROUNDS = 25  # validations in a full training
-_PATIENCE = 5  # rounds without a better validation loss before training stops
-_VALIDATION_BATCHES = 24
+_ROUNDS = 25  # validations and checkpoints in a full training
+_ROUND_STEPS = 50  # at least, so that validation takes a small share of the time
+_PATIENCE = 6  # rounds without a better validation loss before training stops
+_VALIDATION_BATCHES = 16
 _WARM_UP = 50  # steps
 _WEIGHT_DECAY = 0.02
+_BLOWN_UP = 1e4  # a validation loss this far above the best is divergence; losses are of size 1
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """How long and how fast to train."""
+    """How long, how fast and where to train."""
 
     steps: int
-    batch_size: int
     learning_rate: float
     seed: int
+    device: torch.device
+    checkpoint: Path | None
+    progress: bool
 
     @property
     def round_steps(self) -> int:
-        return math.ceil(self.steps / _ROUNDS)
-
-
-class _Batches(Dataset[tuple[Tensor, Tensor]]):
-    """Batch number i as (where, δ), from the samples that ``choose(i)`` names."""
-
-    def __init__(
-        self, objective: LaggedPairs, count: int, choose: Callable[[int], np.ndarray]
-    ) -> None:
-        self.objective, self.count, self.choose = objective, count, choose
-
-    def __len__(self) -> int:
-        return self.count
-
-    def __getitem__(self, number: int) -> tuple[Tensor, Tensor]:
-        steps = self.objective.steps(self.choose(number))
-        return steps.at, steps.delta
+        return math.ceil(self.steps / min(_ROUNDS, math.ceil(self.steps / _ROUND_STEPS)))
 
 
 class _Task(lightning.LightningModule):
-    """Trains a model, and validates a running average of its weights, which is what is kept."""
+    """Trains a model, and validates a running average of its weights, which is what is kept.
 
-    def __init__(
-        self,
-        model: LearnedCometric,
-        schedule: Schedule,
-        fourth_moment: float,
-        advance: Callable[..., None],
-    ) -> None:
+    A batch depends only on the seed, the step and the rank, so a resumed run repeats exactly.
+    """
+
+    def __init__(self, model: LearnedCometric, sources: Sequence[Source], schedule: Schedule, advance: Callable[..., None]) -> None:
         super().__init__()
-        self.model, self.average = model.train(), copy.deepcopy(model).requires_grad_(False)
-        self.schedule, self.fourth_moment, self.advance = schedule, fourth_moment, advance
-        self.history: list[tuple[int, float]] = []
+        self.model, self.average = model.train(), copy.deepcopy(model).eval().requires_grad_(False)
+        self.sources, self.schedule, self.advance = sources, schedule, advance
+        self.history: list[list[float]] = []
         self.best: dict[str, Tensor] = {}
-        self._losses: list[Tensor] = []
+        self.identity = repr((
+            schedule.steps, schedule.learning_rate, schedule.seed, [source.identity for source in sources],
+            [list(weight.shape) for weight in model.parameters()],
+        ))
 
-    def _loss(self, model: LearnedCometric, batch: tuple[Tensor, Tensor]) -> Tensor:
-        gamma = model.unscaled(batch[0])
-        if not bool(gamma.factor.detach().square().sum().isfinite()):
-            raise ConvergenceError(
-                f"Training diverged at step {self.global_step}. Lower learning_rate, or look for "
-                "frames far from all others."
-            )
-        delta = (batch[1] / model.rate.sqrt()).to(gamma.factor)
-        return _losses.combined(gamma, delta, self.fourth_moment)
-
-    def training_step(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        return self._loss(self.model, batch).mean()
+    def training_step(self, _: Tensor) -> Tensor:
+        source = self.sources[self.global_step % len(self.sources)]
+        rng = np.random.default_rng([self.schedule.seed, self.global_step, self.global_rank])
+        samples = rng.integers(len(source.training), size=math.ceil(source.batch_size / self.trainer.world_size))
+        return source.loss(self.model, source.training.steps(samples, rng)).mean()
 
     def on_train_batch_end(self, *_: Any) -> None:
-        share = max(2 / self.schedule.round_steps, 5 / (self.global_step + 4))
+        share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.global_step + 4))
         with torch.no_grad():
-            for mean, weight in zip(
-                self.average.parameters(), self.model.parameters(), strict=True
-            ):
+            for mean, weight in zip(self.average.parameters(), self.model.parameters(), strict=True):
                 mean.lerp_(weight, min(share, 1.0))
+            for kept, buffer in zip(self.average.buffers(), self.model.buffers(), strict=True):
+                kept.copy_(buffer)
         self.advance()
 
-    def validation_step(self, batch: tuple[Tensor, Tensor]) -> None:
-        self._losses.append(self._loss(self.average, batch))
+    @torch.no_grad()
+    def _validation_loss(self, source: Source) -> float:
+        held, rng = spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size), np.random.default_rng(0)
+        parts = np.array_split(held, math.ceil(len(held) / source.batch_size))
+        return float(torch.cat([source.loss(self.average, source.validation.steps(p, rng)) for p in parts]).mean())
 
-    def on_validation_epoch_end(self) -> None:
-        loss = float(torch.cat(self._losses).mean())
-        self._losses.clear()
-        if all(loss < earlier for _, earlier in self.history):
+    def on_train_epoch_end(self) -> None:
+        loss = self.trainer.strategy.broadcast(float(np.mean([self._validation_loss(s) for s in self.sources])))
+        least = min((earlier for _, earlier in self.history), default=math.inf)
+        if not loss < min(least, 0) + _BLOWN_UP:
+            raise ConvergenceError("the validation loss blew up")
+        if loss < least:
             self.best = copy.deepcopy(self.average.state_dict())
-        self.history.append((self.global_step, loss))
-        self.log("validation_loss", loss)
+        self.history.append([self.global_step, loss])
         self.advance(0, f"validation loss {loss:.4f}")
+        self.trainer.should_stop = self._stalled()
+
+    def _stalled(self) -> bool:
+        losses = [loss for _, loss in self.history]
+        return len(losses) - 1 - int(np.argmin(losses)) >= _PATIENCE
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["task"] = {"identity": self.identity, "history": self.history, "best": self.best}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self.history, self.best = checkpoint["task"]["history"], checkpoint["task"]["best"]
+        self.trainer.should_stop = self._stalled()
+        self.advance(checkpoint["global_step"], "resumed")
 
     def configure_optimizers(self) -> Any:
-        matrices = {m.weight for m in self.model.modules() if isinstance(m, nn.Linear)}
-        weights = list(self.model.parameters())
+        matrices = {m.weight for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)}
+        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         optimizer = Muon(
             [weight for weight in weights if weight in matrices],
             [weight for weight in weights if weight not in matrices],
@@ -142,55 +142,79 @@ def _quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def train(
-    model: LearnedCometric,
-    training: LaggedPairs,
-    validation: LaggedPairs,
-    schedule: Schedule,
-    fourth_moment: float,
-    device: torch.device,
-    progress: bool,
-) -> None:
-    """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
-    size = schedule.batch_size
-    steps = schedule.steps
-    held = spaced(len(validation), _VALIDATION_BATCHES * size)
-
-    def draw(number: int) -> np.ndarray:
-        return np.random.default_rng([schedule.seed, number]).integers(len(training), size=size)
-
-    rounds = math.ceil(steps / schedule.round_steps)
-    batches = (
-        _Batches(training, steps, draw),
-        _Batches(
-            validation, math.ceil(len(held) / size), lambda i: held[i * size : (i + 1) * size]
-        ),
+def _trainer(schedule: Schedule) -> lightning.Trainer:
+    device, callbacks = schedule.device, []
+    world, local = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+    layout: dict[str, Any] = {"devices": 1 if device.index is None else [device.index]}
+    if world > 1:  # started by torchrun
+        layout = {"devices": local, "num_nodes": world // local, "strategy": "ddp_find_unused_parameters_true"}
+    if schedule.checkpoint is not None:
+        saver = lightning.pytorch.callbacks.ModelCheckpoint
+        callbacks = [saver(schedule.checkpoint, "last", save_on_train_epoch_end=True, enable_version_counter=False)]
+    return lightning.Trainer(
+        accelerator=device.type,
+        max_epochs=-1,
+        max_steps=schedule.steps,
+        callbacks=[*callbacks],
+        gradient_clip_val=1.0,
+        use_distributed_sampler=False,
+        logger=False,
+        enable_checkpointing=bool(callbacks),
+        enable_model_summary=False,
+        enable_progress_bar=False,
+        **layout,
     )
-    with _quiet_lightning(), progress_bar("Training", steps, progress) as advance:
-        task = _Task(model, schedule, fourth_moment, advance)
-        trainer = lightning.Trainer(
-            accelerator=device.type,
-            devices=1 if device.index is None else [device.index],
-            max_epochs=1,
-            val_check_interval=steps // rounds,
-            callbacks=[
-                lightning.pytorch.callbacks.EarlyStopping("validation_loss", patience=_PATIENCE)
-            ],
-            gradient_clip_val=1.0,
-            num_sanity_val_steps=0,
-            logger=False,
-            enable_checkpointing=False,
-            enable_model_summary=False,
-            enable_progress_bar=False,
+
+
+def _last_checkpoint(task: _Task) -> Path | None:
+    folder = task.schedule.checkpoint
+    if folder is None or not (folder / "last.ckpt").exists():
+        return None
+    try:
+        identity = torch.load(folder / "last.ckpt", "cpu", weights_only=True)["task"]["identity"]
+    except Exception as error:  # the reader raises many kinds
+        raise FormatError(f"The checkpoint in {folder} is damaged. Delete it to start again.") from error
+    if identity != task.identity:
+        raise InputError(
+            f"{folder} holds an unfinished training with other data or options. Repeat that "
+            "command to finish it, or delete the folder to start again."
         )
-        trainer.fit(task, *(DataLoader(part, batch_size=None) for part in batches))
+    return folder / "last.ckpt"
+
+
+def train(model: LearnedCometric, sources: Sequence[Source], schedule: Schedule) -> None:
+    """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
+    show = schedule.progress and os.environ.get("RANK", "0") == "0"
+    with _quiet_lightning(), progress_bar("Training", schedule.steps, show) as advance:
+        task, trainer = _Task(model, sources, schedule, advance), _trainer(schedule)
+        loader: DataLoader[int] = DataLoader(range(schedule.round_steps))  # type: ignore[arg-type]
+        try:
+            trainer.fit(task, loader, ckpt_path=_last_checkpoint(task))
+        except ConvergenceError as error:
+            raise _diverged(task, error) from None
     model.load_state_dict(task.best)
-    model.to(device).eval()
+    model.to(task.device if trainer.world_size > 1 else schedule.device).eval()
     model.info |= {
         "seed": schedule.seed,
         "steps": trainer.global_step,
-        "stopped_early": trainer.global_step < steps,
-        "training_pairs": len(training),
-        "validation_pairs": len(validation),
-        "validation_loss": [list(entry) for entry in task.history],
+        "stopped_early": trainer.global_step < schedule.steps,
+        "training_samples": sum(len(source.training) for source in sources),
+        "validation_samples": sum(len(source.validation) for source in sources),
+        "validation_loss": task.history,
     }
+
+
+def _diverged(task: _Task, cause: ConvergenceError) -> ConvergenceError:
+    kept = ""
+    if task.best:
+        task.model.load_state_dict(task.best)
+        kept = " The best weights so far are in this error's `model`."
+        if task.schedule.checkpoint is not None and task.global_rank == 0:
+            task.model.save(task.schedule.checkpoint / "best", overwrite=True)
+            kept = f" The best model so far is in {task.schedule.checkpoint / 'best'}."
+    error = ConvergenceError(
+        f"Training diverged at step {task.global_step}: {cause}. Lower learning_rate, or look for "
+        f"frames far from all others.{kept}"
+    )
+    error.model = task.model.eval() if task.best else None
+    return error

@@ -1,86 +1,149 @@
 """From data to a trained Γ_θ in one call."""
 
+import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._inputs import Array, as_count, as_positive, as_tensor
+from pyg_diffgeo._folders import PathLike
+from pyg_diffgeo._inputs import as_count, as_positive, as_tensor, check_choice
 from pyg_diffgeo.datasets._molecule import Molecule, from_coordinates
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.learn._objectives import LaggedPairs, spaced
+from pyg_diffgeo.learn import _arrays, _scales
+from pyg_diffgeo.learn._objectives import Frames, LaggedPairs, NoisyPoints, spaced
+from pyg_diffgeo.learn._source import Source
 from pyg_diffgeo.learn.model import LearnedCometric
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP
+from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
 
-_SCALE_SAMPLE = 8192  # steps from which the sizes of points and of increments are measured
-_CHECKED_ENTRIES = 2**22  # numbers read at once while looking for NaN
-_ATOMS_PER_BATCH = 640
-_DEFAULT_STEPS = 1500
+_MOLECULE_STEPS, _OTHER_STEPS = 1200, 1500
+_AXIS_POINTS = 10_000
+_SMALLEST_IMAGE = 8
+LEARNING_RATE = 0.007
 
 
 def fit_igm(
-    runs: Sequence[Array] | Array,
+    runs: Any = None,
     lag: int = 1,
-    dt: float | None = None,
+    dt: Any = None,
     *,
+    times: Any = None,
+    pairs: tuple[Any, Any] | None = None,
+    others: Sequence[tuple[Any, Callable[[Tensor], Tensor]]] = (),
     molecule: Molecule | None = None,
-    validation: float | Sequence[Array] = 0.1,
+    validation: Any = 0.1,
     backbone: nn.Module | None = None,
     steps: int | None = None,
     batch_size: int | None = None,
-    learning_rate: float = 0.007,
+    learning_rate: float = LEARNING_RATE,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> LearnedCometric:
     r"""Learn a system's own geometry from its time steps (intrinsic geometry matching).
 
     With Y the frame a time t after X, Γ_θ(X) is fitted to :math:`(Y - X)(Y - X)^T / 2t`. For a
-    molecule, Y is first superposed on X.
+    molecule, Y is first superposed on X. Under ``torchrun`` the processes train together.
 
     Args:
-        runs: one array per run: points ``[T, D]``, or conformations ``[T, atoms, 3]`` in Å.
+        runs: one tensor, memory-mapped array or dataset per run, of points ``[T, D]``, images
+            ``[T, H, W]`` or ``[T, C, H, W]``, or conformations ``[T, atoms, 3]`` in Å.
         lag: frames from X to Y. No pair spans two runs.
         dt: the time between frames, in ps for molecules. Without it, Γ is per frame.
+        times: the time of every frame of every run, in place of ``dt``, if steps are uneven.
+        pairs: X and Y themselves, in place of ``runs``; ``dt`` may then be one number per pair.
+        others: (runs, map) for each other space in which the same system was observed, at the
+            same ``dt``. The map takes a batch of its points into the model's space.
         molecule: the atoms and bonds of the conformations. Without it, elements count as unknown
             and bonds are read from distances.
         validation: held-out runs, or the share of the pairs to hold out as time blocks. Training
             stops early when their loss no longer falls, and the best weights are kept.
-        backbone: the network to train; by default a ``MolecularGNN`` or a ``ResidualMLP``.
+        backbone: the network to train; by default a ``ResidualMLP``, ``UNet`` or ``MolecularGNN``.
+            ``docs/learning.md`` says what one of your own must do.
         steps: the most optimiser steps to take.
-        batch_size: pairs per step; by default fewer for larger molecules.
+        batch_size: samples per step; by default fewer for larger ones.
         learning_rate: the peak learning rate.
         seed: fixes the initial weights and the batches.
         device: where to train.
+        checkpoint: a folder for checkpoints. The same call resumes from it after a kill.
         progress: show progress on standard error.
     """
     lag = as_count(lag, "lag")
-    step = 1.0 if dt is None else as_positive(dt, "dt")
-    arrays = _as_runs(runs, "runs", lag)
-    shape = tuple(arrays[0].shape[1:])
-    if molecule is None and len(shape) == 2 and shape[1] == 3:
-        molecule = from_coordinates(np.asarray(as_tensor(arrays[0][:100], "runs").detach().cpu()))
-    if molecule is not None and shape != (len(molecule), 3):
-        raise InputError(
-            f"runs must have shape [frames, {len(molecule)}, 3] to match the molecule, but their "
-            f"frames have shape {list(shape)}."
-        )
-    pairs = LaggedPairs.of(arrays, lag, step, molecule is not None)
-    if isinstance(validation, float | int):
-        if not 0 < validation < 1:
-            raise InputError(f"validation must be runs, or a share in (0, 1), not {validation}.")
-        training, held = pairs.split(validation)
+    if (runs is None) == (pairs is None) or (times is not None and (dt is not None or pairs is not None)):
+        raise InputError("Give runs, with dt or times, or else pairs, with dt.")
+    each = pairs is not None and np.ndim(dt) > 0
+    step = 1.0 if dt is None or each else as_positive(dt, "dt")
+    arrays = _arrays.as_runs(runs if pairs is None else pairs, "runs" if pairs is None else "pairs")
+    shape, molecule = tuple(arrays[0].shape[1:]), _molecule_of(arrays[0], molecule)
+    if (others or not isinstance(validation, float | int)) and (each or times is not None):
+        raise InputError("others and validation runs need one dt. Give validation as a share.")
+    if pairs is not None:
+        found = LaggedPairs.explicit(arrays, _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step, molecule is not None)
     else:
-        held_runs = _as_runs(validation, "validation", lag, shape)
-        training, held = pairs, LaggedPairs.of(held_runs, lag, step, pairs.rigid)
-    model = fit_pairs(
-        training, held, molecule, backbone, steps, batch_size, learning_rate, seed, device, progress
-    )
-    model.info |= describe_time(lag, dt, molecule is not None)
-    return model
+        stamps = step if times is None else np.concatenate(_arrays.as_steps(times, "times", [*map(len, arrays)]))
+        found = _lagged(arrays, "runs", lag, stamps, molecule)
+    for theirs, function in others:
+        seen = _arrays.as_runs([_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")], "others, once mapped", shape)
+        found = found.joined(_lagged(seen, "others", lag, step, molecule))
+    if isinstance(validation, float | int):
+        training, held = found.split(_share(validation))
+    else:
+        training, held = found, _lagged(_arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule)
+    source = Source.of(training, held, molecule, batch_size and as_count(batch_size, "batch_size"))
+    info = describe_time(lag, None if dt is None and times is None else float(np.median(found.t)) / (1 if pairs else lag), molecule is not None)
+    return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
+
+
+def fit_rmm(
+    points: Any,
+    t: float | tuple[float, float] | None = None,
+    *,
+    center: str = "mean",
+    molecule: Molecule | None = None,
+    validation: float = 0.05,
+    backbone: nn.Module | None = None,
+    steps: int | None = None,
+    batch_size: int | None = None,
+    learning_rate: float = LEARNING_RATE,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+) -> LearnedCometric:
+    r"""Learn the geometry of data with no time order (Riemannian metric matching).
+
+    With Y a data point X plus noise of variance 2t, Γ_θ(Y, t) is fitted to the covariance of X
+    given Y, over 2t. That is the kernel's Γ, and it tends to the tangent projector.
+
+    Args:
+        points: a tensor, memory-mapped array or dataset, in a shape that :func:`fit_igm` takes.
+        t: the diffusion time, or a range for one model to serve. By default a range is chosen
+            from the spacing of the points. ``model.cometric(x, t)`` takes any time in it.
+        center: measure steps from a learned ``"mean"``, or from the noisy ``"point"``. The latter
+            is the plain loss; in many dimensions it sees mostly the noise.
+        validation: the share of the points to hold out.
+
+    The other arguments are those of :func:`fit_igm`.
+    """
+    check_choice(center, "center", ("mean", "point"))
+    several = isinstance(points, list | tuple) and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
+    arrays = _arrays.as_runs(points if several else [points], "points")
+    frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
+    sigma, dim = _scales.noise_level(frames, molecule is not None)
+    if t is None:
+        low, high, usual = ((sigma * factor) ** 2 / 2 for factor in (*_scales.RANGE, 1))
+    else:
+        low, high = sorted(as_positive(time, "t") for time in (t if isinstance(t, tuple | list) else (t, t)))
+        usual = (low * high) ** 0.5
+    everything = NoisyPoints(frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None)
+    source = Source.of(*everything.split(_share(validation)), molecule, batch_size and as_count(batch_size, "batch_size"))
+    info = {"objective": "rmm", "t": usual, "t_range": [low, high], "center": center, "units": "no unit"}
+    return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
 
 
 def describe_time(lag: int, dt: float | None, molecular: bool) -> dict[str, Any]:
@@ -90,48 +153,51 @@ def describe_time(lag: int, dt: float | None, molecular: bool) -> dict[str, Any]
     return {"objective": "igm", "lag": lag, "dt": None if dt is None else float(dt), "units": units}
 
 
-def fit_pairs(
-    training: LaggedPairs,
-    validation: LaggedPairs,
-    molecule: Molecule | None,
+def fit(
+    sources: Sequence[Source],
+    info: dict[str, Any],
     backbone: nn.Module | None = None,
     steps: int | None = None,
-    batch_size: int | None = None,
-    learning_rate: float = 0.007,
+    learning_rate: float = LEARNING_RATE,
     seed: int = 0,
     device: str | torch.device = "cpu",
+    checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> LearnedCometric:
-    """Measure the data's scales, make the model and train it."""
+    """Make the model, in the units of the first source, and train it on all in turn."""
     from pyg_diffgeo.learn._training import Schedule, train
 
-    if batch_size is None:
-        batch_size = (
-            512 if molecule is None else min(max(_ATOMS_PER_BATCH // len(molecule), 4), 128)
-        )
-    schedule = Schedule(
-        _DEFAULT_STEPS if steps is None else as_count(steps, "steps"),
-        as_count(batch_size, "batch_size"),
-        as_positive(learning_rate, "learning_rate"),
-        as_count(seed, "seed", least=0),
-    )
-    target = as_device(device)
-    sample = training.steps(spaced(len(training), _SCALE_SAMPLE))
-    rate = sample.delta.square().mean()
-    if float(sample.increment.abs().max()) <= 1e-6 * float(sample.at.std()):
-        raise InputError("Nothing moves between frames (apart from rigid motion): no Γ to learn.")
+    first, seed = sources[0], as_count(seed, "seed", least=0)
     with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(schedule.seed)
-        if backbone is None:
-            backbone = MolecularGNN() if molecule else ResidualMLP(sample.at[0].numel())
-        model = LearnedCometric(backbone, sample.at.shape[1:], molecule)
-        model.rate = rate
-        if molecule is None:
-            model.center = sample.at.mean(0)
-            model.spread = (sample.at - model.center).square().mean().sqrt()
-        fourth_moment = float((sample.delta.square().sum(1) / rate).square().mean())
-        train(model, training, validation, schedule, fourth_moment, target, progress)
+        torch.default_generator.manual_seed(seed)
+        backbone = backbone or _default_backbone(first, info.get("t"))
+        schedule = Schedule(
+            (_MOLECULE_STEPS if first.molecule else _OTHER_STEPS) if steps is None else as_count(steps, "steps"),
+            as_positive(learning_rate, "learning_rate"),
+            seed,
+            as_device(device),
+            None if checkpoint is None else Path(checkpoint),
+            progress,
+        )
+        model = LearnedCometric(backbone, first.center.shape, first.molecule)
+        model.info, model.rate = info, torch.tensor(first.rate, dtype=torch.float64)
+        if first.molecule is None:
+            model.center, model.spread = first.center, first.spread
+        train(model, sources, schedule)
     return model
+
+
+def _default_backbone(source: Source, t: float | None) -> nn.Module:
+    shape, noisy, data = source.center.shape, t is not None, source.training
+    if source.molecule is not None:
+        return MolecularGNN(noisy=noisy)
+    if len(shape) in (2, 3) and min(shape[-2:]) >= _SMALLEST_IMAGE:
+        return UNet(math.prod(shape[:-2]), noisy=noisy)
+    if t is None or not isinstance(data, NoisyPoints) or not data.centered:
+        return ResidualMLP(shape.numel(), noisy=noisy)
+    points = (data.frames.take(data.first[spaced(len(data), _AXIS_POINTS)]) - source.center).flatten(1)
+    rank = max(16, min(round(2 * data.dim), 64))
+    return ResidualMLP.for_noise(points / source.spread, (2 * t) ** 0.5 / float(source.spread), rank)
 
 
 def as_device(device: str | torch.device) -> torch.device:
@@ -142,29 +208,29 @@ def as_device(device: str | torch.device) -> torch.device:
         raise InputError(f"device={device!r} is not available ({error}). Use 'cpu'.") from error
 
 
-def _as_runs(runs: Any, name: str, lag: int, shape: tuple[int, ...] | None = None) -> list[Any]:
-    """Finite runs of one frame shape. A bare array is one run. Arrays on disk stay there."""
-    given = [runs] if isinstance(runs, Tensor | np.ndarray) else list(runs)
-    arrays = [x if isinstance(x, Tensor | np.ndarray) else as_tensor(x, name) for x in given]
-    for number, run in enumerate(arrays):
-        shape = shape or tuple(run.shape[1:])
-        if run.ndim < 2 or tuple(run.shape[1:]) != shape or 0 in shape:
-            raise InputError(
-                f"Each of {name} must have shape [frames, ...] with frames of one shape, but run "
-                f"{number} has shape {list(run.shape)}. For one coordinate use run[:, None]."
-            )
-        rows = max(1, _CHECKED_ENTRIES // int(np.prod(shape)))
-        for start in range(0, len(run), rows):
-            bad = (~as_tensor(run[start : start + rows], name).isfinite()).nonzero()
-            if len(bad):
-                raise InputError(
-                    f"Run {number} of {name} holds NaN or infinity, first in frame "
-                    f"{start + int(bad[0, 0])}. Cut the run there."
-                )
+def _share(validation: float) -> float:
+    if not 0 < validation < 1:
+        raise InputError(f"validation must be a share in (0, 1), not {validation}.")
+    return validation
+
+
+def _molecule_of(run: Any, molecule: Molecule | None) -> Molecule | None:
+    shape = tuple(run.shape[1:])
+    if molecule is None and len(shape) == 2 and shape[1] == 3:
+        return from_coordinates(np.asarray(as_tensor(run[:100], "runs").detach().cpu()))
+    if molecule is not None and shape != (len(molecule), 3):
+        raise InputError(
+            f"runs must have shape [frames, {len(molecule)}, 3] to match the molecule, but their "
+            f"frames have shape {list(shape)}."
+        )
+    return molecule
+
+
+def _lagged(arrays: list[Any], name: str, lag: int, dt: float | np.ndarray, molecule: Molecule | None) -> LaggedPairs:
     short = [number for number, run in enumerate(arrays) if len(run) <= lag]
     if len(short) == len(arrays):
         raise InputError(f"None of {name} is longer than the lag of {lag} frames. Lower the lag.")
     if short:
         message = f"Runs {short} of {name} are no longer than the lag of {lag} frames, and unused."
         warnings.warn(message, DiffGeoWarning, stacklevel=3)
-    return arrays
+    return LaggedPairs.of(arrays, lag, dt, molecule is not None)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,23 +14,23 @@ import torch
 from torch import Tensor, nn
 
 from pyg_diffgeo._folders import PathLike, read_manifest, staged, write_manifest
-from pyg_diffgeo._inputs import Array, as_float, full_precision
+from pyg_diffgeo._inputs import Array, as_float, as_positive, full_precision
 from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import FormatError, InputError
 from pyg_diffgeo.metric._rigid import centered
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP
+from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
 
 FORMAT_VERSION = 1
 _WEIGHTS, _MANIFEST = "weights.safetensors", "model.json"
-_BACKBONES: dict[str, type[nn.Module]] = {"MolecularGNN": MolecularGNN, "ResidualMLP": ResidualMLP}
+_BACKBONES: dict[str, type[nn.Module]] = {kind.__name__: kind for kind in (MolecularGNN, ResidualMLP, UNet)}
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
 
 
 class LearnedCometric(nn.Module):
     """Γ_θ: a back-bone network, with the scaling that puts its output in the data's units.
 
-    :func:`fit_igm` and :func:`load` make these. It is a ``CometricField``.
+    :func:`fit_igm`, :func:`fit_rmm` and :func:`load` make these. It is a ``CometricField``.
 
     Attributes:
         backbone: the network, which works in units where points and steps have size 1.
@@ -57,20 +57,52 @@ class LearnedCometric(nn.Module):
             "rate", torch.ones((), dtype=torch.float64)
         )  # the mean of Γ's diagonal
 
-    def unscaled(self, x: Tensor) -> Cometric:
-        """Γ / ``rate``, as the back-bone gives it."""
-        dtype = next(self.backbone.parameters()).dtype
-        if self.molecule is not None:
-            return self.backbone(centered(x).to(dtype), self.molecule)
-        return self.backbone(((x - self.center) / self.spread).to(dtype))
+    def unscaled(
+        self, x: Tensor, t: Tensor | None = None, molecule: Molecule | None = None
+    ) -> tuple[Cometric, Tensor | None]:
+        """Γ / ``rate``, and for RMM at the times ``t`` the shift ``[M, D]`` to the local mean."""
+        dtype, molecule = next(self.backbone.parameters()).dtype, molecule or self.molecule
+        rest = () if molecule is None else (molecule,)
+        x = centered(x) if molecule else (x - self.center) / self.spread
+        if t is None or self.info.get("objective") != "rmm":
+            return _as_cometric(self.backbone(x.to(dtype), *rest)), None
+        level, sigma = (t / self.info["t"]).log().to(dtype) / 2, (2 * t[:, None]).sqrt() / self.spread
+        # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
+        shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
+        denoising = getattr(self.backbone, "denoising", self.backbone)
+        output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *rest)
+        if not isinstance(output, tuple):
+            if self.info["center"] == "mean":
+                raise InputError("For RMM the backbone must return (Γ, shift), or use center='point'.")
+            return _as_cometric(output), None
+        shift = sigma * shrink * output[1].flatten(1) + (shrink**2 - 1) * x.flatten(1)
+        return _as_cometric(output[0]), shift * self.spread
 
-    def forward(self, x: Tensor) -> Cometric:
+    def forward(self, x: Tensor, t: float | None = None) -> Cometric:
         """Γ at a batch of points, with gradients to the weights."""
-        return self.unscaled(x).to(x.dtype) * self.rate
+        return self.unscaled(x, self._times(x, t))[0].to(x.dtype) * self.rate
 
     @full_precision
-    def cometric(self, x: Array) -> Cometric:
-        """Γ at any number of points ``[M, *shape]``; differentiable if ``x`` requires it."""
+    def cometric(self, x: Array, t: float | None = None) -> Cometric:
+        """Γ at any number of points ``[M, *shape]``; differentiable if ``x`` requires it.
+
+        An RMM model takes any ``t`` in ``info["t_range"]``, and uses ``info["t"]`` by default.
+        """
+        points = self._points(x)
+        with torch.set_grad_enabled(points.requires_grad and torch.is_grad_enabled()):
+            return concatenate([self(part, t).to(points.device) for part in self._chunks(points)])
+
+    @full_precision
+    @torch.no_grad()
+    def denoise(self, x: Array, t: float | None = None) -> Tensor:
+        """The mean of the data about each point, by an RMM model: a step onto the data."""
+        points = self._points(x)
+        shifts = [self.unscaled(part, self._times(part, t))[1] for part in self._chunks(points)]
+        if shifts[0] is None:
+            raise InputError("This model has learned no mean. Train one with fit_rmm.")
+        return points + torch.cat(shifts).to(points).view_as(points)  # type: ignore[arg-type]
+
+    def _points(self, x: Array) -> Tensor:
         points = as_float(x, "x")
         if points.dim() == 2 and points.shape[1] == math.prod(self.shape):
             points = points.unflatten(1, self.shape)
@@ -80,12 +112,21 @@ class LearnedCometric(nn.Module):
                 f"x must have shape [M, {', '.join(map(str, self.shape))}] with M ≥ 1, but has "
                 f"shape {list(points.shape)}.{other}"
             )
-        rows = max(1, _CHUNK_COORDINATES // math.prod(self.shape)) if self.molecule else 4096
-        with torch.set_grad_enabled(points.requires_grad and torch.is_grad_enabled()):
-            pieces = [
-                self(part.to(self.rate.device)).to(points.device) for part in points.split(rows)
-            ]
-            return concatenate(pieces)
+        return points
+
+    def _chunks(self, points: Tensor) -> Iterator[Tensor]:
+        rows = max(1, _CHUNK_COORDINATES * (1 if self.molecule else 8) // math.prod(self.shape))
+        return (part.to(self.rate.device) for part in points.split(rows))
+
+    def _times(self, x: Tensor, t: float | None) -> Tensor | None:
+        if self.info.get("objective") != "rmm":
+            if t is not None:
+                raise InputError("Only an RMM model takes t; this one's time is its training lag.")
+            return None
+        (low, high), time = self.info["t_range"], self.info["t"] if t is None else as_positive(t, "t")
+        if not low * (1 - 1e-6) <= time <= high * (1 + 1e-6):
+            raise InputError(f"t must be in the trained range, {low:.4g} to {high:.4g}, but is {t}.")
+        return x.new_full((len(x),), time)
 
     def for_molecule(self, molecule: Molecule) -> LearnedCometric:
         """The same weights, for a molecule of any size or atom order."""
@@ -99,10 +140,10 @@ class LearnedCometric(nn.Module):
         """Write the model as safetensors and JSON, for :func:`load`."""
         from safetensors.torch import save
 
-        weights = save({name: x.cpu().contiguous() for name, x in self.state_dict().items()})
+        weights = save({name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in self.state_dict().items()})
         description = {
             "backbone": type(self.backbone).__name__,
-            "options": self.backbone.options,
+            "options": self.backbone.options if type(self.backbone) in _BACKBONES.values() else None,
             "shape": self.shape,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "info": self.info,
@@ -113,20 +154,25 @@ class LearnedCometric(nn.Module):
             write_manifest(scratch / _MANIFEST, "model", FORMAT_VERSION, description)
 
 
-def load(folder: PathLike) -> LearnedCometric:
-    """Open a saved model, on the CPU. An analysis folder gives the model inside it."""
+def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric:
+    """Open a saved model, on the CPU. An analysis folder gives the model inside it.
+
+    No code is saved, so a model with a network of your own needs a fresh ``backbone`` to fill.
+    """
     from safetensors.torch import load as load_weights
 
     path = Path(folder)
     if not (path / _MANIFEST).exists() and (path / "model").is_dir():
         path = path / "model"
     description = read_manifest(path / _MANIFEST, "model", FORMAT_VERSION)
+    if backbone is None and description.get("options", {}) is None:
+        raise InputError(f"{path} holds the weights of a {description.get('backbone')}. Pass one as backbone.")
     try:
         weights = (path / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
         with torch.random.fork_rng(devices=[]):
-            backbone = _BACKBONES[description["backbone"]](**description["options"])
+            backbone = backbone or _BACKBONES[description["backbone"]](**description["options"])
         molecule = description["molecule"] and Molecule(**description["molecule"])
         model = LearnedCometric(backbone, description["shape"], molecule)
         model.load_state_dict(load_weights(weights), assign=True)
@@ -136,3 +182,7 @@ def load(folder: PathLike) -> LearnedCometric:
             f"The model in {path} is damaged ({error!r}). Restore it from a copy, or train again."
         ) from error
     return model.eval()
+
+
+def _as_cometric(output: Cometric | Tensor) -> Cometric:
+    return output if isinstance(output, Cometric) else Cometric(output.flatten(2))

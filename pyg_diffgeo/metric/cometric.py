@@ -270,7 +270,8 @@ class Cometric:
         capacitance matrix without the 1 on the diagonal.
         """
         blocks = self._local_blocks()
-        inverse = torch.linalg.inv(blocks)
+        scalars = blocks.shape[-1] == 1  # LAPACK would take them one at a time
+        inverse = 1 / blocks if scalars else torch.linalg.inv(blocks)
         low, ones = self.factor, torch.ones_like(self.factor[..., 0])
         if self.null is not None:
             low = torch.cat([low, self.null], 1)
@@ -278,7 +279,8 @@ class Cometric:
         scaled = _times_blocks(low, inverse)
         root = torch.linalg.cholesky(torch.diag_embed(ones) + scaled @ low.mT)
         correction = torch.cholesky_solve(scaled @ rows.mT, root).mT @ scaled
-        log_det = blocks.logdet().sum(1) + 2 * root.diagonal(dim1=1, dim2=2).log().sum(1)
+        local = blocks.flatten(1).log() if scalars else blocks.logdet()
+        log_det = local.sum(1) + 2 * root.diagonal(dim1=1, dim2=2).log().sum(1)
         return _times_blocks(rows, inverse) - correction, log_det
 
     def _eigen(self, count: int, vectors: bool = True) -> tuple[Tensor, Tensor]:

@@ -1,44 +1,43 @@
-"""Numbers for each frame: what Γ says there, and where the frame lies on a map."""
+"""What Γ says at each frame. Under ``torchrun`` the ranks share the frames."""
+
+import os
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import distributed
 
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.learn import LearnedCometric
-from pyg_diffgeo.learn._objectives import Frames, spaced
-from pyg_diffgeo.metric._eigen import fix_signs
-from pyg_diffgeo.metric._rigid import mean_structure, superpose
+from pyg_diffgeo.learn._objectives import Frames
 
-_MAP_SAMPLE = 4000  # frames that set the map's axes
-_CHUNK_ATOMS = 2**14
+_CHUNK_COORDINATES = 2**16
 
 
-def map_axes(frames: Frames) -> tuple[Tensor, Tensor]:
-    """The mean structure, and its two principal displacements ``[3 * atoms, 2]``."""
-    sample = frames.take(spaced(len(frames), _MAP_SAMPLE))
-    reference = mean_structure(sample)
-    offsets = (superpose(sample, reference) - reference).flatten(1)
-    return reference, fix_signs(torch.linalg.svd(offsets, full_matrices=False).Vh[:2].T)
-
-
-def frame_features(
-    model: LearnedCometric, frames: Frames, reference: Tensor, axes: Tensor, progress: bool
-) -> dict[str, np.ndarray]:
+def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> dict[str, np.ndarray]:
     """Arrays with one row per frame; ``docs/file-formats.md`` describes each."""
-    atoms, index = len(reference), np.arange(len(frames))
-    pieces: dict[str, list[Tensor]] = {"atom_mobility": [], "effective_dimension": [], "map": []}
-    step = max(1, _CHUNK_ATOMS // atoms)
-    with progress_bar("Features", len(frames), progress) as advance:
-        for start in range(0, len(frames), step):
-            x = superpose(frames.take(index[start : start + step]), reference)
-            gamma = model.cometric(x.float())
-            traces = gamma.diagonal_blocks().view(len(x), atoms, 3).sum(2)
-            pieces["atom_mobility"].append(traces)
-            pieces["effective_dimension"].append(traces.sum(1).square() / gamma.squared_norm())
-            pieces["map"].append(((x - reference).flatten(1) @ axes / atoms**0.5).float())
+    rank, world = (int(os.environ.get(name, default)) for name, default in (("RANK", 0), ("WORLD_SIZE", 1)))
+    index, size = np.arange(len(frames)), int(np.prod(frames.shape))
+    mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
+    table, step = np.empty((len(mine), size // width + 1), np.float32), max(1, _CHUNK_COORDINATES // size)
+    with progress_bar("Features", len(mine), progress and rank == 0) as advance:
+        for start in range(0, len(mine), step):
+            x = frames.take(mine[start : start + step])
+            gamma = model.cometric(x.float() if model.molecule else x)
+            traces = gamma.diagonal_blocks().view(len(x), -1, width).sum(2)
+            dimension = traces.sum(1).square() / gamma.squared_norm()
+            table[start : start + step] = torch.cat([dimension[:, None], traces], 1).numpy()
             advance(len(x))
-    features = {name: torch.cat(parts).numpy() for name, parts in pieces.items()}
+    if world > 1:
+        if not distributed.is_initialized():
+            distributed.init_process_group("gloo")
+        tables = [table] * world
+        distributed.all_gather_object(tables, table)
+        table = np.concatenate(tables)
     run = frames.run_of(index)
-    mobility = features["atom_mobility"].mean(1)
-    return {"run": run, "frame": index - frames.starts[run], "mobility": mobility, **features}
+    return {
+        "run": run,
+        "frame": index - frames.starts[run],
+        "mobility": table[:, 1:].mean(1),
+        "atom_mobility": table[:, 1:],
+        "effective_dimension": table[:, 0],
+    }

@@ -1,5 +1,6 @@
 """Held-out scores of a learned Γ, beside a constant matrix and a nearest-frames kernel."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,22 +31,25 @@ def held_out_scores(
     Explained is 1 − Σ‖C − zzᵀ‖² / Σ‖zzᵀ‖². NLL is ½ log det(C + εI) + ½ zᵀ(C + εI)⁻¹z in the
     internal directions. The kernel gets its best number of neighbours for each score.
     """
-    dim = 3 * model.shape[0]
+    dim = math.prod(model.shape)
     known = training.steps(spaced(len(training), max(_STORED_ENTRIES // dim, _DENSE_DIM)))
     sizes = sorted({min(k, len(known.at)) for k in _KERNEL_SIZES})
     count = int(_WORK / (sizes[-1] * dim * min(sizes[-1], dim)))
     test = held.steps(spaced(len(held), min(max(count, _LEAST_SCORED), _MOST_SCORED)))
-    reference, rate = mean_structure(known.at), known.delta.square().mean()
-    frames, steps = _in_common_frame(known.at, known.delta / rate.sqrt(), reference)
-    x, z = _in_common_frame(test.at, test.delta / rate.sqrt(), reference)
-    null = rigid_motions(x)
+    rate = known.delta.square().mean()
+    (frames, steps), (x, z) = ((part.at, part.delta / rate.sqrt()) for part in (known, test))
+    null = z.new_zeros(len(z), 1, dim)
+    if training.rigid:
+        reference = mean_structure(frames)
+        (frames, steps), (x, z) = _in_common_frame(frames, steps, reference), _in_common_frame(x, z, reference)
+        null = rigid_motions(x)
 
     nearest = knn_graph(frames.flatten(1), sizes[-1], query=x.flatten(1))[0].view(len(x), -1)
     shared = steps if dim <= _DENSE_DIM else steps[spaced(len(steps), _DENSE_DIM)]
     constant = _mean_square(shared[None], None)
 
     def predictors(rows: Tensor) -> dict[str | int, Cometric]:
-        distance = (frames[nearest[rows]] - x[rows, None]).square().sum((2, 3))
+        distance = (frames[nearest[rows]] - x[rows, None]).flatten(2).square().sum(2)
         near = steps[nearest[rows].gather(1, distance.argsort(1))]
         same = constant[torch.zeros_like(rows)]
         return {

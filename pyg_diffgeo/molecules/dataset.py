@@ -9,6 +9,7 @@ import torch
 from MDAnalysis.guesser.tables import SYMB2Z
 from torch_geometric.data import Data, Dataset
 
+from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn._objectives import LaggedPairs
 from pyg_diffgeo.molecules import _clock
 from pyg_diffgeo.molecules.reading import Trajectory, read
@@ -44,6 +45,8 @@ class TrajectoryDataset(Dataset):
             0 if lag is None else _clock.lag_frames(lag, self.trajectory.dt),
             self.trajectory.molecule,
         )
+        if molecule is None:
+            raise InputError("This is a table of features, which has no atoms. Use its runs directly.")
         self._pairs = LaggedPairs.of(self.trajectory.runs, apart, 1.0, rigid=True)
         bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
         self._bonds = torch.cat([bonds, bonds.flip(0)], 1)

@@ -6,21 +6,23 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, Any
 
 import numpy as np
 from MDAnalysis.lib.mdamath import triclinic_vectors
 
+from pyg_diffgeo._inputs import as_points
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.datasets._molecule import Molecule, from_coordinates
+from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.molecules import _clock, _sources, _topology
-from pyg_diffgeo.molecules._periodic import Unwrapper, usable_box
+from pyg_diffgeo.molecules import _clock, _sources
+from pyg_diffgeo.molecules._periodic import usable_box
+from pyg_diffgeo.molecules._system import System
+from pyg_diffgeo.tables.reading import Table, is_table, read_table
 
 _CHUNK_ATOMS = 2**19  # atom positions handled at once
 _IN_MEMORY_BYTES = 2**28  # larger selections stay in a temporary file
-_CLASH_SHARE = 0.005  # of bonds read from a rough structure, this many may be mere clashes
 _LISTED_BREAKS = 5
 
 
@@ -31,22 +33,26 @@ class Trajectory:
     Attributes:
         runs: one array ``[frames, atoms, 3]`` in Å per run. A break in a file starts a new run.
         dt: ps between frames, or None when the files do not say.
-        molecule: the atoms kept, and their bonds.
+        molecule: the atoms kept, and their bonds; None for a table.
         names: where each run came from.
         selection: what was kept and what was dropped, in words.
         warnings: what was repaired or is in doubt.
+        select: the selection that was asked for, if any.
+        columns: for a table of features, their names. Its runs are ``[frames, columns]``.
     """
 
     runs: Sequence[np.ndarray]
     dt: float | None
-    molecule: Molecule
+    molecule: Molecule | None
     names: Sequence[str]
     selection: str
     warnings: Sequence[str]
+    select: str | None = None
+    columns: Sequence[str] = ()
 
     def __repr__(self) -> str:
         frames = [len(run) for run in self.runs]
-        return f"Trajectory(frames={frames}, atoms={len(self.molecule)}, dt={self.dt})"
+        return f"Trajectory(frames={frames}, shape={list(self.runs[0].shape[1:])}, dt={self.dt})"
 
 
 def read(
@@ -61,9 +67,11 @@ def read(
 
     Args:
         files: one run or a list of them: trajectory files, MDAnalysis Universes or AtomGroups,
-            mdtraj Trajectories, or arrays ``[frames, atoms, 3]`` in Å.
+            mdtraj Trajectories, or arrays ``[frames, atoms, 3]`` in Å. Table files and arrays
+            ``[frames, D]`` are read as features over time.
         top: the topology file; not needed if the first run names its atoms.
         select: the atoms to keep, in MDAnalysis syntax. By default the solute's heavy atoms.
+            For tables, column names with commas between them.
         dt: the time between frames, in ps or as text such as ``"5ns"``. It overrides the files.
         progress: show progress on standard error.
     """
@@ -71,10 +79,12 @@ def read(
     if not items:
         raise InputError("files is empty; give at least one trajectory.")
     given = None if dt is None else _clock.duration_ps(dt, "dt")
+    if all(is_table(item) or getattr(item, "ndim", 0) == 2 for item in items):
+        return _read_tables(items, select, given)
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="MDAnalysis")  # what matters is reported below
-        system = _System(items[0], top, select, stack)
+        system = System(items[0], top, select, stack)
         sources = [_sources.open_source(x, n, system.atoms, stack) for n, x in enumerate(items)]
         for source in sources:
             if source.atoms != system.atoms:
@@ -87,6 +97,37 @@ def read(
         with progress_bar("Reading", total if total > 0 else None, progress) as advance:  # type: ignore[arg-type]
             results = [_copy_frames(source, system, cache, advance) for source in sources]
         frames = _open_cache(cache, len(system.molecule))
+    return _assemble(sources, results, frames, given, Trajectory([], None, system.molecule, [], system.selection, [], select))
+
+
+def _read_tables(items: list[Any], select: str | None, given: float | None) -> Trajectory:
+    wanted = None if select is None else [name.strip() for name in select.split(",")]
+    sources, results, tables = [], [], []
+    for number, item in enumerate(items):
+        if is_table(item):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", DiffGeoWarning)  # its notes are passed on
+                table, name = read_table(item, wanted), str(item)
+        else:
+            values, name = as_points(item, f"Array {number}").detach().cpu().numpy(), f"array {number}"
+            table = Table(values, [str(column + 1) for column in range(values.shape[1])])
+        if tables and table.point_names != tables[0].point_names:
+            raise InputError(f"{name} has the columns {table.point_names}, but {sources[0].name} has {tables[0].point_names}. Choose the same with --select.")
+        rows = len(table.values)
+        stamps = np.full(rows, np.nan) if table.time is None else table.time * (table.ps_per_unit or 1)
+        timing = _clock.read_stamps(stamps, np.zeros(rows, bool))
+        sources.append(_sources.Source(name, 0, rows, list(table.notes)))
+        results.append((rows, timing if table.ps_per_unit else replace(timing, dt=None)))
+        tables.append(table)
+    columns = tables[0].point_names
+    empty = Trajectory([], None, None, [], f"Kept the columns {', '.join(columns)}.", [], select, columns)
+    return _assemble(sources, results, np.concatenate([table.points for table in tables]), given, empty)
+
+
+def _assemble(
+    sources: list[_sources.Source], results: list[tuple[int, _clock.Timing]], frames: np.ndarray, given: float | None, empty: Trajectory
+) -> Trajectory:
+    """Cut the frames of all sources into runs, and warn of what was noted on the way."""
     notes = [note for source in sources for note in source.notes]
     step = _common_step(sources, [timing for _, timing in results], given, notes)
     runs, names, start = [], [], 0
@@ -97,72 +138,12 @@ def read(
         notes += _describe_breaks(source, timing)
         start += count
     for note in notes:
-        warnings.warn(note, DiffGeoWarning, stacklevel=2)
-    return Trajectory(runs, step, system.molecule, names, system.selection, notes)
-
-
-class _System:
-    """What the topology says: the atoms to keep, how to make them whole, and how to check them."""
-
-    def __init__(self, first: Any, top: Any, select: str | None, stack: ExitStack) -> None:
-        self.unwrapper: Unwrapper | None = None
-        if top is None and hasattr(first, "shape"):
-            if select is not None:
-                raise InputError("A bare array has no atom names to select by. Give top as well.")
-            source = _sources.open_source(first, 0, None, stack)
-            sample = [frame.positions for frame in itertools.islice(source.frames, 100)]
-            self.molecule = from_coordinates(np.nan_to_num(np.array(sample)))
-            self.atoms, self.selection = source.atoms, f"Kept all {source.atoms} atoms."
-            return
-        group = _sources.open_topology(first if top is None else top, stack)
-        universe, self.atoms = group.universe, len(group.universe.atoms)
-        _topology.complete_elements(universe)
-        if not hasattr(universe, "trajectory") or not universe.atoms.positions.any():
-            source = _sources.open_source(first, 0, self.atoms, stack)
-            if source.atoms == self.atoms:
-                frame = next(source.frames)
-                universe.load_new(frame.positions[None].copy(), dimensions=frame.box)
-            else:  # refused by the caller, with both counts
-                universe.load_new(np.arange(3.0 * self.atoms).reshape(1, -1, 3))
-        positions, box = universe.atoms.positions, usable_box(universe.dimensions)
-        bonds = _topology.find_bonds(universe, positions, box)
-        chosen = _topology.select_atoms(group, select, bonds)
-        self.molecule = _topology.describe(chosen, bonds, positions, box)
-        self.unwrapper = Unwrapper(chosen.indices, bonds, positions, box)
-        bonds = bonds[np.isin(bonds[:, 0], self.unwrapper.atoms)]
-        self.bonds = np.searchsorted(self.unwrapper.atoms, bonds)
-        self.longest = _topology.longest_bonds(universe, bonds)
-        self.labels = universe.atoms.names[self.unwrapper.atoms]
-        dropped = (universe.residues - chosen.residues).atoms
-        self.selection = (
-            f"Kept {len(chosen)} of {self.atoms} atoms "
-            f"({select or 'the solute, without hydrogens'})"
-            f" in {_topology.residue_census(chosen)}."
-        ) + (f" Dropped {_topology.residue_census(dropped)}." if len(dropped) else "")
-
-    def check_bonds(self, frames: np.ndarray, source: _sources.Source) -> None:
-        """Refuse frames in which the topology's bonds cannot be bonds."""
-        steps = frames[:, self.bonds[:, 0]] - frames[:, self.bonds[:, 1]]
-        length = np.median(np.linalg.norm(steps, axis=2), 0)
-        wrong = (length > self.longest) | (length < 0.5)
-        if not wrong.any():
-            return
-        worst = int(np.argmax(np.where(wrong, np.abs(length - self.longest), -1)))
-        ends = " and ".join(f"{self.labels[atom]} (atom {atom + 1})" for atom in self.bonds[worst])
-        fault = (
-            f"{wrong.sum()} of the topology's {len(wrong)} bonds have impossible lengths in "
-            f"{source.name}, such as {length[worst]:.2f} Å between {ends}."
-        )
-        if wrong.mean() > _CLASH_SHARE:
-            raise InputError(
-                f"{fault} The atoms are in another order, the units are not Å, or the molecule is "
-                "split and the file has no box. Give the topology that was written with it."
-            )
-        source.notes.append(f"{fault} Check that the topology belongs to it.")
+        warnings.warn(note, DiffGeoWarning, stacklevel=3)
+    return replace(empty, runs=runs, dt=step, names=names, warnings=notes)
 
 
 def _copy_frames(
-    source: _sources.Source, system: _System, cache: IO[bytes], advance: Callable[..., None]
+    source: _sources.Source, system: System, cache: IO[bytes], advance: Callable[..., None]
 ) -> tuple[int, _clock.Timing]:
     """Append the source's selected, whole frames to the cache. Gives their count and timing."""
     unwrapper = system.unwrapper

@@ -72,18 +72,18 @@ class CarreDuChamp(MessagePassing):
             return self.propagate(edges, size=size, **inputs)
         if bool((edges[1, 1:] < edges[1, :-1]).any()):
             order = edges[1].argsort(stable=True)
-            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]  # type: ignore[call-overload]
+            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]  # type: ignore[index]
         index = EdgeIndex(edges.contiguous(), sparse_size=size, sort_order="col")
         # propagate_type: (rate: Tensor, f: PairTensor, h: PairTensor)
         return self.propagate(index, size=size, **inputs)
 
-    def message_and_aggregate(  # type: ignore[override]
+    def message_and_aggregate(
         self, edge_index: Tensor, rate: Tensor, f: PairTensor, h: PairTensor
     ) -> Tensor:
         edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
         return _ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
 
-    def message(  # type: ignore[override]
+    def message(
         self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor
     ) -> Tensor:
         """Single messages, which only PyG's explainers ask for."""

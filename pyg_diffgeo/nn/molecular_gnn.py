@@ -37,19 +37,21 @@ class MolecularGNN(nn.Module):
         layers: rounds of message passing.
         rank: the number of collective modes.
         k: neighbours per atom, itself included.
+        noisy: add what :meth:`denoising` needs, for RMM.
 
     Shapes:
         - **input:** conformations ``[M, atoms, 3]`` in Å, and their ``Molecule``.
         - **output:** a ``Cometric`` on ``3 * atoms`` coordinates, atom by atom.
     """
 
-    def __init__(self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 16) -> None:
+    def __init__(self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 16, noisy: bool = False) -> None:
         super().__init__()
         self.options = {
             "channels": as_count(channels, "channels", least=4),
             "layers": as_count(layers, "layers"),
             "rank": as_count(rank, "rank"),
             "k": as_count(k, "k", least=3),
+            "noisy": noisy,
         }
         vectors = channels // 4
         self.atom_codes = nn.ModuleList(nn.Embedding(n, channels) for n in _chemistry.ATOM_CODES)
@@ -62,9 +64,19 @@ class MolecularGNN(nn.Module):
         self.offset_gate = nn.Linear(channels, vectors)
         self.layers = nn.ModuleList(_Interaction(channels, vectors) for _ in range(layers))
         self.readout = _Readout(channels, vectors, rank)
+        if noisy:
+            self.level, self.shift = nn.Linear(1, channels), nn.Linear(vectors, 1, bias=False)
 
     def forward(self, pos: Tensor, molecule: Molecule) -> Cometric:
         """Γ at each conformation."""
+        return self._outputs(pos, molecule, 0.0)[0]
+
+    def denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
+        """Γ and the shift ``[M, 3·atoms]`` towards the data, at the log noise levels ``[M]``."""
+        gamma, vector = self._outputs(pos, molecule, self.level(level[:, None, None]))
+        return gamma, gamma._project(self.shift(vector).view(len(pos), 1, -1))[:, 0]
+
+    def _outputs(self, pos: Tensor, molecule: Molecule, level: Tensor | float) -> tuple[Cometric, Tensor]:
         if pos.dim() != 3 or pos.shape[1:] != (len(molecule), 3):
             raise InputError(
                 f"Conformations must have shape [frames, {len(molecule)}, 3] to match the "
@@ -75,12 +87,12 @@ class MolecularGNN(nn.Module):
         kinds = self._atom_kinds(chemistry)
         graph = self._graph(pos, chemistry, kinds)
         offset = pos * (pos.square().sum(2).mean(1) + 1e-6).rsqrt()[:, None, None]
-        scalar = kinds.expand(len(pos), -1, -1)
+        scalar = kinds.expand(len(pos), -1, -1) + level
         vector = offset[..., None] * self.offset_gate(kinds)[:, None]  # [M, atoms, 3, vectors]
         for layer in self.layers:
             scalar, vector = layer(scalar, vector, graph)
         factor, blocks = self.readout(scalar, vector, offset)
-        return Cometric(factor, blocks=blocks, null=rigid_motions(pos))
+        return Cometric(factor, blocks=blocks, null=rigid_motions(pos)), vector
 
     def _atom_kinds(self, chemistry: _chemistry.Chemistry) -> Tensor:
         """Each atom's place in the bond graph, ``[atoms, channels]``; the same in every frame."""

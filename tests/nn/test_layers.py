@@ -8,7 +8,6 @@ from truth import DEVICES, close, randn, relative_error, rotation
 import pyg_diffgeo as pdg
 from pyg_diffgeo.nn import CDCConv, CDCNet, DynamicCDCConv, GradDivConv, HeatConv
 
-
 LAYERS = {
     "CDCConv": (lambda n: CDCConv(n, 6), lambda f, x, pos, graph, batch: f(x, *graph)),
     "HeatConv": (lambda n: HeatConv(n, 6, steps=3), lambda f, x, pos, graph, batch: f(x, *graph)),

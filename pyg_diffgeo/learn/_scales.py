@@ -1,0 +1,36 @@
+"""What is measured on the data before training: sizes of points and steps, and noise levels."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo.learn._objectives import Frames, spaced
+from pyg_diffgeo.metric._rigid import mean_structure, superpose
+
+_SAMPLE_ENTRIES, _MOST_POINTS, _QUERIES, _NEIGHBORS = 2**23, 10_000, 500, 12
+_OVER_SPACING = 1.0  # noise must reach a point's neighbours, or Γ sees the point alone
+_LEAST_SHARE, _MOST_SHARE = 0.1, 0.6  # of the data's extent in one of its own directions
+RANGE = (0.6, 2.5)  # the noise levels that one model serves, about the chosen one
+
+
+def noise_level(frames: Frames, rigid: bool) -> tuple[float, float]:
+    """The standard deviation of noise that suits the data, and a rough dimension of the data."""
+    sample = frames.take(spaced(len(frames), min(_MOST_POINTS, max(_SAMPLE_ENTRIES // math.prod(frames.shape), 500))))
+    points = (superpose(sample, mean_structure(sample)) if rigid else sample).flatten(1).unique(dim=0)
+    if len(points) < 4:
+        raise InputError(f"There are {len(points)} distinct points, and RMM needs at least 4.")
+    gaps = _neighbor_distances(points)
+    # The maximum-likelihood dimension of Levina and Bickel.
+    dim = float((1 / (gaps[:, -1:] / gaps[:, :-1]).log().mean()).clamp(1, min(points.shape)))
+    extent = float(points.var(0).sum() / dim) ** 0.5
+    sigma = _OVER_SPACING * float(gaps[:, 0].median()) / dim**0.5
+    return min(max(sigma, _LEAST_SHARE * extent), _MOST_SHARE * extent), dim
+
+
+def _neighbor_distances(points: Tensor) -> Tensor:
+    queries = points[spaced(len(points), _QUERIES)]
+    table = knn_graph(points, _NEIGHBORS, query=queries)[0].view(len(queries), -1)
+    return (points[table] - queries[:, None]).norm(dim=2).sort(1).values[:, 1:].clamp(min=torch.finfo(points.dtype).tiny)

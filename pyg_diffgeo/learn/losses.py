@@ -1,0 +1,72 @@
+"""The matching losses, as modules for any training loop. None forms a D×D matrix."""
+
+import torch
+from torch import Tensor, nn
+
+from pyg_diffgeo._inputs import as_positive, check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.learn import _losses
+from pyg_diffgeo.metric import Cometric
+
+
+class _MatchingLoss(nn.Module):
+    def __init__(self, kind: str = "frobenius", damping: float = _losses.DAMPING) -> None:
+        super().__init__()
+        check_choice(kind, "kind", ("frobenius", "likelihood"))
+        self.kind, self.damping = kind, as_positive(damping, "damping", zero=True)
+
+    def extra_repr(self) -> str:
+        return f"kind={self.kind!r}, damping={self.damping}"
+
+    def _match(self, gamma: Cometric | Tensor, at: Tensor, other: Tensor, t: float | Tensor, mean: Tensor | None) -> Tensor:
+        gamma = gamma if isinstance(gamma, Cometric) else Cometric(gamma)
+        time = torch.as_tensor(t, dtype=at.dtype, device=at.device).reshape(-1, 1)
+        if at.shape != other.shape or len(time) not in (1, len(at)) or not bool((time > 0).all()):
+            raise InputError(
+                f"x and y must have one shape and t be positive, one number or one per row; they "
+                f"have shapes {list(at.shape)}, {list(other.shape)} and {list(time.shape[:1])}."
+            )
+        delta = (other.flatten(1) - (at if mean is None else mean).flatten(1)) / (2 * time).sqrt()
+        step = delta if mean is None else delta.detach()  # or the mean would move to suit Γ
+        if self.kind == "frobenius":
+            loss = _losses.frobenius(gamma, step)
+        else:
+            loss = gamma.gaussian_nll(step, self.damping)
+        return (loss if mean is None else loss + delta.square().sum(1)).mean()
+
+
+class RMMLoss(_MatchingLoss):
+    r"""Riemannian metric matching: :math:`E\|\Gamma(Y) - (Y - X)(Y - X)^T / 2t\|^2`, Y ~ N(X, 2tI).
+
+    It has the same gradient as the distance to the kernel's Γ(Y), with no sum over the data.
+
+    Args:
+        kind: that ``"frobenius"`` loss, or the Gaussian ``"likelihood"``. They have one minimiser;
+            the first weighs Γ's large eigenvalues and the second its small ones.
+        damping: added to Γ's diagonal in the likelihood.
+
+    Example:
+        >>> x = torch.randn(8, 3)
+        >>> y = x + (2 * 0.01) ** 0.5 * torch.randn_like(x)
+        >>> RMMLoss()(torch.randn(8, 2, 3), x, y, 0.01).shape
+        torch.Size([])
+    """
+
+    def forward(self, gamma: Cometric | Tensor, x: Tensor, y: Tensor, t: float | Tensor, mean: Tensor | None = None) -> Tensor:
+        """The loss of Γ at the noisy points ``y``, given as a ``Cometric`` or a factor ``[B, r, D]``.
+
+        With a predicted ``mean`` of X given Y, steps start there and not at Y, and its squared
+        error is added. Noise across the data then no longer counts as a direction.
+        """
+        return self._match(gamma, y, x, t, mean)
+
+
+class IGMLoss(_MatchingLoss):
+    r"""Intrinsic geometry matching: :math:`E\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2`.
+
+    Y is the system a time t after X. The arguments are those of :class:`RMMLoss`.
+    """
+
+    def forward(self, gamma: Cometric | Tensor, x: Tensor, y: Tensor, t: float | Tensor, mean: Tensor | None = None) -> Tensor:
+        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` of Y takes out the drift."""
+        return self._match(gamma, x, y, t, mean)

@@ -1,0 +1,137 @@
+"""An analysis in plain words: what was found, and what to doubt."""
+
+from typing import Any
+
+import numpy as np
+
+from pyg_diffgeo.learn._objectives import LaggedPairs, spaced
+from pyg_diffgeo.molecules._kinetics import LEAST_TRANSITIONS
+from pyg_diffgeo.molecules.analysis import Analysis
+from pyg_diffgeo.molecules.reading import Trajectory
+
+_FEW_PAIRS = 1000  # below this the scores rest on under 100 pairs
+_FEW_TRANSITIONS = 20  # a rate from fewer is uncertain by more than 40%
+_MARKOV_GAP = 0.1
+_SATURATED = 1.15  # diffusion doubles the mean square step with the lag; full relaxation keeps it
+_RELAXED_PS = 100.0  # bonds, angles and side chains have relaxed by then
+
+
+def duration(frames: float, dt: float | None) -> str:
+    """A number of frames in a fitting unit of time."""
+    if dt is None:
+        return f"{float(f'{frames:.3g}'):g} frames"
+    unit, size = next((u, s) for u, s in (("µs", 1e6), ("ns", 1e3), ("ps", 1)) if frames * dt >= s or s == 1)
+    return f"{frames * dt / size:.3g} {unit}"
+
+
+def findings(analysis: Analysis) -> list[str]:
+    summary, features, molecule = analysis.summary, analysis.features, analysis.model.molecule
+    texts = _kinetic_findings(summary)
+    shares = ", ".join(f"{state['population']:.0%}" for state in summary["states"])
+    kind = "metastable states" if summary["timescales_frames"] else "groups of frames, not known to be metastable,"
+    texts.append(f"There are {len(summary['states'])} {kind} with populations of {shares}.")
+    if (path := analysis.main_path) is not None:
+        start, end = summary["path_states"]
+        rise = path.free_energy.max() - path.free_energy[0]
+        texts.append(f"The path from state {start} to state {end} climbs {rise:.1f} kT in free energy.")
+    dimension = f"A step moves in about {np.median(features['effective_dimension']):.1f} effective directions"
+    if molecule is None:
+        texts.append(f"{dimension}, of {len(summary['columns'])}.")
+    else:
+        atom = int(features["atom_mobility"].mean(0).argmax())
+        texts.append(
+            f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom is "
+            f"{molecule.names[atom]} of {molecule.residue_names[atom]} {molecule.residue_ids[atom]}."
+        )
+    if summary["betti"]:
+        pieces, loops, voids = summary["betti"]
+        texts.append(f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), {loops} loop(s) and {voids} void(s).")
+    if scores := summary["scores"]:
+        learned, kernel, constant = (scores[name] for name in ("learned", "kernel", "constant"))
+        texts.append(
+            f"On held-out steps the learned Γ explains {learned['explained']:.1%} of the variation; "
+            f"the best kernel explains {kernel['explained']:.1%} and a constant matrix "
+            f"{constant['explained']:.1%}. Their NLLs are {learned['nll']:.1f}, {kernel['nll']:.1f} "
+            f"and {constant['nll']:.1f} nats (lower is better)."
+        )
+    return texts
+
+
+def _kinetic_findings(summary: dict[str, Any]) -> list[str]:
+    kinetics, dt = summary["kinetics"], summary["dt_ps"]
+    if kinetics is None:
+        return ["No kinetics are claimed; the warnings say why."]
+    if not kinetics["timescales_frames"]:
+        return [f"The slowest motion is not sampled enough for a timescale: it was crossed {kinetics['transitions'][0]} time(s)."]
+    first, *rest = (duration(time, dt) for time in kinetics["timescales_frames"])
+    low, high = (duration(time, dt) for time in kinetics["intervals_frames"][0])
+    return [
+        f"The slowest motion takes {first} (95% interval {low} to {high}, at a lag of "
+        f"{duration(kinetics['lag_frames'], dt)}), and was crossed {kinetics['transitions'][0]} times."
+        + (f" Next: {', '.join(rest)}." if rest else "")
+    ]
+
+
+def cautions(summary: dict[str, Any], trajectory: Trajectory, pairs: LaggedPairs, ordered: bool) -> list[str]:
+    notes = [
+        f"{name} has {len(run)} frames, too few for the lag of {pairs.lag}; it gives no pairs."
+        for name, run in zip(trajectory.names, trajectory.runs, strict=True)
+        if len(run) <= pairs.lag
+    ]
+    if len(pairs) < _FEW_PAIRS:
+        notes.append(f"There are only {len(pairs)} pairs of frames, so Γ and its scores are rough.")
+    if not ordered:
+        remedy = "Γ was learned by RMM, from added noise." if summary["objective"] == "rmm" else "Use --objective rmm."
+        notes.append(f"Successive frames are no more alike than any two, as in an ensemble or shuffled frames, so no kinetics are claimed. {remedy}")
+    elif summary["objective"] == "rmm":
+        notes.append("RMM ignores the order of the frames, so no kinetics are claimed.")
+    elif _measures_spread(trajectory, pairs):
+        notes.append(
+            f"Frames {duration(pairs.lag, trajectory.dt)} apart are so far apart that most motions "
+            "relax between them. Γ is then a measure of spread, not of diffusion. Timescales come "
+            "from time correlations, and are not affected."
+        )
+    if summary["weighted"]:
+        notes.append("The frames have weights, so the run is biased. Its kinetics, Γ and committor are the biased run's, and no timescale is reported.")
+    return notes + _kinetic_cautions(summary["kinetics"]) + _score_cautions(summary["scores"])
+
+
+def _measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
+    if pairs.rigid and pairs.lag * (trajectory.dt or 0) >= _RELAXED_PS:
+        return True
+    double = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
+    if len(double) == 0:
+        return False
+    short, long = (float(p.steps(spaced(len(p), 2000)).increment.square().mean()) for p in (pairs, double))
+    return long < _SATURATED * short
+
+
+def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
+    if kinetics is None:
+        return []
+    crossed, check = kinetics["transitions"][0], kinetics["chapman_kolmogorov"]
+    notes = [f"{kinetics['excursions']} rare excursion(s), slower than what is reported, are not sampled enough and were set aside."] * bool(kinetics["excursions"])
+    if check is None:
+        return [
+            *notes,
+            f"The slowest motion is not sampled enough: a timescale needs at least {LEAST_TRANSITIONS} "
+            "transitions, runs many times longer than it, and frames closer than it. Populations "
+            "and free energies are not converged either. Simulate for longer.",
+        ]
+    if crossed < _FEW_TRANSITIONS:
+        notes.append(f"Only {crossed} transitions were seen, so the timescale and the populations are rough.")
+    if not kinetics["converged"]:
+        notes.append("The slowest timescale still grows with the lag, so it is a lower bound.")
+    if check["largest_gap"] > _MARKOV_GAP:
+        notes.append(f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have memory, or too few transitions.")
+    return notes
+
+
+def _score_cautions(scores: dict[str, Any] | None) -> list[str]:
+    return [
+        f"The {name} baseline has a better held-out {label} than the learned Γ. More frames or "
+        "more training steps may help."
+        for name in ("constant", "kernel")
+        for key, label, sign in (("explained", "explained share", 1), ("nll", "NLL", -1))
+        if scores and sign * scores[name][key] > sign * scores["learned"][key]
+    ]

@@ -1,0 +1,125 @@
+"""Slow processes from time correlations of basis functions, and the checks on them."""
+
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pyg_diffgeo.learn._objectives import Frames, LaggedPairs
+
+_CANDIDATES, _PROCESSES = 10, 4
+LEAST_TRANSITIONS = 6
+_LEAST_REPEATS = 15  # the data must last this many timescales; a random walk lasts under ten
+_RARE = 0.02  # a process with fewer frames than this on one side is an excursion
+_CORE = 0.1  # a core starts this far in from the mean of its side, as a share of the gap
+_PLATEAU = 1.04  # timescales have converged once a longer lag raises them by less than this
+_BLOCKS, _RESAMPLES = 24, 200
+_UNRESOLVED = 4  # an autocorrelation below this many standard errors is noise
+
+
+@dataclass(frozen=True)
+class Processes:
+    """At one lag: coefficients ``[L, r]`` of unit-variance functions, slowest first.
+
+    ``timescales`` are in frames, and NaN where the data do not support them.
+    """
+
+    lag: int
+    modes: np.ndarray
+    correlations: np.ndarray
+    timescales: np.ndarray
+    transitions: np.ndarray
+    excursions: int  # slower processes that were set aside
+
+
+def lagged(frames: Frames, lag: int) -> tuple[np.ndarray, np.ndarray]:
+    pairs = LaggedPairs.of(frames.runs, lag, 1.0, False)
+    return pairs.first, pairs.second
+
+
+def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
+    """The variational approach: C(τ) v = λ C(0) v, with both matrices made symmetric in time."""
+    x, y = (basis[ends] for ends in lagged(frames, lag))
+    count = x.shape[0]
+    mean = np.asarray(x.mean(0) + y.mean(0)).ravel() / 2
+    same = (x.T @ x + y.T @ y).toarray() / (2 * count)
+    later = (x.T @ y).toarray() / count
+    unit = 1 / np.sqrt(same.diagonal() + 1 / count)
+    variance, axes = linalg.eigh((same - np.outer(mean, mean)) * unit * unit[:, None])
+    white = unit[:, None] * axes[:, variance > 1e-4] / np.sqrt(variance[variance > 1e-4])
+    values, turn = linalg.eigh(white.T @ ((later + later.T) / 2 - np.outer(mean, mean)) @ white)
+    values, modes = values[::-1][:_CANDIDATES], (white @ turn)[:, ::-1][:, :_CANDIDATES]
+    modes = modes - mean @ modes  # the basis sums to 1, so this centres each function
+    functions = basis @ modes
+    modes *= np.where((functions**3).sum(0) < 0, -1, 1)
+    transitions = np.array([count_transitions(function, frames) for function in functions.T], int)
+    times = -lag / np.log(values.clip(1e-300, 1 - 1e-15))
+    sampled = (transitions >= LEAST_TRANSITIONS) & (_LEAST_REPEATS * times < len(frames))
+    side = (functions > (functions.max(0) + functions.min(0)) / 2).mean(0)
+    kept = np.flatnonzero(sampled | (np.minimum(side, 1 - side) > _RARE))[:_PROCESSES]
+    kept = kept if len(kept) else np.arange(min(len(values), 1))
+    # Fitting L functions lifts noise by √L; a timescale below the lag is not resolved either.
+    resolved = (values > (_UNRESOLVED + 2 * len(mean) ** 0.5) / count**0.5) & (times > lag)
+    supported = np.logical_and.accumulate((sampled & resolved)[kept])
+    found = np.where(supported, times[kept], np.nan)
+    return Processes(lag, modes[:, kept], values[kept], found, transitions[kept], int(kept[:1].sum()))
+
+
+def count_transitions(function: np.ndarray, frames: Frames) -> int:
+    """Crossings from one core of a centred function to the other, within runs."""
+    low, high = function[function <= 0].mean(), function[function >= 0].mean()
+    core = (function > high - _CORE * (high - low)).astype(int) - (function < low + _CORE * (high - low))
+    inside = np.flatnonzero(core)
+    return int(((np.diff(core[inside]) != 0) & (np.diff(frames.run_of(inside)) == 0)).sum())
+
+
+def scan(basis: sparse.csr_matrix, frames: Frames, lag: int) -> tuple[list[Processes], Processes, bool]:
+    """Longer and longer lags; the one to report; and whether the slowest timescale had converged."""
+    found = [processes(basis, frames, lag)]
+    longest = max(map(len, frames.runs)) // 4
+    for factor in (digit * 10**power for power in itertools.count() for digit in (2, 5, 10)):
+        if factor * lag > longest or not factor * lag < found[-1].timescales[:1].sum() / 2:
+            break
+        found.append(processes(basis, frames, factor * lag))
+    usable = list(itertools.takewhile(lambda p: np.isfinite(p.timescales[:1]).any(), found))
+    for here, later in itertools.pairwise(usable):
+        if later.timescales[0] < _PLATEAU * here.timescales[0]:
+            return found, later, True
+    return found, (usable or found)[-1], False
+
+
+def intervals(basis: sparse.csr_matrix, frames: Frames, found: Processes, seed: int) -> np.ndarray:
+    """95% intervals ``[r, 2]`` of the timescales in frames, by resampling blocks of time."""
+    x, y = ((basis @ found.modes)[ends] for ends in lagged(frames, found.lag))
+    slowest = np.nan_to_num(found.timescales).max(initial=1.0)
+    blocks = int(np.clip(len(x) / (4 * slowest), 4, _BLOCKS))
+    terms = np.stack([np.ones_like(x), (x + y) / 2, (x * x + y * y) / 2, x * y], 1)
+    sums = np.add.reduceat(terms, np.arange(blocks) * len(x) // blocks)
+    totals = sums[np.random.default_rng(seed).integers(blocks, size=(_RESAMPLES, blocks))].sum(1)
+    mean, square, product = (totals[:, 1:] / totals[:, :1]).transpose(1, 0, 2)
+    correlation = (product - mean**2) / (square - mean**2).clip(min=1e-300)
+    return np.quantile(-found.lag / np.log(correlation.clip(1e-300, 1 - 1e-15)), [0.025, 0.975], axis=0).T
+
+
+def chapman_kolmogorov(
+    basis: sparse.csr_matrix, frames: Frames, found: Processes, mixing: np.ndarray
+) -> dict[str, Any]:
+    """The chance of being in each soft state again after longer times: predicted, and counted."""
+    rank = len(mixing) - 1
+    membership = mixing[0] + basis @ found.modes[:, :rank] @ mixing[1:]
+    reach = min(2 * found.timescales[0], max(map(len, frames.runs)) / 4) / found.lag
+    multiples = np.unique(np.linspace(1, max(reach, 2), 6).round().astype(int))
+    predicted, counted = [], []
+    for multiple in multiples:
+        x, y = (membership[ends] for ends in lagged(frames, multiple * found.lag))
+        decay = np.r_[1, found.correlations[:rank] ** multiple]
+        predicted.append(decay @ mixing**2 / mixing[0])
+        counted.append(2 * (x * y).sum(0) / (x + y).sum(0))
+    return {
+        "lag_frames": (multiples * found.lag).tolist(),
+        "predicted": np.array(predicted).T.tolist(),
+        "counted": np.array(counted).T.tolist(),
+        "largest_gap": float(np.abs(np.array(predicted) - counted).max()),
+    }

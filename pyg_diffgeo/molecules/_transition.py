@@ -1,0 +1,67 @@
+"""The path between two conformations that is shortest in Γ_θ, weighed by the free energy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo.datasets._molecule import Molecule
+from pyg_diffgeo.learn import LearnedCometric
+from pyg_diffgeo.metric import _paths
+from pyg_diffgeo.molecules._landscape import Landscape
+
+_DAMPING = 0.1
+_MOST_NODE_ATOMS = 150_000  # Γ_θ is evaluated at every node
+_SPREAD, _REPAIR_ROUNDS = 1.0, 200  # standard deviations that a bond or an angle may be off its mean
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TransitionPath:
+    """Evenly spaced steps from one conformation to another.
+
+    Attributes:
+        frames: ``[count, atoms, 3]`` in Å, or ``[count, D]`` for a table.
+        free_energy: at each, in kT above the path's lowest.
+        committor: the chance of reaching the end before the start; None without a time order.
+        map: the steps on the analysis's map, ``[count, 2]``.
+    """
+
+    frames: np.ndarray
+    free_energy: np.ndarray
+    committor: np.ndarray | None
+    map: np.ndarray
+
+
+def route(
+    model: LearnedCometric, landscape: Landscape, features: dict[str, np.ndarray], ends: Tensor, count: int
+) -> Tensor:
+    """Lengths count e^F times, which makes this the path of greatest flux."""
+    ends, sample = landscape.projection.aligned(ends), torch.from_numpy(landscape.sample)
+    step = -(-sample.numel() // (3 * _MOST_NODE_ATOMS))
+    nodes = torch.cat([ends.to(sample), sample[::step]])
+    reduced = landscape.projection(nodes.double()).numpy()
+    energy = landscape.free_energy(reduced, features["reduced"], features["weight"])
+    visited = nodes[_paths.shortest(model, nodes, _DAMPING, np.exp(energy - energy.min()))]
+    path = _paths.smoothed(visited, sample, count).double()
+    if model.molecule is not None and model.molecule.bonds:
+        path[1:-1] = _repaired(path[1:-1], sample.double(), model.molecule)
+    return path
+
+
+def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
+    """Averaging shortens bonds. Move atoms until bonds and angles are as they are in the data."""
+    bonds = sparse.csr_matrix((np.ones(len(molecule.bonds)), np.array(molecule.bonds).T), (len(molecule),) * 2)
+    bonds = bonds + bonds.T
+    i, j = (torch.from_numpy(ends).long() for ends in sparse.triu(bonds + bonds @ bonds, 1).nonzero())
+    seen = (sample[:: -(-len(sample) // 500), i] - sample[:: -(-len(sample) // 500), j]).norm(dim=2)
+    bonded = torch.from_numpy(np.asarray(bonds[i.numpy().copy(), j.numpy().copy()]).ravel() > 0)
+    low = torch.where(bonded, seen.mean(0) - _SPREAD * seen.std(0), seen.amin(0))
+    high = torch.where(bonded, seen.mean(0) + _SPREAD * seen.std(0), seen.amax(0))
+    for _ in range(_REPAIR_ROUNDS):
+        step = path[:, j] - path[:, i]
+        length = step.norm(dim=2).clamp(min=1e-6)
+        pull = step * (torch.where(bonded, 0.3, 0.1) * (1 - length.clamp(low, high) / length))[..., None]
+        path = path.index_add(1, i, pull).index_add(1, j, -pull)
+    return path

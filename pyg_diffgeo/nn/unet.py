@@ -1,0 +1,70 @@
+"""A small U-Net from images to Γ."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import interpolate, silu, softplus
+
+from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo.metric import Cometric
+
+
+class UNet(nn.Module):
+    r"""Γ = UᵀU + cI for images of any size. Each row of U is an image.
+
+    Args:
+        colors: the images' own channels.
+        channels: the width at full resolution; it grows at a half and a quarter.
+        rank: the rows of U.
+        noisy: add what :meth:`denoising` needs, for RMM.
+
+    Shapes:
+        - **input:** images ``[M, colors, H, W]``, or ``[M, H, W]`` with one colour.
+        - **output:** a ``Cometric`` on the flattened images.
+    """
+
+    def __init__(self, colors: int = 1, channels: int = 32, rank: int = 24, noisy: bool = False) -> None:
+        super().__init__()
+        self.options = {
+            "colors": as_count(colors, "colors"),
+            "channels": as_count(channels, "channels", least=4),
+            "rank": as_count(rank, "rank"),
+            "noisy": noisy,
+        }
+        full, half, quarter = channels, 3 * channels // 2, 2 * channels
+        self.stem = nn.Conv2d(colors + 2 + noisy, full, 5, padding=2)
+        self.down = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in ((full, half), (half, quarter)))
+        self.middle = nn.ModuleList(nn.Conv2d(quarter, quarter, 3, padding=n, dilation=n) for n in (1, 2))
+        self.context = nn.Linear(quarter, quarter)
+        self.narrow = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in ((quarter, half), (half, 2 * full)))
+        self.up = nn.ModuleList([nn.Conv2d(half, half, 3, padding=1), nn.Conv2d(full, 2 * full, 1)])
+        self.head, self.floor = nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1), nn.Linear(quarter, 1)
+
+    def forward(self, x: Tensor) -> Cometric:
+        """Γ at each image."""
+        return Cometric(*self._outputs(x, []))
+
+    def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
+        """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
+        rows, floor = self._outputs(x, [level.view(-1, 1, 1, 1)])
+        shift = self.options["rank"] ** 0.5 * torch.addcmul(rows[:, 0], rows[:, 1], x.flatten(1))
+        return Cometric(rows[:, 2:], floor), shift
+
+    def _outputs(self, x: Tensor, extra: list[Tensor]) -> tuple[Tensor, Tensor]:
+        count, (height, width) = len(x), x.shape[-2:]
+        # Coordinates let a convolution make fields such as a rotation about the centre.
+        grid = torch.meshgrid(*(torch.linspace(-1, 1, n).to(x) for n in (height, width)), indexing="ij")
+        planes = [part.expand(count, 1, height, width) for part in (*grid, *extra)]
+        image = torch.cat([x.reshape(count, -1, height, width), *planes], 1)
+        full = self.stem(image.contiguous(memory_format=torch.channels_last))
+        half = self.down[0](silu(full))
+        quarter = self.down[1](silu(half))
+        for conv in self.middle:
+            quarter = quarter + conv(silu(quarter))
+        summary = silu(quarter).mean((2, 3))
+        quarter = quarter + self.context(summary)[..., None, None]
+        half = half + interpolate(self.narrow[0](silu(quarter)), half.shape[2:], mode="bilinear")
+        half = half + self.up[0](silu(half))
+        coarse = interpolate(self.narrow[1](silu(half)), (height, width), mode="bilinear")
+        value, gate = (coarse + self.up[1](full)).chunk(2, 1)
+        rows = self.head(value * silu(gate + 1)).reshape(count, -1, x[0].numel())
+        return rows / self.options["rank"] ** 0.5, softplus(self.floor(summary)[:, 0] - 1)
