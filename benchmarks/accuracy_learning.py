@@ -21,9 +21,18 @@ def rmm(noise):
     start = time.perf_counter()
     model = pdg.learn.fit_rmm(points, progress=False)
     took, gamma = time.perf_counter() - start, model.cometric(queries)
-    kernels = (pdg.MarkovKernel.from_points(points, k, center="mean").cometric(queries) for k in (32, 128, 512))
+    kernels = (
+        pdg.MarkovKernel.from_points(points, k, center="mean").cometric(queries)
+        for k in (32, 128, 512)
+    )
     share = float((gamma.dimension() == 8).float().mean())
-    row(noise, projector_error(gamma, exact), f"{share:.0%}", took, *(projector_error(k, exact) for k in kernels))
+    row(
+        noise,
+        projector_error(gamma, exact),
+        f"{share:.0%}",
+        took,
+        *(projector_error(k, exact) for k in kernels),
+    )
 
 
 def igm(view):
@@ -33,7 +42,10 @@ def igm(view):
     took, hidden = time.perf_counter() - start, 2 * torch.pi * torch.rand(5000, 2)
     points, exact = process.observe(hidden), process.exact(hidden).dense()
     error = float((model.cometric(points).dense() - exact).norm() / exact.norm())
-    spectra = [pdg.Geometry.from_points(points, cometric=field).eigenpairs(9)[0][1:] for field in (model, None)]
+    spectra = [
+        pdg.Geometry.from_points(points, cometric=field).eigenpairs(9)[0][1:]
+        for field in (model, None)
+    ]
     row(view, error, took, *(" ".join(f"{value:.2f}" for value in values) for values in spectra))
 
 
@@ -41,16 +53,23 @@ def across_spaces():
     own, other = pdg.datasets.brownian_torus(10, 51), pdg.datasets.brownian_torus(40, 501, seed=1)
     hidden = 2 * torch.pi * torch.rand(2000, 2)
     exact = own.exact(hidden).dense()
-    for name, others in (("500 own pairs", ()), ("and 20,000 from the hidden space", [(list(other.hidden), own.observe)])):
+    for name, others in (
+        ("500 own pairs", ()),
+        ("and 20,000 from the hidden space", [(list(other.hidden), own.observe)]),
+    ):
         model = pdg.learn.fit_igm(list(own.runs), dt=own.dt, others=others, progress=False)
-        row(name, float((model.cometric(own.observe(hidden)).dense() - exact).norm() / exact.norm()))
+        row(
+            name, float((model.cometric(own.observe(hidden)).dense() - exact).norm() / exact.norm())
+        )
 
 
 if __name__ == "__main__":
     header("Noise", "RMM", "Dimension 8", "Training (s)", "Kernel, k = 32", "128", "512")
     for noise in (0.0, 0.05):
         rmm(noise)
-    header("Observation", "Error of Γ", "Training (s)", "Eigenvalues, learned", "Eigenvalues, plain")
+    header(
+        "Observation", "Error of Γ", "Training (s)", "Eigenvalues, learned", "Eigenvalues, plain"
+    )
     for view in (0, 1):
         igm(view)
     header("Trained on", "Error of Γ")

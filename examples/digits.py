@@ -34,7 +34,9 @@ def read_images(path):
 def small_moves(images):
     """The changes under half a pixel's shift in x and in y, and under a turn by 3°."""
     x = images.numpy()
-    moved = [ndimage.shift(x, shift) for shift in ((0, 0, 0.5), (0, 0.5, 0))] + [ndimage.rotate(x, 3, (1, 2), reshape=False)]
+    moved = [ndimage.shift(x, shift) for shift in ((0, 0, 0.5), (0, 0.5, 0))] + [
+        ndimage.rotate(x, 3, (1, 2), reshape=False)
+    ]
     return [torch.tensor(after - x) for after in moved]
 
 
@@ -54,7 +56,9 @@ for name, (unseen, data) in groups.items():
     moves, gamma = small_moves(unseen), model.cometric(unseen)
     print(f"  {name}, RMM   ", np.round([captured(gamma, move) for move in moves], 3))
     print(f"  {name}, kernel", np.round(best_kernel(train, unseen, moves), 3))
-    paths = [pdg.metric.interpolate(model, unseen[i], unseen[i + 4], data, count=10) for i in range(4)]
+    paths = [
+        pdg.metric.interpolate(model, unseen[i], unseen[i + 4], data, count=10) for i in range(4)
+    ]
     figures.append(tangent_rows(model, unseen[:4], f"Unseen {name} and their tangents"))
     figures.append(image_rows(torch.stack(paths), f"Paths between {name}"))
 save(options.out / "digits.html", *figures)

@@ -45,11 +45,26 @@ def image_rows(rows, title, signed=False):
     """Images [rows, columns, H, W] as one sheet. Signed ones are each scaled to their own peak."""
     if signed:
         rows = rows / rows.abs().amax((2, 3), keepdim=True)
-    sheet = torch.nn.functional.pad(rows, (1, 1, 1, 1), value=torch.nan).permute(0, 2, 1, 3).flatten(2).flatten(0, 1)
+    sheet = (
+        torch.nn.functional.pad(rows, (1, 1, 1, 1), value=torch.nan)
+        .permute(0, 2, 1, 3)
+        .flatten(2)
+        .flatten(0, 1)
+    )
     scale = {"colorscale": "RdBu_r", "zmid": 0} if signed else {"colorscale": "Greys"}
-    axes = {"xaxis": {"visible": False}, "yaxis": {"visible": False, "autorange": "reversed", "scaleanchor": "x"}}
-    layout = {"title": title, "height": 70 + 48 * len(rows), "margin": {"l": 10, "r": 10, "t": 45, "b": 5}}
-    return go.Figure(go.Heatmap(z=sheet.numpy(), showscale=False, **scale), layout | axes | {"template": "plotly_white"})
+    axes = {
+        "xaxis": {"visible": False},
+        "yaxis": {"visible": False, "autorange": "reversed", "scaleanchor": "x"},
+    }
+    layout = {
+        "title": title,
+        "height": 70 + 48 * len(rows),
+        "margin": {"l": 10, "r": 10, "t": 45, "b": 5},
+    }
+    return go.Figure(
+        go.Heatmap(z=sheet.numpy(), showscale=False, **scale),
+        layout | axes | {"template": "plotly_white"},
+    )
 
 
 def tangent_rows(model, images, title, count=9):
@@ -67,15 +82,29 @@ def captured(gamma, steps, count=16):
 def best_kernel(train, queries, steps):
     """The same for the kNN kernel, with its best k and centre; one number for each of the steps."""
     options = itertools.product((32, 128), ("point", "mean"))
-    kernels = (pdg.MarkovKernel.from_points(train.flatten(1), k, t=1e9, center=center) for k, center in options)
+    kernels = (
+        pdg.MarkovKernel.from_points(train.flatten(1), k, t=1e9, center=center)
+        for k, center in options
+    )
     automatic = pdg.MarkovKernel.from_points(train.flatten(1), 64)
-    gammas = (pdg.Cometric(kernel.cometric(queries.flatten(1)).tangents(16).mT) for kernel in (*kernels, automatic))
-    return torch.tensor([[captured(gamma, step) for step in steps] for gamma in gammas]).amax(0).tolist()
+    gammas = (
+        pdg.Cometric(kernel.cometric(queries.flatten(1)).tangents(16).mT)
+        for kernel in (*kernels, automatic)
+    )
+    return (
+        torch.tensor([[captured(gamma, step) for step in steps] for gamma in gammas])
+        .amax(0)
+        .tolist()
+    )
 
 
 def turning_bars(count, size=16):
     """A small stand-in for real images: a blurred bar that turns and wanders."""
     time, grid = torch.arange(count)[:, None, None], torch.linspace(-1, 1, size)
-    x, y, angle = grid - 0.3 * (0.23 * time).sin(), grid[:, None] - 0.3 * (0.37 * time).cos(), 0.15 * time
+    x, y, angle = (
+        grid - 0.3 * (0.23 * time).sin(),
+        grid[:, None] - 0.3 * (0.37 * time).cos(),
+        0.15 * time,
+    )
     along, across = x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
     return (-((along / 0.6) ** 4) - (across / 0.2) ** 2).exp()

@@ -14,7 +14,10 @@ options = arguments(
     steps=(0, "optimiser steps; by default 1500 on real data, and 100 on the made-up video"),
 )
 
-steps, name = options.steps or None, "coil" if options.coil else "weather" if options.weather else "video"
+steps, name = (
+    options.steps or None,
+    "coil" if options.coil else "weather" if options.weather else "video",
+)
 if options.coil:  # each object hides nine views, at its own angle
     objects = torch.tensor(loadmat(options.coil)["X"]).float().view(20, 72, 32, 32).mT
     turned = [views.roll(7 * number, 0) for number, views in enumerate(objects)]
@@ -28,10 +31,19 @@ else:
     train, held = [video[:350]], [video[350:]]
 
 now, change = torch.cat([run[:-1] for run in held]), torch.cat([run.diff(dim=0) for run in held])
-models = {"IGM": pdg.learn.fit_igm(train, steps=steps), "RMM": pdg.learn.fit_rmm(train, steps=steps)}
+models = {
+    "IGM": pdg.learn.fit_igm(train, steps=steps),
+    "RMM": pdg.learn.fit_rmm(train, steps=steps),
+}
 print("Share of the next step that the top 16 tangents capture:")
 for method, model in models.items():
     print(f"  {method}     {captured(model.cometric(now), change):.3f}")
 print(f"  kernel  {best_kernel(torch.cat(train), now, [change])[0]:.3f}")
 shown = now[:: len(now) // 4][:4]
-save(options.out / f"{name}.html", *(tangent_rows(model, shown, f"Unseen frames and their {method} tangents") for method, model in models.items()))
+save(
+    options.out / f"{name}.html",
+    *(
+        tangent_rows(model, shown, f"Unseen frames and their {method} tangents")
+        for method, model in models.items()
+    ),
+)

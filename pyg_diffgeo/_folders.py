@@ -32,7 +32,9 @@ def staged(folder: PathLike, entries: Sequence[str], overwrite: bool) -> Iterato
         )
     try:
         target.mkdir(parents=True, exist_ok=True)
-        scratch = Path(tempfile.mkdtemp(prefix=".partial-", dir=target))
+        for stale in target.glob(f".partial-{entries[-1]}-*"):  # left by a run that was killed
+            shutil.rmtree(stale, ignore_errors=True)
+        scratch = Path(tempfile.mkdtemp(prefix=f".partial-{entries[-1]}-", dir=target))
     except OSError as error:
         raise InputError(f"Cannot write to {target} ({error}). Choose another folder.") from error
     try:

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import InputError, LimitError
 
 Array: TypeAlias = Tensor | np.ndarray | Sequence[Any]
 
 _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
+MAX_ENTRIES = 2**31  # numbers in one result: 8 GB in float32
 _FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 
 
@@ -132,6 +133,15 @@ def as_positive(value: Any, name: str, zero: bool = False) -> float:
         bound = "of at least 0" if zero else "above 0"
         raise InputError(f"{name} must be a finite number {bound}, but is {value!r}.")
     return number
+
+
+def check_size(shape: Sequence[int], what: str, remedy: str) -> None:
+    """Refuse a result that is too large to hold, before any of it is made."""
+    if math.prod(shape) > MAX_ENTRIES:
+        raise LimitError(
+            f"{what} would have shape {list(shape)} and need at least {4e-9 * math.prod(shape):.0f} "
+            f"GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. {remedy}."
+        )
 
 
 def check_choice(value: object, name: str, choices: Sequence[str]) -> None:

@@ -52,7 +52,14 @@ class Geometry(Exterior):
         self._graph, self._weighted, self._field = graph, weighted, cometric
 
     @classmethod
-    def from_points(cls, pos: Array, *, dim: int | None = None, k: int | None = None, cometric: CometricField | None = None) -> Geometry:
+    def from_points(
+        cls,
+        pos: Array,
+        *,
+        dim: int | None = None,
+        k: int | None = None,
+        cometric: CometricField | None = None,
+    ) -> Geometry:
         """The geometry of a cloud, whatever its density. Repeated points count once.
 
         Args:

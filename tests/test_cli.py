@@ -1,3 +1,4 @@
+import errno
 import json
 import subprocess
 import sys
@@ -5,6 +6,7 @@ import sys
 import mdtraj
 import numpy as np
 import pytest
+from browser import rendered
 from typer.testing import CliRunner
 
 import pyg_diffgeo as pdg
@@ -23,12 +25,13 @@ def command(tmp_path):
     return ["analyze", tmp_path / "run.dcd", "--top", TOP, "--steps", 2, "--out", tmp_path / "out"]
 
 
-def test_demo_ends_with_findings_and_the_report(tmp_path):
+def test_demo_ends_with_findings_and_the_report(tmp_path, monkeypatch):
+    monkeypatch.setattr(pdg.datasets, "alanine_dipeptide", lambda: (FILES[:1], TOP))
     result = run("demo", "--out", tmp_path, "--steps", 2)
     assert result.exit_code == 0, result.output
     assert "Findings" in result.stdout
     assert result.stdout.splitlines()[-1] == f"Report: {tmp_path / 'report.html'}"
-    assert np.load(tmp_path / "features.npz")["atom_mobility"].shape == (16000, 10)
+    assert np.load(tmp_path / "features.npz")["atom_mobility"].shape == (4000, 10)
     assert pdg.load(tmp_path / "model").info["units"] == "Å²/ps"
 
 
@@ -57,12 +60,109 @@ def test_a_refusal_is_one_message_and_leaves_no_folder(command, tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+def test_a_full_disk_keeps_the_checkpoint_and_the_same_command_finishes(
+    command, tmp_path, monkeypatch
+):
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "savez", full)
+        result = run(*command)
+    assert (result.exit_code, "disk is full" in result.stderr) == (1, True)
+    assert [path.name for path in (tmp_path / "out").iterdir()] == ["checkpoint"]
+    assert "other data or options" in run(*command, "--seed", 1).stderr
+    assert "resumed" in run(*command).stderr
+    assert not (tmp_path / "out" / "checkpoint").exists()
+
+
+def test_path_and_apply_use_a_saved_analysis(analysis, tmp_path):
+    saved, out = tmp_path / "saved", tmp_path / "out"
+    analysis.save(saved)
+    end = mdtraj.load(FILES[1], top=TOP)[77]
+    end.save(str(tmp_path / "end.pdb"))
+    result = run(
+        "path", saved, "--start", "0:5", "--end", tmp_path / "end.pdb", "--count", 7, "--out", out
+    )
+    assert result.exit_code == 0, result.output
+    found = mdtraj.load(out / "path.pdb")
+    assert len(found) == 7
+    assert mdtraj.rmsd(found, end.atom_slice(end.top.select("element != H")))[-1] < 1e-3
+    assert (
+        "no frame"
+        in run("path", saved, "--start", "9:0", "--end", 1, "--out", tmp_path / "x").stderr
+    )
+    assert (
+        "damage"
+        in run("apply", saved, FILES[0], "--top", TOP, "--out", saved, "--overwrite").stderr
+    )
+    assert run("apply", saved, FILES[0], "--top", TOP, "--out", out).exit_code == 0
+    np.testing.assert_allclose(
+        np.load(out / "features.npz")["slow"], analysis.features["slow"][:4000], atol=1e-4
+    )
+    result = run(
+        "apply", saved, tmp_path / "end.pdb", "--select", "all", "--out", out, "--overwrite"
+    )
+    assert "another molecule" in result.stdout
+    assert np.load(out / "features.npz")["atom_mobility"].shape == (1, 22)
+
+
+def test_inspect_says_what_would_be_read(monkeypatch):
+    monkeypatch.setattr("pyg_diffgeo.cli._inspect._COORDINATES", 66 * 100)
+    text = run("inspect", *FILES, "--top", TOP).stdout
+    for words in (
+        "10 of 22 atoms",
+        "16000 in 4 file(s); the first 400",
+        "1 ps, from the time stamps",
+        "GB",
+    ):
+        assert words in text
+
+
+def test_cloud_describes_a_torus_from_a_spreadsheet(tmp_path):
+    rows = [
+        ";".join(f"{x:.5f}".replace(".", ",") for x in p)
+        for p in pdg.datasets.torus(1500).pos.tolist()
+    ]
+    (tmp_path / "<b>.csv").write_text("\n".join(["My torus", "x;y;z", *rows]), encoding="utf-8-sig")
+    result = run("cloud", tmp_path / "<b>.csv", "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert (summary["dimension"], summary["betti"], summary["warnings"]) == (2, [1, 2, 1], [])
+    assert summary["volume"] == pytest.approx(8 * np.pi**2, rel=0.02)
+    assert np.load(tmp_path / "out" / "features.npz")["one_forms"].shape == (1500, 2, 3)
+    body, console = rendered(tmp_path / "out" / "report.html", tmp_path)
+    assert (body.count("js-plotly-plot"), "&lt;b&gt;.csv" in body) == (6, True)
+    assert not [line for line in console if "Uncaught" in line]
+
+
+def test_analyze_takes_a_biased_table_with_an_angle(tmp_path):
+    angle = np.random.default_rng(0).normal(0, 0.4, 1500).cumsum()
+    rows = np.c_[2 * np.arange(1500), (angle + np.pi) % (2 * np.pi) - np.pi, 3 * np.cos(angle)]
+    table = tmp_path / "COLVAR"
+    np.savetxt(
+        table,
+        rows,
+        header="! FIELDS time phi logweight\n! SET min_phi -pi\n! SET max_phi pi",
+        comments="#",
+    )
+    result = run("analyze", table, "--log-weights", table, "--steps", 20, "--out", tmp_path / "out")
+    assert result.exit_code == 0, result.output
+    found = pdg.molecules.Analysis.load(tmp_path / "out")
+    assert [found.summary[key] for key in ("columns", "dt_ps", "timescales_ps")] == [
+        ["cos phi", "sin phi"],
+        2,
+        [],
+    ]
+    assert np.corrcoef(found.features["free_energy"], rows[:, 2])[0, 1] < -0.9
+
+
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("cli", "torch numpy"), ("nn", "MDAnalysis lightning plotly safetensors")],
+    [("cli", "torch numpy"), ("transforms", "MDAnalysis lightning plotly safetensors gudhi")],
 )
 def test_heavy_libraries_load_only_when_needed(module, absent):
-    code = f"import sys, pyg_diffgeo.{module}; print(*sys.modules)"
+    code = f"import sys, pyg_diffgeo.{module}{', pyg_diffgeo.nn' * (module != 'cli')}; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_positive
+from pyg_diffgeo._inputs import Array, as_count, as_positive, check_size
 from pyg_diffgeo.calculus import _critical, _curvature, _distance, _laplacian, _spectrum
 from pyg_diffgeo.calculus._charts import Charts
 from pyg_diffgeo.calculus._critical import CriticalPoints
@@ -60,6 +60,11 @@ class Calculus:
 
     def _tensor(self, form: Tensor, like: Tensor | None = None) -> Tensor:
         """Components ``[n, ..., d, d]`` as ambient matrices."""
+        check_size(
+            (*form.shape[:-2], *[self._space.pos.shape[1]] * 2),
+            "The result",
+            "Project the points on fewer coordinates",
+        )
         frames = self._space.lifted(self._charts.frames.mT)
         return self._space.result(
             torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like
@@ -85,6 +90,9 @@ class Calculus:
 
     def metric(self) -> Tensor:
         """The pointwise metric, which is the pseudo-inverse of Γ: ``[N, D, D]``."""
+        check_size(
+            (*self._space.pos.shape, self._space.pos.shape[1]), "The metric", "Use dot or tangents"
+        )
         coframes = self._space.lifted(self._charts.coframes.mT)
         return self._space.result(coframes.mT @ coframes)
 
@@ -262,6 +270,9 @@ class Calculus:
         Points in other components are infinitely far.
         """
         rows = self._space.numbers(source, "source")
+        check_size(
+            (len(self._space.pos), rows.numel()), "The distances", "Give fewer sources at once"
+        )
         columns = [
             _distance.distance(self._charts, self._paths, row) for row in rows.view(-1).tolist()
         ]

@@ -35,7 +35,9 @@ def from_field(space: Space, field: CometricField, dim: int | None, k: int | Non
     frames, coframes = torch.cat(parts, 1)
     k = min(k or chart_size(len(points), dim), len(points))
     wide = Patches.nearest(points, points, _CANDIDATES * k)
-    charts = Charts(wide, torch.full((len(points),), dim), frames, coframes, points.new_zeros(len(points)), None)
+    charts = Charts(
+        wide, torch.full((len(points),), dim), frames, coframes, points.new_zeros(len(points)), None
+    )
     table = wide.neighbors.gather(1, charts.lengths.argsort(dim=1, stable=True)[:, :k])
     return replace(charts, near=replace(wide, neighbors=table, valid=wide.valid[:, :k]))
 

@@ -6,12 +6,12 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
 
+from pyg_diffgeo._inputs import check_size
 from pyg_diffgeo.calculus._laplacian import Laplacian
 from pyg_diffgeo.calculus._linear import Solver
-from pyg_diffgeo.errors import ConvergenceError, LimitError
+from pyg_diffgeo.errors import ConvergenceError
 
 _DENSE_POINTS = 400
-_MAX_ENTRIES = 2**30  # 8 GB of eigenvectors
 _GUARD_VECTORS = 6  # beyond the wanted ones, so that no copy of a repeated value is missed
 _RESIDUAL = 1e-4  # of the lowest values' size; the values' own error is about its square
 _ROUNDS = 3000
@@ -23,11 +23,11 @@ def eigenpairs(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray
     Each vector lives on one component, and each component has one exact zero.
     """
     labels = laplacian.components
-    if len(labels) * count > _MAX_ENTRIES:
-        raise LimitError(
-            f"{count} eigenvectors of {len(labels)} points need {8e-9 * len(labels) * count:.0f} "
-            "GB. Ask for fewer; heat() and wave() need none."
-        )
+    check_size(
+        (2 * count, len(labels)),
+        "The eigensolver's basis",
+        "Ask for fewer; heat() and wave() need none",
+    )
     sizes = np.bincount(labels)
     groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
     wanted = max(1, count - len(groups) + 1)

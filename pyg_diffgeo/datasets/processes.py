@@ -38,33 +38,56 @@ class Process:
 
     def exact(self, hidden: Array) -> Cometric:
         """Γ = JJᵀ at the observations of hidden points ``[M, 2]``."""
-        return Cometric(torch.func.vmap(torch.func.jacfwd(self._map))(as_float(hidden, "hidden")).mT)
+        return Cometric(
+            torch.func.vmap(torch.func.jacfwd(self._map))(as_float(hidden, "hidden")).mT
+        )
 
 
 def _observed(hidden: np.ndarray, dt: float, dim: int, view: int, periodic: bool) -> Process:
     size = 4 if periodic else 2
-    dim, generator = as_count(dim, "dim", least=size + 1), torch.Generator().manual_seed(as_count(view, "view", least=0))
+    dim, generator = (
+        as_count(dim, "dim", least=size + 1),
+        torch.Generator().manual_seed(as_count(view, "view", least=0)),
+    )
     axes = torch.linalg.qr(torch.randn(dim, dim, generator=generator)).Q
     stretch = 0.4 + torch.rand(size, 1, generator=generator)
-    inner, outer = torch.randn(size, 8, generator=generator), torch.randn(8, dim - size, generator=generator)
+    inner, outer = (
+        torch.randn(size, 8, generator=generator),
+        torch.randn(8, dim - size, generator=generator),
+    )
     layers = stretch * axes[:size], inner, outer @ axes[size:] / (dim - size) ** 0.5 / 1.5
     z = torch.from_numpy(hidden).float()
     return Process(Process(z, z, dt, layers, periodic).observe(z), z, dt, layers, periodic)
 
 
-def brownian_torus(runs: int = 100, frames: int = 1001, dim: int = 16, *, dt: float = 0.002, seed: int = 0, view: int = 0) -> Process:
+def brownian_torus(
+    runs: int = 100,
+    frames: int = 1001,
+    dim: int = 16,
+    *,
+    dt: float = 0.002,
+    seed: int = 0,
+    view: int = 0,
+) -> Process:
     """Brownian motion on the flat torus, whose spectrum is 0, 1, 1, 1, 1, 2, 2, 2, 2, ...
 
     ``seed`` fixes the motion, and ``view`` the map into R^dim.
     """
-    rng, shape = np.random.default_rng(seed), (as_count(runs, "runs"), as_count(frames, "frames"), 2)
+    rng, shape = (
+        np.random.default_rng(seed),
+        (as_count(runs, "runs"), as_count(frames, "frames"), 2),
+    )
     steps = (2 * as_positive(dt, "dt")) ** 0.5 * rng.standard_normal(shape)
-    return _observed(steps.cumsum(1) + rng.uniform(0, 2 * math.pi, (runs, 1, 2)), dt, dim, view, True)
+    return _observed(
+        steps.cumsum(1) + rng.uniform(0, 2 * math.pi, (runs, 1, 2)), dt, dim, view, True
+    )
 
 
 # The potential of Müller and Brown (1979): heights, quadratic forms and centres of four terms.
 _HEIGHTS = np.array([-200.0, -100.0, -170.0, 15.0])
-_FORMS = np.array([[[-1, 0], [0, -10]], [[-1, 0], [0, -10]], [[-6.5, 5.5], [5.5, -6.5]], [[0.7, 0.3], [0.3, 0.7]]])
+_FORMS = np.array(
+    [[[-1, 0], [0, -10]], [[-1, 0], [0, -10]], [[-6.5, 5.5], [5.5, -6.5]], [[0.7, 0.3], [0.3, 0.7]]]
+)
 _CENTERS = np.array([[1.0, 0.0], [0.0, 0.5], [-0.5, 1.5], [-1.0, 1.0]])
 _TEMPERATURE, _INNER_STEPS = 20.0, 10
 
@@ -77,7 +100,15 @@ def muller_brown_potential(z: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return terms.sum(-1), 2 * (terms[..., None] * slope).sum(-2)
 
 
-def muller_brown(runs: int = 40, frames: int = 5000, dim: int = 10, *, dt: float = 0.002, seed: int = 0, view: int = 0) -> Process:
+def muller_brown(
+    runs: int = 40,
+    frames: int = 5000,
+    dim: int = 10,
+    *,
+    dt: float = 0.002,
+    seed: int = 0,
+    view: int = 0,
+) -> Process:
     """Diffusion among the three wells of the Müller–Brown potential at kT = 20, from equilibrium."""
     rng, inner = np.random.default_rng(seed), as_positive(dt, "dt") / _INNER_STEPS
     pool = rng.uniform([-1.7, -0.4], [1.2, 2.2], (20_000, 2))

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from pyg_diffgeo.errors import LimitError
+
+_MAX_TETRAHEDRA = 100_000_000
 TOP = 3  # tetrahedra decide which voids are filled
 MAX_LANDMARKS = 55_000  # four of them make one 63-bit key
 
@@ -59,6 +62,10 @@ class Nerve:
         triangles, levels = self.simplices[2], self.levels[2]
         edge, rows = keys_of(triangles[:, :2]), np.arange(len(triangles))
         later = np.searchsorted(edge, edge, side="right") - rows - 1  # triangles on the same edge
+        if later.sum() > _MAX_TETRAHEDRA:
+            raise LimitError(
+                f"The nerve could have {later.sum():,} tetrahedra, above the limit of {_MAX_TETRAHEDRA:,}. Give fewer landmarks."
+            )
         first = np.repeat(rows, later)
         second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)
         corners = np.c_[triangles[first], triangles[second, 2]]

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo._inputs import Array, as_float, check_size
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior import _algebra
 
@@ -36,6 +36,11 @@ class Form:
     def dense(self) -> Tensor:
         """Values at the points: ``[N]``, ``[N, D]``, or antisymmetric ``[N, D, D]``."""
         space = self._host._space
+        check_size(
+            (len(space.pos), *[space.pos.shape[1]] * self.degree),
+            "The form",
+            "Use norm() or interior()",
+        )
         coframes = space.lifted(self._host._charts.coframes.mT)
         return space.result(_algebra.to_dense(self._values, coframes, self.degree))
 

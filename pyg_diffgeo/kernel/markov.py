@@ -18,6 +18,7 @@ from pyg_diffgeo._inputs import (
     as_positive,
     as_rows,
     check_choice,
+    check_size,
     full_precision,
 )
 from pyg_diffgeo.errors import InputError, LimitError
@@ -232,6 +233,7 @@ class MarkovKernel:
         points = len(self.pos)
         first = as_rows(f, "f", points).to(self.pos.device)
         second = first if h is None else as_rows(h, "h", points).to(self.pos.device)
+        check_size((*first.shape, *second.shape[1:]), "Γ(f, h)", "Pass fewer functions at once")
         dtype = torch.promote_types(first.dtype, second.dtype)
         left, right = first.reshape(points, -1).to(dtype), second.reshape(points, -1).to(dtype)
         weight, time = self.edge_weight.to(dtype), self.diffusion_time.to(dtype)

@@ -42,6 +42,13 @@ def _from_gram(gamma: Cometric, delta: Tensor) -> tuple[Tensor, Tensor]:
     distance = inner.square().sum((1, 2)) + floor * (2 * trace + dim * floor - 2 * size)
     damped = floor + DAMPING + _ROUNDING * (trace + size).detach()
     # The last pivot of this factorisation is damped · (1 + δᵀΓ⁻¹δ).
-    pivots = torch.linalg.cholesky(gram + damped[:, None, None] * torch.eye(rank + 1).to(gram)).diagonal(dim1=1, dim2=2)
-    likelihood = (dim - rank) * damped.log() + 2 * pivots[:, :-1].log().sum(1) + pivots[:, -1] ** 2 / damped - 1
+    pivots = torch.linalg.cholesky(
+        gram + damped[:, None, None] * torch.eye(rank + 1).to(gram)
+    ).diagonal(dim1=1, dim2=2)
+    likelihood = (
+        (dim - rank) * damped.log()
+        + 2 * pivots[:, :-1].log().sum(1)
+        + pivots[:, -1] ** 2 / damped
+        - 1
+    )
     return (distance - 2 * image.square().sum(1) + size**2).to(delta), (likelihood / 2).to(delta)

@@ -80,7 +80,11 @@ class LaggedPairs:
         frames = Frames(runs)
         spans = zip(frames.starts[:-1], frames.starts[1:] - lag, strict=True)
         first = np.concatenate([np.arange(*span) for span in spans])
-        t = dt[first + lag] - dt[first] if isinstance(dt, np.ndarray) else np.full(len(first), max(lag, 1) * dt)
+        t = (
+            dt[first + lag] - dt[first]
+            if isinstance(dt, np.ndarray)
+            else np.full(len(first), max(lag, 1) * dt)
+        )
         return cls(frames, first, first + lag, t, lag, rigid)
 
     @classmethod
@@ -95,7 +99,10 @@ class LaggedPairs:
 
     def joined(self, other: LaggedPairs) -> LaggedPairs:
         frames, shift = Frames([*self.frames.runs, *other.frames.runs]), len(self.frames)
-        first, second = np.r_[self.first, other.first + shift], np.r_[self.second, other.second + shift]
+        first, second = (
+            np.r_[self.first, other.first + shift],
+            np.r_[self.second, other.second + shift],
+        )
         return LaggedPairs(frames, first, second, np.r_[self.t, other.t], other.lag, self.rigid)
 
     def steps(self, samples: np.ndarray, rng: np.random.Generator | None = None) -> Steps:
@@ -109,14 +116,17 @@ class LaggedPairs:
         out = _blocks(len(self), share, blocks)
         held = self.first[out]
         after = np.searchsorted(held, self.first - self.lag, side="right")
-        clear = ~out & (np.append(held, len(self.frames) + self.lag)[after] >= self.first + self.lag)
+        clear = ~out & (
+            np.append(held, len(self.frames) + self.lag)[after] >= self.first + self.lag
+        )
         if not clear.any() or len(held) == 0:
             raise InputError(
                 f"{len(self)} pairs of frames {self.lag} apart are too few to train on and hold "
                 "some out. Give longer runs or a shorter lag."
             )
         kept, left_out = (
-            replace(self, first=self.first[rows], second=self.second[rows], t=self.t[rows]) for rows in (clear, out)
+            replace(self, first=self.first[rows], second=self.second[rows], t=self.t[rows])
+            for rows in (clear, out)
         )
         return kept, left_out
 
@@ -138,7 +148,9 @@ class NoisyPoints:
     def steps(self, samples: np.ndarray, rng: np.random.Generator) -> Steps:
         clean = self.frames.take(self.first[samples])
         t = torch.from_numpy(np.exp(rng.uniform(*np.log(self.times), len(samples))))
-        noise = (2 * t[:, None]).sqrt() * torch.from_numpy(rng.standard_normal(clean.flatten(1).shape))
+        noise = (2 * t[:, None]).sqrt() * torch.from_numpy(
+            rng.standard_normal(clean.flatten(1).shape)
+        )
         noisy = clean + noise.view_as(clean)
         return Steps(noisy, internal_increment(noisy, clean) if self.rigid else -noise, t)
 

@@ -18,8 +18,12 @@ RANGE = (0.6, 2.5)  # the noise levels that one model serves, about the chosen o
 
 def noise_level(frames: Frames, rigid: bool) -> tuple[float, float]:
     """The standard deviation of noise that suits the data, and a rough dimension of the data."""
-    sample = frames.take(spaced(len(frames), min(_MOST_POINTS, max(_SAMPLE_ENTRIES // math.prod(frames.shape), 500))))
-    points = (superpose(sample, mean_structure(sample)) if rigid else sample).flatten(1).unique(dim=0)
+    sample = frames.take(
+        spaced(len(frames), min(_MOST_POINTS, max(_SAMPLE_ENTRIES // math.prod(frames.shape), 500)))
+    )
+    points = (
+        (superpose(sample, mean_structure(sample)) if rigid else sample).flatten(1).unique(dim=0)
+    )
     if len(points) < 4:
         raise InputError(f"There are {len(points)} distinct points, and RMM needs at least 4.")
     gaps = _neighbor_distances(points)
@@ -33,4 +37,10 @@ def noise_level(frames: Frames, rigid: bool) -> tuple[float, float]:
 def _neighbor_distances(points: Tensor) -> Tensor:
     queries = points[spaced(len(points), _QUERIES)]
     table = knn_graph(points, _NEIGHBORS, query=queries)[0].view(len(queries), -1)
-    return (points[table] - queries[:, None]).norm(dim=2).sort(1).values[:, 1:].clamp(min=torch.finfo(points.dtype).tiny)
+    return (
+        (points[table] - queries[:, None])
+        .norm(dim=2)
+        .sort(1)
+        .values[:, 1:]
+        .clamp(min=torch.finfo(points.dtype).tiny)
+    )

@@ -18,6 +18,12 @@ _SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increme
 _ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 640, 25_000
 
 
+def default_batch_size(coordinates: int, molecule: Molecule | None) -> int:
+    if molecule is not None:
+        return min(max(_ATOMS_PER_BATCH // len(molecule), 4), 128)
+    return min(max(_NUMBERS_PER_BATCH // coordinates, 16), 512)
+
+
 @dataclass(frozen=True)
 class Source:
     """``rate`` is the mean of Γ's diagonal, and ``fourth_moment`` that of |δ|⁴ / rate²."""
@@ -33,7 +39,11 @@ class Source:
 
     @classmethod
     def of(
-        cls, training: LaggedPairs | NoisyPoints, validation: LaggedPairs | NoisyPoints, molecule: Molecule | None, batch_size: int | None
+        cls,
+        training: LaggedPairs | NoisyPoints,
+        validation: LaggedPairs | NoisyPoints,
+        molecule: Molecule | None,
+        batch_size: int | None,
     ) -> Source:
         size = math.prod(training.frames.shape)
         rows = spaced(len(training), min(8192, max(_SAMPLE_ENTRIES // size, 64)))
@@ -43,14 +53,14 @@ class Source:
         else:
             sample = training.steps(rows, np.random.default_rng(0))
             if float(sample.increment.abs().max()) <= 1e-6 * float(points.std()):
-                raise InputError("Nothing moves between frames (apart from rigid motion): no Γ to learn.")
+                raise InputError(
+                    "Nothing moves between frames (apart from rigid motion): no Γ to learn."
+                )
             rate = float(sample.delta.square().mean())
             fourth_moment = float((sample.delta.square().sum(1) / rate).square().mean())
-        if batch_size is None and molecule is not None:
-            batch_size = min(max(_ATOMS_PER_BATCH // len(molecule), 4), 128)
         center = points.mean(0)
         spread = (points - center).square().mean().sqrt().clamp(min=1e-300)
-        batch_size = batch_size or min(max(_NUMBERS_PER_BATCH // size, 16), 512)
+        batch_size = batch_size or default_batch_size(size, molecule)
         return cls(training, validation, molecule, batch_size, center, spread, rate, fourth_moment)
 
     @property
@@ -69,4 +79,7 @@ class Source:
             error = delta - shift / (2 * t[:, None]).sqrt()
             extra = error.square().mean(1) / (self.rate if self.training.centered else 1)
             delta = error.detach() if self.training.centered else delta
-        return _losses.combined(gamma, (delta / self.rate**0.5).to(gamma.factor), self.fourth_moment) + extra
+        return (
+            _losses.combined(gamma, (delta / self.rate**0.5).to(gamma.factor), self.fourth_moment)
+            + extra
+        )

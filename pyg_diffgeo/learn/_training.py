@@ -55,27 +55,42 @@ class _Task(lightning.LightningModule):
     A batch depends only on the seed, the step and the rank, so a resumed run repeats exactly.
     """
 
-    def __init__(self, model: LearnedCometric, sources: Sequence[Source], schedule: Schedule, advance: Callable[..., None]) -> None:
+    def __init__(
+        self,
+        model: LearnedCometric,
+        sources: Sequence[Source],
+        schedule: Schedule,
+        advance: Callable[..., None],
+    ) -> None:
         super().__init__()
         self.model, self.average = model.train(), copy.deepcopy(model).eval().requires_grad_(False)
         self.sources, self.schedule, self.advance = sources, schedule, advance
         self.history: list[list[float]] = []
         self.best: dict[str, Tensor] = {}
-        self.identity = repr((
-            schedule.steps, schedule.learning_rate, schedule.seed, [source.identity for source in sources],
-            [list(weight.shape) for weight in model.parameters()],
-        ))
+        self.identity = repr(
+            (
+                schedule.steps,
+                schedule.learning_rate,
+                schedule.seed,
+                [source.identity for source in sources],
+                [list(weight.shape) for weight in model.parameters()],
+            )
+        )
 
     def training_step(self, _: Tensor) -> Tensor:
         source = self.sources[self.global_step % len(self.sources)]
         rng = np.random.default_rng([self.schedule.seed, self.global_step, self.global_rank])
-        samples = rng.integers(len(source.training), size=math.ceil(source.batch_size / self.trainer.world_size))
+        samples = rng.integers(
+            len(source.training), size=math.ceil(source.batch_size / self.trainer.world_size)
+        )
         return source.loss(self.model, source.training.steps(samples, rng)).mean()
 
     def on_train_batch_end(self, *_: Any) -> None:
         share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.global_step + 4))
         with torch.no_grad():
-            for mean, weight in zip(self.average.parameters(), self.model.parameters(), strict=True):
+            for mean, weight in zip(
+                self.average.parameters(), self.model.parameters(), strict=True
+            ):
                 mean.lerp_(weight, min(share, 1.0))
             for kept, buffer in zip(self.average.buffers(), self.model.buffers(), strict=True):
                 kept.copy_(buffer)
@@ -83,12 +98,21 @@ class _Task(lightning.LightningModule):
 
     @torch.no_grad()
     def _validation_loss(self, source: Source) -> float:
-        held, rng = spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size), np.random.default_rng(0)
+        held, rng = (
+            spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size),
+            np.random.default_rng(0),
+        )
         parts = np.array_split(held, math.ceil(len(held) / source.batch_size))
-        return float(torch.cat([source.loss(self.average, source.validation.steps(p, rng)) for p in parts]).mean())
+        return float(
+            torch.cat(
+                [source.loss(self.average, source.validation.steps(p, rng)) for p in parts]
+            ).mean()
+        )
 
     def on_train_epoch_end(self) -> None:
-        loss = self.trainer.strategy.broadcast(float(np.mean([self._validation_loss(s) for s in self.sources])))
+        loss = self.trainer.strategy.broadcast(
+            float(np.mean([self._validation_loss(s) for s in self.sources]))
+        )
         least = min((earlier for _, earlier in self.history), default=math.inf)
         if not loss < min(least, 0) + _BLOWN_UP:
             raise ConvergenceError("the validation loss blew up")
@@ -147,10 +171,21 @@ def _trainer(schedule: Schedule) -> lightning.Trainer:
     world, local = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
     layout: dict[str, Any] = {"devices": 1 if device.index is None else [device.index]}
     if world > 1:  # started by torchrun
-        layout = {"devices": local, "num_nodes": world // local, "strategy": "ddp_find_unused_parameters_true"}
+        layout = {
+            "devices": local,
+            "num_nodes": world // local,
+            "strategy": "ddp_find_unused_parameters_true",
+        }
     if schedule.checkpoint is not None:
         saver = lightning.pytorch.callbacks.ModelCheckpoint
-        callbacks = [saver(schedule.checkpoint, "last", save_on_train_epoch_end=True, enable_version_counter=False)]
+        callbacks = [
+            saver(
+                schedule.checkpoint,
+                "last",
+                save_on_train_epoch_end=True,
+                enable_version_counter=False,
+            )
+        ]
     return lightning.Trainer(
         accelerator=device.type,
         max_epochs=-1,
@@ -173,7 +208,9 @@ def _last_checkpoint(task: _Task) -> Path | None:
     try:
         identity = torch.load(folder / "last.ckpt", "cpu", weights_only=True)["task"]["identity"]
     except Exception as error:  # the reader raises many kinds
-        raise FormatError(f"The checkpoint in {folder} is damaged. Delete it to start again.") from error
+        raise FormatError(
+            f"The checkpoint in {folder} is damaged. Delete it to start again."
+        ) from error
     if identity != task.identity:
         raise InputError(
             f"{folder} holds an unfinished training with other data or options. Repeat that "

@@ -74,7 +74,9 @@ def fit_igm(
         progress: show progress on standard error.
     """
     lag = as_count(lag, "lag")
-    if (runs is None) == (pairs is None) or (times is not None and (dt is not None or pairs is not None)):
+    if (runs is None) == (pairs is None) or (
+        times is not None and (dt is not None or pairs is not None)
+    ):
         raise InputError("Give runs, with dt or times, or else pairs, with dt.")
     each = pairs is not None and np.ndim(dt) > 0
     step = 1.0 if dt is None or each else as_positive(dt, "dt")
@@ -83,19 +85,40 @@ def fit_igm(
     if (others or not isinstance(validation, float | int)) and (each or times is not None):
         raise InputError("others and validation runs need one dt. Give validation as a share.")
     if pairs is not None:
-        found = LaggedPairs.explicit(arrays, _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step, molecule is not None)
+        found = LaggedPairs.explicit(
+            arrays,
+            _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step,
+            molecule is not None,
+        )
     else:
-        stamps = step if times is None else np.concatenate(_arrays.as_steps(times, "times", [*map(len, arrays)]))
+        stamps = (
+            step
+            if times is None
+            else np.concatenate(_arrays.as_steps(times, "times", [*map(len, arrays)]))
+        )
         found = _lagged(arrays, "runs", lag, stamps, molecule)
     for theirs, function in others:
-        seen = _arrays.as_runs([_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")], "others, once mapped", shape)
+        seen = _arrays.as_runs(
+            [_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")],
+            "others, once mapped",
+            shape,
+        )
         found = found.joined(_lagged(seen, "others", lag, step, molecule))
     if isinstance(validation, float | int):
         training, held = found.split(_share(validation))
     else:
-        training, held = found, _lagged(_arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule)
+        training, held = (
+            found,
+            _lagged(
+                _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
+            ),
+        )
     source = Source.of(training, held, molecule, batch_size and as_count(batch_size, "batch_size"))
-    info = describe_time(lag, None if dt is None and times is None else float(np.median(found.t)) / (1 if pairs else lag), molecule is not None)
+    info = describe_time(
+        lag,
+        None if dt is None and times is None else float(np.median(found.t)) / (1 if pairs else lag),
+        molecule is not None,
+    )
     return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
 
 
@@ -131,18 +154,36 @@ def fit_rmm(
     The other arguments are those of :func:`fit_igm`.
     """
     check_choice(center, "center", ("mean", "point"))
-    several = isinstance(points, list | tuple) and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
+    several = (
+        isinstance(points, list | tuple)
+        and np.ndim(points[0]) > 1
+        and not isinstance(points[0], list)
+    )
     arrays = _arrays.as_runs(points if several else [points], "points")
     frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
     sigma, dim = _scales.noise_level(frames, molecule is not None)
     if t is None:
         low, high, usual = ((sigma * factor) ** 2 / 2 for factor in (*_scales.RANGE, 1))
     else:
-        low, high = sorted(as_positive(time, "t") for time in (t if isinstance(t, tuple | list) else (t, t)))
+        low, high = sorted(
+            as_positive(time, "t") for time in (t if isinstance(t, tuple | list) else (t, t))
+        )
         usual = (low * high) ** 0.5
-    everything = NoisyPoints(frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None)
-    source = Source.of(*everything.split(_share(validation)), molecule, batch_size and as_count(batch_size, "batch_size"))
-    info = {"objective": "rmm", "t": usual, "t_range": [low, high], "center": center, "units": "no unit"}
+    everything = NoisyPoints(
+        frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None
+    )
+    source = Source.of(
+        *everything.split(_share(validation)),
+        molecule,
+        batch_size and as_count(batch_size, "batch_size"),
+    )
+    info = {
+        "objective": "rmm",
+        "t": usual,
+        "t_range": [low, high],
+        "center": center,
+        "units": "no unit",
+    }
     return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
 
 
@@ -172,7 +213,7 @@ def fit(
         torch.default_generator.manual_seed(seed)
         backbone = backbone or _default_backbone(first, info.get("t"))
         schedule = Schedule(
-            (_MOLECULE_STEPS if first.molecule else _OTHER_STEPS) if steps is None else as_count(steps, "steps"),
+            default_steps(first.molecule) if steps is None else as_count(steps, "steps"),
             as_positive(learning_rate, "learning_rate"),
             seed,
             as_device(device),
@@ -187,6 +228,10 @@ def fit(
     return model
 
 
+def default_steps(molecule: Molecule | None) -> int:
+    return _OTHER_STEPS if molecule is None else _MOLECULE_STEPS
+
+
 def _default_backbone(source: Source, t: float | None) -> nn.Module:
     shape, noisy, data = source.center.shape, t is not None, source.training
     if source.molecule is not None:
@@ -195,9 +240,13 @@ def _default_backbone(source: Source, t: float | None) -> nn.Module:
         return UNet(math.prod(shape[:-2]), noisy=noisy)
     if t is None or not isinstance(data, NoisyPoints) or not data.centered:
         return ResidualMLP(shape.numel(), noisy=noisy)
-    points = (data.frames.take(data.first[spaced(len(data), _AXIS_POINTS)]) - source.center).flatten(1)
+    points = (
+        data.frames.take(data.first[spaced(len(data), _AXIS_POINTS)]) - source.center
+    ).flatten(1)
     rank = max(16, min(round(2 * data.dim), 64))
-    return ResidualMLP.for_noise(points / source.spread, (2 * t) ** 0.5 / float(source.spread), rank)
+    return ResidualMLP.for_noise(
+        points / source.spread, (2 * t) ** 0.5 / float(source.spread), rank
+    )
 
 
 def as_device(device: str | torch.device) -> torch.device:
@@ -226,7 +275,9 @@ def _molecule_of(run: Any, molecule: Molecule | None) -> Molecule | None:
     return molecule
 
 
-def _lagged(arrays: list[Any], name: str, lag: int, dt: float | np.ndarray, molecule: Molecule | None) -> LaggedPairs:
+def _lagged(
+    arrays: list[Any], name: str, lag: int, dt: float | np.ndarray, molecule: Molecule | None
+) -> LaggedPairs:
     short = [number for number, run in enumerate(arrays) if len(run) <= lag]
     if len(short) == len(arrays):
         raise InputError(f"None of {name} is longer than the lag of {lag} frames. Lower the lag.")

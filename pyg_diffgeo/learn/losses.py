@@ -18,7 +18,14 @@ class _MatchingLoss(nn.Module):
     def extra_repr(self) -> str:
         return f"kind={self.kind!r}, damping={self.damping}"
 
-    def _match(self, gamma: Cometric | Tensor, at: Tensor, other: Tensor, t: float | Tensor, mean: Tensor | None) -> Tensor:
+    def _match(
+        self,
+        gamma: Cometric | Tensor,
+        at: Tensor,
+        other: Tensor,
+        t: float | Tensor,
+        mean: Tensor | None,
+    ) -> Tensor:
         gamma = gamma if isinstance(gamma, Cometric) else Cometric(gamma)
         time = torch.as_tensor(t, dtype=at.dtype, device=at.device).reshape(-1, 1)
         if at.shape != other.shape or len(time) not in (1, len(at)) or not bool((time > 0).all()):
@@ -52,7 +59,14 @@ class RMMLoss(_MatchingLoss):
         torch.Size([])
     """
 
-    def forward(self, gamma: Cometric | Tensor, x: Tensor, y: Tensor, t: float | Tensor, mean: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        gamma: Cometric | Tensor,
+        x: Tensor,
+        y: Tensor,
+        t: float | Tensor,
+        mean: Tensor | None = None,
+    ) -> Tensor:
         """The loss of Γ at the noisy points ``y``, given as a ``Cometric`` or a factor ``[B, r, D]``.
 
         With a predicted ``mean`` of X given Y, steps start there and not at Y, and its squared
@@ -67,6 +81,13 @@ class IGMLoss(_MatchingLoss):
     Y is the system a time t after X. The arguments are those of :class:`RMMLoss`.
     """
 
-    def forward(self, gamma: Cometric | Tensor, x: Tensor, y: Tensor, t: float | Tensor, mean: Tensor | None = None) -> Tensor:
+    def forward(
+        self,
+        gamma: Cometric | Tensor,
+        x: Tensor,
+        y: Tensor,
+        t: float | Tensor,
+        mean: Tensor | None = None,
+    ) -> Tensor:
         """The loss of Γ at the earlier points ``x``. A predicted ``mean`` of Y takes out the drift."""
         return self._match(gamma, x, y, t, mean)

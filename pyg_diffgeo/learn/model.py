@@ -23,7 +23,9 @@ from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
 
 FORMAT_VERSION = 1
 _WEIGHTS, _MANIFEST = "weights.safetensors", "model.json"
-_BACKBONES: dict[str, type[nn.Module]] = {kind.__name__: kind for kind in (MolecularGNN, ResidualMLP, UNet)}
+_BACKBONES: dict[str, type[nn.Module]] = {
+    kind.__name__: kind for kind in (MolecularGNN, ResidualMLP, UNet)
+}
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
 
 
@@ -66,14 +68,19 @@ class LearnedCometric(nn.Module):
         x = centered(x) if molecule else (x - self.center) / self.spread
         if t is None or self.info.get("objective") != "rmm":
             return _as_cometric(self.backbone(x.to(dtype), *rest)), None
-        level, sigma = (t / self.info["t"]).log().to(dtype) / 2, (2 * t[:, None]).sqrt() / self.spread
+        level, sigma = (
+            (t / self.info["t"]).log().to(dtype) / 2,
+            (2 * t[:, None]).sqrt() / self.spread,
+        )
         # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
         shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
         denoising = getattr(self.backbone, "denoising", self.backbone)
         output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *rest)
         if not isinstance(output, tuple):
             if self.info["center"] == "mean":
-                raise InputError("For RMM the backbone must return (Γ, shift), or use center='point'.")
+                raise InputError(
+                    "For RMM the backbone must return (Γ, shift), or use center='point'."
+                )
             return _as_cometric(output), None
         shift = sigma * shrink * output[1].flatten(1) + (shrink**2 - 1) * x.flatten(1)
         return _as_cometric(output[0]), shift * self.spread
@@ -123,9 +130,14 @@ class LearnedCometric(nn.Module):
             if t is not None:
                 raise InputError("Only an RMM model takes t; this one's time is its training lag.")
             return None
-        (low, high), time = self.info["t_range"], self.info["t"] if t is None else as_positive(t, "t")
+        (low, high), time = (
+            self.info["t_range"],
+            self.info["t"] if t is None else as_positive(t, "t"),
+        )
         if not low * (1 - 1e-6) <= time <= high * (1 + 1e-6):
-            raise InputError(f"t must be in the trained range, {low:.4g} to {high:.4g}, but is {t}.")
+            raise InputError(
+                f"t must be in the trained range, {low:.4g} to {high:.4g}, but is {t}."
+            )
         return x.new_full((len(x),), time)
 
     def for_molecule(self, molecule: Molecule) -> LearnedCometric:
@@ -140,10 +152,17 @@ class LearnedCometric(nn.Module):
         """Write the model as safetensors and JSON, for :func:`load`."""
         from safetensors.torch import save
 
-        weights = save({name: x.cpu().clone(memory_format=torch.contiguous_format) for name, x in self.state_dict().items()})
+        weights = save(
+            {
+                name: x.cpu().clone(memory_format=torch.contiguous_format)
+                for name, x in self.state_dict().items()
+            }
+        )
         description = {
             "backbone": type(self.backbone).__name__,
-            "options": self.backbone.options if type(self.backbone) in _BACKBONES.values() else None,
+            "options": self.backbone.options
+            if type(self.backbone) in _BACKBONES.values()
+            else None,
             "shape": self.shape,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "info": self.info,
@@ -166,7 +185,9 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
         path = path / "model"
     description = read_manifest(path / _MANIFEST, "model", FORMAT_VERSION)
     if backbone is None and description.get("options", {}) is None:
-        raise InputError(f"{path} holds the weights of a {description.get('backbone')}. Pass one as backbone.")
+        raise InputError(
+            f"{path} holds the weights of a {description.get('backbone')}. Pass one as backbone."
+        )
     try:
         weights = (path / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:

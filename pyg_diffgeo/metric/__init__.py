@@ -9,4 +9,12 @@ from pyg_diffgeo.metric.fields import (
     pushforward,
 )
 
-__all__ = ["Cometric", "CometricField", "descend", "geodesic", "interpolate", "intrinsic_gradient", "pushforward"]
+__all__ = [
+    "Cometric",
+    "CometricField",
+    "descend",
+    "geodesic",
+    "interpolate",
+    "intrinsic_gradient",
+    "pushforward",
+]

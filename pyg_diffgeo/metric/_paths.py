@@ -19,28 +19,42 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Distances and numbers ``[M, k]`` of the nearest rows."""
     center = points.flatten(1).mean(0)
     x, y = points.flatten(1) - center, queries.flatten(1) - center
-    parts = [torch.cdist(part, x).topk(min(k, len(x)), largest=False) for part in y.split(max(1, _CHUNK_ENTRIES // len(x)))]
+    parts = [
+        torch.cdist(part, x).topk(min(k, len(x)), largest=False)
+        for part in y.split(max(1, _CHUNK_ENTRIES // len(x)))
+    ]
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
 
 
 @torch.no_grad()
-def edge_lengths(field: CometricField, nodes: Tensor, table: Tensor, damping: float) -> sparse.csr_matrix:
+def edge_lengths(
+    field: CometricField, nodes: Tensor, table: Tensor, damping: float
+) -> sparse.csr_matrix:
     """√(δᵀ(Γ + damping·λ_max)⁻¹δ) to the neighbours in ``table``, averaged over both ends."""
     n, flat = len(nodes), nodes.flatten(1)
     top = float(field.cometric(nodes[:: max(1, n // 32)]).spectrum(1).mean())
     lengths = []
-    for rows in torch.arange(n).split(max(1, _CHUNK_ENTRIES // (4 * table.shape[1] * flat.shape[1]))):
+    for rows in torch.arange(n).split(
+        max(1, _CHUNK_ENTRIES // (4 * table.shape[1] * flat.shape[1]))
+    ):
         steps = (flat[table[rows]] - flat[rows, None]).mT
         lengths.append((steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1))
     values = torch.cat(lengths).clamp(min=1e-30).sqrt().cpu().double().numpy().ravel()
-    graph = sparse.csr_matrix((values, table.cpu().numpy().ravel(), np.arange(0, table.numel() + 1, table.shape[1])), (n, n))
+    graph = sparse.csr_matrix(
+        (values, table.cpu().numpy().ravel(), np.arange(0, table.numel() + 1, table.shape[1])),
+        (n, n),
+    )
     return (graph + graph.T).multiply((graph.sign() + graph.sign().T).power(-1)).tocsr()
 
 
-def shortest(field: CometricField, nodes: Tensor, damping: float, cost: np.ndarray | None = None) -> list[int]:
+def shortest(
+    field: CometricField, nodes: Tensor, damping: float, cost: np.ndarray | None = None
+) -> list[int]:
     """The route from node 0 to node 1. ``cost`` multiplies lengths near each node."""
     if len(nodes) > _MOST_NODES:
-        raise LimitError(f"Paths go through at most {_MOST_NODES:,} points, not {len(nodes):,}. Give a sample.")
+        raise LimitError(
+            f"Paths go through at most {_MOST_NODES:,} points, not {len(nodes):,}. Give a sample."
+        )
     for k in _NEIGHBORS:
         graph = edge_lengths(field, nodes, nearest(nodes, nodes, k + 1)[1], damping)
         if cost is not None:
@@ -51,7 +65,9 @@ def shortest(field: CometricField, nodes: Tensor, damping: float, cost: np.ndarr
             while route[-1] != 1:
                 route.append(int(parent[route[-1]]))
             return route
-    raise InputError("No data lie between the two ends, so no path stays on it. Give data that join them.")
+    raise InputError(
+        "No data lie between the two ends, so no path stays on it. Give data that join them."
+    )
 
 
 def resampled(path: Tensor, count: int) -> Tensor:

@@ -8,7 +8,15 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_float, as_positive, as_tensor, full_precision
+from pyg_diffgeo._inputs import (
+    Array,
+    as_count,
+    as_float,
+    as_positive,
+    as_tensor,
+    check_size,
+    full_precision,
+)
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric._eigen import eigh_descending, fix_signs, leading_subspace
 
@@ -96,6 +104,7 @@ class Cometric:
     def dense(self) -> Tensor:
         """The matrices themselves, ``[M, D, D]``."""
         points, _, dim = self.factor.shape
+        check_size((points, dim, dim), "Γ as matrices", "Use apply, spectrum or tangents")
         matrix = self.factor.mT @ self.factor
         if self.blocks is not None:
             place = torch.eye(self.blocks.shape[1]).to(matrix)[:, None, :, None]

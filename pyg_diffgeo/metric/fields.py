@@ -31,12 +31,21 @@ def pushforward(field: CometricField, f: Callable[[Tensor], Tensor], x: Array) -
     points = as_float(x, "x").detach().requires_grad_()
     with torch.enable_grad():
         columns = f(points).reshape(len(points), -1).T
-        rows = [torch.autograd.grad(column.sum(), points, retain_graph=True)[0].flatten(1) for column in columns]
+        rows = [
+            torch.autograd.grad(column.sum(), points, retain_graph=True)[0].flatten(1)
+            for column in columns
+        ]
     jacobian = torch.stack(rows, 2)
     return jacobian.mT @ field.cometric(points.detach()).apply(jacobian)
 
 
-def descend(field: CometricField, f: Callable[[Tensor], Tensor], x: Array, steps: int = 100, step_size: float = 0.05) -> Tensor:
+def descend(
+    field: CometricField,
+    f: Callable[[Tensor], Tensor],
+    x: Array,
+    steps: int = 100,
+    step_size: float = 0.05,
+) -> Tensor:
     """Riemannian gradient descent on ``f`` from ``x`` ``[M, ...]``: all ``[steps + 1, M, ...]`` iterates.
 
     Each step is taken with the gradient at its own midpoint, so that it bends with the data.
@@ -48,7 +57,14 @@ def descend(field: CometricField, f: Callable[[Tensor], Tensor], x: Array, steps
     return torch.stack(path)
 
 
-def interpolate(field: CometricField, start: Array, end: Array, data: Array, count: int = 32, damping: float = 0.05) -> Tensor:
+def interpolate(
+    field: CometricField,
+    start: Array,
+    end: Array,
+    data: Array,
+    count: int = 32,
+    damping: float = 0.05,
+) -> Tensor:
     """A path ``[count, ...]`` from ``start`` to ``end`` that stays on the ``data`` ``[N, ...]``.
 
     It is the shortest path through data points in the field's metric, smoothed by local means.
@@ -61,7 +77,12 @@ def interpolate(field: CometricField, start: Array, end: Array, data: Array, cou
 
 
 def geodesic(
-    field: CometricField, start: Array, end: Array, data: Array | None = None, count: int = 32, damping: float = 0.005
+    field: CometricField,
+    start: Array,
+    end: Array,
+    data: Array | None = None,
+    count: int = 32,
+    damping: float = 0.005,
 ) -> Tensor:
     """The path ``[count, ...]`` of least energy Σ δᵀ(Γ + damping)⁻¹δ between two points.
 
@@ -70,7 +91,11 @@ def geodesic(
     """
     first, last, _ = _ends(start, end, data)
     count, damping = as_count(count, "count", least=3), as_positive(damping, "damping")
-    path = _paths.resampled(torch.stack([first, last]), count) if data is None else interpolate(field, first, last, data, count)
+    path = (
+        _paths.resampled(torch.stack([first, last]), count)
+        if data is None
+        else interpolate(field, first, last, data, count)
+    )
     size = float(path.diff(dim=0).flatten(1).norm(dim=1).sum()) or 1.0
     top = float(field.cometric(path).spectrum(1).mean())
     change = torch.zeros_like(path[1:-1], requires_grad=True)
@@ -79,7 +104,9 @@ def geodesic(
         return torch.cat([path[:1], path[1:-1] + size * change, path[-1:]])
 
     for share in (*(soft for soft in _SOFT_START if soft > damping and data is None), damping):
-        optimizer = torch.optim.LBFGS([change], max_iter=_GEODESIC_ROUNDS, line_search_fn="strong_wolfe")
+        optimizer = torch.optim.LBFGS(
+            [change], max_iter=_GEODESIC_ROUNDS, line_search_fn="strong_wolfe"
+        )
 
         def energy(share: float = share) -> Tensor:
             points = current()

@@ -9,6 +9,16 @@ from pyg_diffgeo.molecules.reading import Trajectory, read
 from pyg_diffgeo.molecules.writers import write_nmd, write_pdb
 
 __all__ = [
-    "Analysis", "Molecule", "Trajectory", "TrajectoryDataset", "analyze", "dihedrals", "distances", "motion", "read",
-    "train", "write_nmd", "write_pdb",
+    "Analysis",
+    "Molecule",
+    "Trajectory",
+    "TrajectoryDataset",
+    "analyze",
+    "dihedrals",
+    "distances",
+    "motion",
+    "read",
+    "train",
+    "write_nmd",
+    "write_pdb",
 ]

@@ -80,14 +80,18 @@ def reduce(pairs: LaggedPairs, molecule: Molecule | None) -> Reduction:
     reference, atoms, paired = np.zeros((0, 3)), np.zeros(0, int), np.zeros((0, 2), int)
     if molecule is not None:
         trace = np.flatnonzero(np.array(molecule.names) == "CA")
-        chosen = trace if len(molecule) > _PAIRED_ATOMS and len(trace) >= 6 else np.arange(len(molecule))
+        chosen = (
+            trace if len(molecule) > _PAIRED_ATOMS and len(trace) >= 6 else np.arange(len(molecule))
+        )
         reference = mean_structure(frames.take(spaced(len(frames), 1000))).numpy()
         atoms = chosen[spaced(len(chosen), _PLACED_ATOMS)]
         paired = chosen[spaced(len(chosen), _PAIRED_ATOMS)]
         paired = paired[np.stack(np.triu_indices(len(paired), 1), 1)]
     plain = Projection(reference, atoms, paired, np.zeros(0), np.zeros(0))
     x, y = (
-        np.concatenate([plain.describe(frames.take(part)).numpy() for part in parts(ends[rows], frames)])
+        np.concatenate(
+            [plain.describe(frames.take(part)).numpy() for part in parts(ends[rows], frames)]
+        )
         for ends in (pairs.first, pairs.second)
     )
     mean, unit = (x.mean(0) + y.mean(0)) / 2, np.ones(x.shape[1]) if molecule else x.std(0) + 1e-300
@@ -95,15 +99,25 @@ def reduce(pairs: LaggedPairs, molecule: Molecule | None) -> Reduction:
         values -= mean
         values /= unit
     variance, axes = linalg.eigh((x.T @ x + y.T @ y) / (2 * len(x)))
-    count = min(int((variance > 1e-9 * variance[-1]).sum()), max(len(x) // _PAIRS_PER_AXIS, _LEAST_AXES + 1))
-    white = fix_signs(torch.from_numpy(axes[:, ::-1][:, :count] / variance[::-1][:count] ** 0.5)).numpy()
+    count = min(
+        int((variance > 1e-9 * variance[-1]).sum()), max(len(x) // _PAIRS_PER_AXIS, _LEAST_AXES + 1)
+    )
+    white = fix_signs(
+        torch.from_numpy(axes[:, ::-1][:, :count] / variance[::-1][:count] ** 0.5)
+    ).numpy()
     x, y, white = x @ white, y @ white, white / unit[:, None]
     memory, turn = linalg.eigh((x.T @ y + y.T @ x) / (2 * len(x)))
     ordered = bool((x * y).mean(0)[:10].max() > 4 / len(x) ** 0.5)  # four standard errors
     kept = np.clip((memory > _SLOW).sum(), _LEAST_AXES, _MOST_AXES)
-    slow = fix_signs(torch.from_numpy(white @ (turn / (2 - 2 * memory).clip(min=1e-9) ** 0.5)[:, ::-1][:, :kept])).numpy()
-    principal = white[:, :_MOST_AXES] * (variance[::-1][: min(count, _MOST_AXES)] / variance[-1]) ** 0.5
-    return Reduction(*(Projection(reference, atoms, paired, mean, a) for a in (slow, principal)), ordered)
+    slow = fix_signs(
+        torch.from_numpy(white @ (turn / (2 - 2 * memory).clip(min=1e-9) ** 0.5)[:, ::-1][:, :kept])
+    ).numpy()
+    principal = (
+        white[:, :_MOST_AXES] * (variance[::-1][: min(count, _MOST_AXES)] / variance[-1]) ** 0.5
+    )
+    return Reduction(
+        *(Projection(reference, atoms, paired, mean, a) for a in (slow, principal)), ordered
+    )
 
 
 @dataclass(frozen=True)
@@ -114,7 +128,9 @@ class Cells:
     roots: np.ndarray
 
     @classmethod
-    def of(cls, reduced: np.ndarray, frames: Frames, projection: Projection, model: LearnedCometric) -> Cells:
+    def of(
+        cls, reduced: np.ndarray, frames: Frames, projection: Projection, model: LearnedCometric
+    ) -> Cells:
         count = int(np.clip(len(reduced) // _FRAMES_PER_CELL, _LEAST_CELLS, _MOST_CELLS))
         index = _landmarks(reduced, count)
         centers, local = reduced[index], pushforward(model, projection, frames.take(index)).numpy()
@@ -130,12 +146,21 @@ class Cells:
         linear = torch.from_numpy(self.roots.transpose(1, 0, 2).reshape(dim, -1))
         offset = torch.from_numpy(np.einsum("am,amn->an", self.centers, self.roots).ravel())
         found = [
-            (part @ linear - offset).view(len(part), count, dim).square_().sum(2).topk(min(_OVERLAP, count), largest=False)
+            (part @ linear - offset)
+            .view(len(part), count, dim)
+            .square_()
+            .sum(2)
+            .topk(min(_OVERLAP, count), largest=False)
             for part in torch.from_numpy(reduced).double().split(_CHUNK_ENTRIES // (count * dim))
         ]
-        values, columns = (-0.5 * torch.cat([f.values for f in found])).softmax(1), torch.cat([f.indices for f in found])
+        values, columns = (
+            (-0.5 * torch.cat([f.values for f in found])).softmax(1),
+            torch.cat([f.indices for f in found]),
+        )
         starts = np.arange(0, values.numel() + 1, values.shape[1])
-        return sparse.csr_matrix((values.numpy().ravel(), columns.numpy().ravel(), starts), (len(reduced), count))
+        return sparse.csr_matrix(
+            (values.numpy().ravel(), columns.numpy().ravel(), starts), (len(reduced), count)
+        )
 
 
 def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
@@ -149,5 +174,8 @@ def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
     for _ in range(4):
         cell = cKDTree(centers).query(sample)[1]
         sizes = np.bincount(cell)
-        centers = np.stack([np.bincount(cell, axis)[sizes > 0] for axis in sample.T], 1) / sizes[sizes > 0, None]
+        centers = (
+            np.stack([np.bincount(cell, axis)[sizes > 0] for axis in sample.T], 1)
+            / sizes[sizes > 0, None]
+        )
     return pool[np.unique(cKDTree(sample).query(centers)[1])]

@@ -15,10 +15,15 @@ _CHUNK_COORDINATES = 2**16
 
 def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> dict[str, np.ndarray]:
     """Arrays with one row per frame; ``docs/file-formats.md`` describes each."""
-    rank, world = (int(os.environ.get(name, default)) for name, default in (("RANK", 0), ("WORLD_SIZE", 1)))
+    rank, world = (
+        int(os.environ.get(name, default)) for name, default in (("RANK", 0), ("WORLD_SIZE", 1))
+    )
     index, size = np.arange(len(frames)), int(np.prod(frames.shape))
     mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
-    table, step = np.empty((len(mine), size // width + 1), np.float32), max(1, _CHUNK_COORDINATES // size)
+    table, step = (
+        np.empty((len(mine), size // width + 1), np.float32),
+        max(1, _CHUNK_COORDINATES // size),
+    )
     with progress_bar("Features", len(mine), progress and rank == 0) as advance:
         for start in range(0, len(mine), step):
             x = frames.take(mine[start : start + step])

@@ -20,7 +20,9 @@ def duration(frames: float, dt: float | None) -> str:
     """A number of frames in a fitting unit of time."""
     if dt is None:
         return f"{float(f'{frames:.3g}'):g} frames"
-    unit, size = next((u, s) for u, s in (("µs", 1e6), ("ns", 1e3), ("ps", 1)) if frames * dt >= s or s == 1)
+    unit, size = next(
+        (u, s) for u, s in (("µs", 1e6), ("ns", 1e3), ("ps", 1)) if frames * dt >= s or s == 1
+    )
     return f"{frames * dt / size:.3g} {unit}"
 
 
@@ -28,12 +30,18 @@ def findings(analysis: Analysis) -> list[str]:
     summary, features, molecule = analysis.summary, analysis.features, analysis.model.molecule
     texts = _kinetic_findings(summary)
     shares = ", ".join(f"{state['population']:.0%}" for state in summary["states"])
-    kind = "metastable states" if summary["timescales_frames"] else "groups of frames, not known to be metastable,"
+    kind = (
+        "metastable states"
+        if summary["timescales_frames"]
+        else "groups of frames, not known to be metastable,"
+    )
     texts.append(f"There are {len(summary['states'])} {kind} with populations of {shares}.")
     if (path := analysis.main_path) is not None:
         start, end = summary["path_states"]
         rise = path.free_energy.max() - path.free_energy[0]
-        texts.append(f"The path from state {start} to state {end} climbs {rise:.1f} kT in free energy.")
+        texts.append(
+            f"The path from state {start} to state {end} climbs {rise:.1f} kT in free energy."
+        )
     dimension = f"A step moves in about {np.median(features['effective_dimension']):.1f} effective directions"
     if molecule is None:
         texts.append(f"{dimension}, of {len(summary['columns'])}.")
@@ -45,7 +53,9 @@ def findings(analysis: Analysis) -> list[str]:
         )
     if summary["betti"]:
         pieces, loops, voids = summary["betti"]
-        texts.append(f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), {loops} loop(s) and {voids} void(s).")
+        texts.append(
+            f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), {loops} loop(s) and {voids} void(s)."
+        )
     if scores := summary["scores"]:
         learned, kernel, constant = (scores[name] for name in ("learned", "kernel", "constant"))
         texts.append(
@@ -62,7 +72,9 @@ def _kinetic_findings(summary: dict[str, Any]) -> list[str]:
     if kinetics is None:
         return ["No kinetics are claimed; the warnings say why."]
     if not kinetics["timescales_frames"]:
-        return [f"The slowest motion is not sampled enough for a timescale: it was crossed {kinetics['transitions'][0]} time(s)."]
+        return [
+            f"The slowest motion is not sampled enough for a timescale: it was crossed {kinetics['transitions'][0]} time(s)."
+        ]
     first, *rest = (duration(time, dt) for time in kinetics["timescales_frames"])
     low, high = (duration(time, dt) for time in kinetics["intervals_frames"][0])
     return [
@@ -72,7 +84,9 @@ def _kinetic_findings(summary: dict[str, Any]) -> list[str]:
     ]
 
 
-def cautions(summary: dict[str, Any], trajectory: Trajectory, pairs: LaggedPairs, ordered: bool) -> list[str]:
+def cautions(
+    summary: dict[str, Any], trajectory: Trajectory, pairs: LaggedPairs, ordered: bool
+) -> list[str]:
     notes = [
         f"{name} has {len(run)} frames, too few for the lag of {pairs.lag}; it gives no pairs."
         for name, run in zip(trajectory.names, trajectory.runs, strict=True)
@@ -81,8 +95,14 @@ def cautions(summary: dict[str, Any], trajectory: Trajectory, pairs: LaggedPairs
     if len(pairs) < _FEW_PAIRS:
         notes.append(f"There are only {len(pairs)} pairs of frames, so Γ and its scores are rough.")
     if not ordered:
-        remedy = "Γ was learned by RMM, from added noise." if summary["objective"] == "rmm" else "Use --objective rmm."
-        notes.append(f"Successive frames are no more alike than any two, as in an ensemble or shuffled frames, so no kinetics are claimed. {remedy}")
+        remedy = (
+            "Γ was learned by RMM, from added noise."
+            if summary["objective"] == "rmm"
+            else "Use --objective rmm."
+        )
+        notes.append(
+            f"Successive frames are no more alike than any two, as in an ensemble or shuffled frames, so no kinetics are claimed. {remedy}"
+        )
     elif summary["objective"] == "rmm":
         notes.append("RMM ignores the order of the frames, so no kinetics are claimed.")
     elif _measures_spread(trajectory, pairs):
@@ -92,7 +112,9 @@ def cautions(summary: dict[str, Any], trajectory: Trajectory, pairs: LaggedPairs
             "from time correlations, and are not affected."
         )
     if summary["weighted"]:
-        notes.append("The frames have weights, so the run is biased. Its kinetics, Γ and committor are the biased run's, and no timescale is reported.")
+        notes.append(
+            "The frames have weights, so the run is biased. Its kinetics, Γ and committor are the biased run's, and no timescale is reported."
+        )
     return notes + _kinetic_cautions(summary["kinetics"]) + _score_cautions(summary["scores"])
 
 
@@ -102,7 +124,9 @@ def _measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
     double = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
     if len(double) == 0:
         return False
-    short, long = (float(p.steps(spaced(len(p), 2000)).increment.square().mean()) for p in (pairs, double))
+    short, long = (
+        float(p.steps(spaced(len(p), 2000)).increment.square().mean()) for p in (pairs, double)
+    )
     return long < _SATURATED * short
 
 
@@ -110,7 +134,9 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
     if kinetics is None:
         return []
     crossed, check = kinetics["transitions"][0], kinetics["chapman_kolmogorov"]
-    notes = [f"{kinetics['excursions']} rare excursion(s), slower than what is reported, are not sampled enough and were set aside."] * bool(kinetics["excursions"])
+    notes = [
+        f"{kinetics['excursions']} rare excursion(s), slower than what is reported, are not sampled enough and were set aside."
+    ] * bool(kinetics["excursions"])
     if check is None:
         return [
             *notes,
@@ -119,11 +145,15 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
             "and free energies are not converged either. Simulate for longer.",
         ]
     if crossed < _FEW_TRANSITIONS:
-        notes.append(f"Only {crossed} transitions were seen, so the timescale and the populations are rough.")
+        notes.append(
+            f"Only {crossed} transitions were seen, so the timescale and the populations are rough."
+        )
     if not kinetics["converged"]:
         notes.append("The slowest timescale still grows with the lag, so it is a lower bound.")
     if check["largest_gap"] > _MARKOV_GAP:
-        notes.append(f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have memory, or too few transitions.")
+        notes.append(
+            f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have memory, or too few transitions."
+        )
     return notes
 
 

@@ -64,18 +64,24 @@ def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
     resolved = (values > (_UNRESOLVED + 2 * len(mean) ** 0.5) / count**0.5) & (times > lag)
     supported = np.logical_and.accumulate((sampled & resolved)[kept])
     found = np.where(supported, times[kept], np.nan)
-    return Processes(lag, modes[:, kept], values[kept], found, transitions[kept], int(kept[:1].sum()))
+    return Processes(
+        lag, modes[:, kept], values[kept], found, transitions[kept], int(kept[:1].sum())
+    )
 
 
 def count_transitions(function: np.ndarray, frames: Frames) -> int:
     """Crossings from one core of a centred function to the other, within runs."""
     low, high = function[function <= 0].mean(), function[function >= 0].mean()
-    core = (function > high - _CORE * (high - low)).astype(int) - (function < low + _CORE * (high - low))
+    core = (function > high - _CORE * (high - low)).astype(int) - (
+        function < low + _CORE * (high - low)
+    )
     inside = np.flatnonzero(core)
     return int(((np.diff(core[inside]) != 0) & (np.diff(frames.run_of(inside)) == 0)).sum())
 
 
-def scan(basis: sparse.csr_matrix, frames: Frames, lag: int) -> tuple[list[Processes], Processes, bool]:
+def scan(
+    basis: sparse.csr_matrix, frames: Frames, lag: int
+) -> tuple[list[Processes], Processes, bool]:
     """Longer and longer lags; the one to report; and whether the slowest timescale had converged."""
     found = [processes(basis, frames, lag)]
     longest = max(map(len, frames.runs)) // 4
@@ -100,7 +106,9 @@ def intervals(basis: sparse.csr_matrix, frames: Frames, found: Processes, seed: 
     totals = sums[np.random.default_rng(seed).integers(blocks, size=(_RESAMPLES, blocks))].sum(1)
     mean, square, product = (totals[:, 1:] / totals[:, :1]).transpose(1, 0, 2)
     correlation = (product - mean**2) / (square - mean**2).clip(min=1e-300)
-    return np.quantile(-found.lag / np.log(correlation.clip(1e-300, 1 - 1e-15)), [0.025, 0.975], axis=0).T
+    return np.quantile(
+        -found.lag / np.log(correlation.clip(1e-300, 1 - 1e-15)), [0.025, 0.975], axis=0
+    ).T
 
 
 def chapman_kolmogorov(

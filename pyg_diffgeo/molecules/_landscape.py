@@ -42,7 +42,9 @@ class Landscape:
 
         return cls(Projection(*take(Projection)), Cells(*take(Cells)), *take(cls, 2))
 
-    def place(self, reduced: np.ndarray, basis: sparse.csr_matrix | None = None) -> dict[str, np.ndarray]:
+    def place(
+        self, reduced: np.ndarray, basis: sparse.csr_matrix | None = None
+    ) -> dict[str, np.ndarray]:
         """The features of frames that follow from their reduced coordinates."""
         slow = (self.cells.weights(reduced) if basis is None else basis) @ self.modes
         membership = memberships(slow, self.mixing)
@@ -57,12 +59,21 @@ class Landscape:
     def free_energy(self, at: np.ndarray, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """−log of the weight within about one cell's width of each point, measured by Γ_θ, in kT."""
         rows = spaced(len(reduced), _DENSITY_FRAMES)
-        data, share = torch.from_numpy(reduced[rows]), torch.from_numpy(weight[rows] / weight[rows].sum()).float()
+        data, share = (
+            torch.from_numpy(reduced[rows]),
+            torch.from_numpy(weight[rows] / weight[rows].sum()).float(),
+        )
         cell, density = np.asarray(self.cells.weights(at).argmax(1)).ravel(), np.zeros(len(at))
         for number in np.unique(cell):
-            root, center = (torch.from_numpy(part[number]) for part in (self.cells.roots, self.cells.centers))
-            here, there = (((x - center) @ root).float() for x in (torch.from_numpy(at[cell == number]), data))
-            density[cell == number] = (torch.cdist(here, there).square_().mul_(-0.5).clamp_(min=-60).exp_() @ share).numpy()
+            root, center = (
+                torch.from_numpy(part[number]) for part in (self.cells.roots, self.cells.centers)
+            )
+            here, there = (
+                ((x - center) @ root).float() for x in (torch.from_numpy(at[cell == number]), data)
+            )
+            density[cell == number] = (
+                torch.cdist(here, there).square_().mul_(-0.5).clamp_(min=-60).exp_() @ share
+            ).numpy()
         return -np.log(density + 0.1 / len(rows))  # an empty place is as rare as can be seen
 
 
@@ -84,12 +95,17 @@ def state_mixing(slow: np.ndarray, found: Processes) -> np.ndarray:
         rest = rest - np.outer(rest @ direction, direction) / (direction @ direction)
     for _ in range(3):  # move each corner in from the rim, to the bulk of its state
         state = (points @ np.linalg.pinv(corners)).argmax(1)
-        corners = [np.median(points[state == k], 0) if (state == k).any() else c for k, c in enumerate(corners)]
+        corners = [
+            np.median(points[state == k], 0) if (state == k).any() else c
+            for k, c in enumerate(corners)
+        ]
     mixing = np.linalg.pinv(corners)
     return mixing[:, np.argsort(-mixing[0])]
 
 
-def keep_sample(basis: sparse.csr_matrix, frames: Frames, projection: Projection) -> tuple[np.ndarray, np.ndarray]:
+def keep_sample(
+    basis: sparse.csr_matrix, frames: Frames, projection: Projection
+) -> tuple[np.ndarray, np.ndarray]:
     """Equally many frames from each cell, so that barriers keep all of theirs."""
     cell = np.asarray(basis.argmax(1)).ravel()
     order = np.random.default_rng(0).permutation(len(cell))
@@ -102,7 +118,10 @@ def keep_sample(basis: sparse.csr_matrix, frames: Frames, projection: Projection
 
 
 def committor(
-    basis: sparse.csr_matrix, ends: tuple[np.ndarray, np.ndarray], start: np.ndarray, end: np.ndarray
+    basis: sparse.csr_matrix,
+    ends: tuple[np.ndarray, np.ndarray],
+    start: np.ndarray,
+    end: np.ndarray,
 ) -> np.ndarray:
     """Coefficients of the function that is 0 on ``start``, 1 on ``end``, and changes least in a step."""
     free = sparse.diags((~start & ~end).astype(float)) @ basis

@@ -71,8 +71,15 @@ def motion(model: LearnedCometric, frames: Array, count: int = 5) -> Motion:
 
 def _atoms(x: Array, groups: Array, size: int) -> tuple[Tensor, ...]:
     pos, index = as_float(x, "x"), torch.atleast_2d(as_tensor(groups, "atoms"))
-    if pos.dim() < 2 or index.shape[1:] != (size,) or index.is_floating_point() or not 0 <= index.min() <= index.max() < pos.shape[-2]:
-        raise InputError(f"Give conformations [..., atoms, 3], and rows of {size} atom numbers from 0.")
+    if (
+        pos.dim() < 2
+        or index.shape[1:] != (size,)
+        or index.is_floating_point()
+        or not 0 <= index.min() <= index.max() < pos.shape[-2]
+    ):
+        raise InputError(
+            f"Give conformations [..., atoms, 3], and rows of {size} atom numbers from 0."
+        )
     return pos[..., index.long(), :].unbind(-2)
 
 

@@ -31,6 +31,7 @@ class Unwrapper:
 
     Attributes:
         atoms: the atoms to read: those of every molecule that holds a chosen one.
+        repaired: how many frames had to be changed so far.
     """
 
     def __init__(
@@ -39,7 +40,7 @@ class Unwrapper:
         graph = _graph(bonds, np.ones(len(bonds)), len(positions))
         molecule = csgraph.connected_components(graph, directed=False)[1]
         self.atoms = np.flatnonzero(np.isin(molecule, molecule[chosen]))
-        self.chosen = np.searchsorted(self.atoms, chosen)
+        self.chosen, self.repaired = np.searchsorted(self.atoms, chosen), 0
         graph, molecule = graph[self.atoms][:, self.atoms], molecule[self.atoms]
         firsts = np.unique(molecule, return_index=True)[1]
         if len(firsts) > 1:  # bonds cost 1, contacts more, and a link at any distance most
@@ -68,6 +69,7 @@ class Unwrapper:
         shift *= periodic[:, None, None]
         if not shift.any():
             return frames
+        self.repaired += int(shift.any((1, 2)).sum())
         ancestor = self.parent
         while ancestor.any():  # sum shifts up to the root, doubling the reach each time
             shift, ancestor = shift + shift[:, ancestor], ancestor[ancestor]

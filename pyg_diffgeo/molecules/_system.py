@@ -72,5 +72,3 @@ class System:
                 "split and the file has no box. Give the topology that was written with it."
             )
         source.notes.append(f"{fault} Check that the topology belongs to it.")
-
-

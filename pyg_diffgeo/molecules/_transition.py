@@ -14,7 +14,10 @@ from pyg_diffgeo.molecules._landscape import Landscape
 
 _DAMPING = 0.1
 _MOST_NODE_ATOMS = 150_000  # Γ_θ is evaluated at every node
-_SPREAD, _REPAIR_ROUNDS = 1.0, 200  # standard deviations that a bond or an angle may be off its mean
+_SPREAD, _REPAIR_ROUNDS = (
+    1.0,
+    200,
+)  # standard deviations that a bond or an angle may be off its mean
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,7 +38,11 @@ class TransitionPath:
 
 
 def route(
-    model: LearnedCometric, landscape: Landscape, features: dict[str, np.ndarray], ends: Tensor, count: int
+    model: LearnedCometric,
+    landscape: Landscape,
+    features: dict[str, np.ndarray],
+    ends: Tensor,
+    count: int,
 ) -> Tensor:
     """Lengths count e^F times, which makes this the path of greatest flux."""
     ends, sample = landscape.projection.aligned(ends), torch.from_numpy(landscape.sample)
@@ -52,9 +59,13 @@ def route(
 
 def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
     """Averaging shortens bonds. Move atoms until bonds and angles are as they are in the data."""
-    bonds = sparse.csr_matrix((np.ones(len(molecule.bonds)), np.array(molecule.bonds).T), (len(molecule),) * 2)
+    bonds = sparse.csr_matrix(
+        (np.ones(len(molecule.bonds)), np.array(molecule.bonds).T), (len(molecule),) * 2
+    )
     bonds = bonds + bonds.T
-    i, j = (torch.from_numpy(ends).long() for ends in sparse.triu(bonds + bonds @ bonds, 1).nonzero())
+    i, j = (
+        torch.from_numpy(ends).long() for ends in sparse.triu(bonds + bonds @ bonds, 1).nonzero()
+    )
     seen = (sample[:: -(-len(sample) // 500), i] - sample[:: -(-len(sample) // 500), j]).norm(dim=2)
     bonded = torch.from_numpy(np.asarray(bonds[i.numpy().copy(), j.numpy().copy()]).ravel() > 0)
     low = torch.where(bonded, seen.mean(0) - _SPREAD * seen.std(0), seen.amin(0))
@@ -62,6 +73,9 @@ def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
     for _ in range(_REPAIR_ROUNDS):
         step = path[:, j] - path[:, i]
         length = step.norm(dim=2).clamp(min=1e-6)
-        pull = step * (torch.where(bonded, 0.3, 0.1) * (1 - length.clamp(low, high) / length))[..., None]
+        pull = (
+            step
+            * (torch.where(bonded, 0.3, 0.1) * (1 - length.clamp(low, high) / length))[..., None]
+        )
         path = path.index_add(1, i, pull).index_add(1, j, -pull)
     return path

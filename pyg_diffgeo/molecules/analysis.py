@@ -71,14 +71,21 @@ class Analysis:
         for key in ("format", "format_version", "written_by"):
             summary.pop(key, None)
         try:
-            features, arrays = (dict(np.load(path / name, allow_pickle=False)) for name in ("features.npz", "landscape.npz"))
+            features, arrays = (
+                dict(np.load(path / name, allow_pickle=False))
+                for name in ("features.npz", "landscape.npz")
+            )
             if len(features["reduced"]) != summary["frames"]:
                 raise ValueError("features.npz has another number of frames than summary.json")
-            parts = [arrays.get(f"path_{name}") for name in ("frames", "free_energy", "committor", "map")]
+            parts = [
+                arrays.get(f"path_{name}") for name in ("frames", "free_energy", "committor", "map")
+            ]
             main = [] if parts[0] is None else [TransitionPath(*parts)]  # type: ignore[arg-type]
             return cls(load(path / "model"), features, summary, Landscape.from_arrays(arrays), main)
         except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise FormatError(f"The analysis in {path} is damaged ({error!r}). Restore it from a copy.") from error
+            raise FormatError(
+                f"The analysis in {path} is damaged ({error!r}). Restore it from a copy."
+            ) from error
 
     def structure(self, state: int) -> np.ndarray:
         """A real frame from the most crowded part of a state."""
@@ -89,8 +96,13 @@ class Analysis:
         """Γ_θ in a state: modes at its structure, and the rest averaged over its frames."""
         structure, kept = self.structure(state), self._landscape
         rows = np.flatnonzero(self.features["state"][kept.sample_index] == state)
-        rows = rows[np.argsort(self.features["free_energy"][kept.sample_index[rows]])][: max(len(rows) // 2, 1)]
-        return motion(self.model, np.concatenate([structure[None], kept.sample[rows[spaced(len(rows), _AVERAGED)]]]))
+        rows = rows[np.argsort(self.features["free_energy"][kept.sample_index[rows]])][
+            : max(len(rows) // 2, 1)
+        ]
+        return motion(
+            self.model,
+            np.concatenate([structure[None], kept.sample[rows[spaced(len(rows), _AVERAGED)]]]),
+        )
 
     def committor(self, start: End, end: End) -> np.ndarray:
         """At each frame, the chance of reaching ``end`` before ``start``.
@@ -107,36 +119,50 @@ class Analysis:
         """The shortest path in Γ_θ that stays on the data and avoids high free energy."""
         kept, reduced = self._landscape, self.features["reduced"]
         ends = torch.stack([self._conformation(start), self._conformation(end)])
-        frames = _transition.route(self.model, kept, self.features, ends, as_count(count, "count", least=3))
+        frames = _transition.route(
+            self.model, kept, self.features, ends, as_count(count, "count", least=3)
+        )
         places, chance = kept.projection(frames).numpy(), None
         energy = kept.free_energy(places, reduced, self.features["weight"])
         if self.summary["objective"] == "igm":
             at_frames = self.committor(start, end)
             near = (np.argsort(np.square(reduced - place).sum(1))[:10] for place in places)
             chance = np.array([0, *[at_frames[rows].mean() for rows in near][1:-1], 1])
-        return TransitionPath(frames.numpy(), energy - energy.min(), chance, kept.place(places)["map"])
+        return TransitionPath(
+            frames.numpy(), energy - energy.min(), chance, kept.place(places)["map"]
+        )
 
     def apply(self, trajectory: Trajectory, progress: bool = True) -> dict[str, np.ndarray]:
         """The features of new runs, with no training. Another molecule gets only those of Γ_θ."""
         mine, theirs, frames = self.model.molecule, trajectory.molecule, Frames(trajectory.runs)
-        if (mine is None) != (theirs is None) or (mine is None and list(trajectory.columns) != self.summary["columns"]):
-            raise InputError(f"This analysis takes {self.summary['columns'] or 'a molecule'}. Give the same kind of data.")
+        if (mine is None) != (theirs is None) or (
+            mine is None and list(trajectory.columns) != self.summary["columns"]
+        ):
+            raise InputError(
+                f"This analysis takes {self.summary['columns'] or 'a molecule'}. Give the same kind of data."
+            )
         model = self.model if theirs is None else self.model.for_molecule(theirs)
         features = _features.frame_features(model, frames, progress)
         if mine and theirs and (mine.elements, mine.bonds) != (theirs.elements, theirs.bonds):
             return features
         return features | self._landscape.place(self._landscape.projection.of_frames(frames))
 
-    def _committor(self, basis: sparse.csr_matrix, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    def _committor(
+        self, basis: sparse.csr_matrix, start: np.ndarray, end: np.ndarray
+    ) -> np.ndarray:
         if not start.any() or not end.any() or (start & end).any():
-            raise InputError("start and end must each hold some frames, and share none. Choose ends further apart.")
+            raise InputError(
+                "start and end must each hold some frames, and share none. Choose ends further apart."
+            )
         lag, run = self.summary["lag_frames"], self.features["run"]
         first = np.flatnonzero(run[:-lag] == run[lag:])
         return _landscape.committor(basis, (first, first + lag), start, end)
 
     def _region(self, end: End) -> np.ndarray:
         if isinstance(end, int | np.integer):
-            share = self.features["membership"][:, as_count(end, "A state", 0, len(self.summary["states"]) - 1)]
+            share = self.features["membership"][
+                :, as_count(end, "A state", 0, len(self.summary["states"]) - 1)
+            ]
             return share >= _CORE * share.max()
         mask = as_tensor(end, "An end")
         if mask.dtype == torch.bool and mask.shape == self.features["run"].shape:
@@ -148,7 +174,11 @@ class Analysis:
     def _conformation(self, end: End) -> Tensor:
         if isinstance(end, int | np.integer):
             return torch.from_numpy(self.structure(end)).double()
-        if isinstance(end, tuple) and len(end) == 2 and all(isinstance(n, int | np.integer) for n in end):
+        if (
+            isinstance(end, tuple)
+            and len(end) == 2
+            and all(isinstance(n, int | np.integer) for n in end)
+        ):
             return self._frame(*end)
         x = as_float(end, "An end").detach().cpu().double()
         if x.shape != self.model.shape:
@@ -163,7 +193,9 @@ class Analysis:
         rows = np.flatnonzero((self.features["run"] == run) & (self.features["frame"] == frame))
         if len(rows) == 0:
             sizes = [entry["frames"] for entry in self.summary["runs"]]
-            raise InputError(f"There is no frame {frame} in run {run}. The runs, from 0, have {sizes} frames.")
+            raise InputError(
+                f"There is no frame {frame} in run {run}. The runs, from 0, have {sizes} frames."
+            )
         reduced = self.features["reduced"]
         gap = np.square(reduced[self._landscape.sample_index] - reduced[rows[0]]).sum(1)
         return torch.from_numpy(self._landscape.sample[gap.argmin()]).double()
@@ -177,9 +209,20 @@ def write_path(analysis: Analysis, path: TransitionPath, stem: Path) -> None:
     if molecule is None:
         table |= dict(zip(analysis.summary["columns"], path.frames.T, strict=True))
     else:
-        remarks = [" ".join(f"{name}={values[i]:.3f}" for name, values in table.items()) for i in range(len(path.frames))]
+        remarks = [
+            " ".join(f"{name}={values[i]:.3f}" for name, values in table.items())
+            for i in range(len(path.frames))
+        ]
         writers.write_pdb(f"{stem}.pdb", molecule, path.frames, remarks=remarks)
-    np.savetxt(f"{stem}.csv", np.stack([*table.values()], 1), "%.8g", ",", header=",".join(table), comments="", encoding="utf-8")
+    np.savetxt(
+        f"{stem}.csv",
+        np.stack([*table.values()], 1),
+        "%.8g",
+        ",",
+        header=",".join(table),
+        comments="",
+        encoding="utf-8",
+    )
 
 
 def write_files(analysis: Analysis, folder: Path) -> None:
@@ -204,10 +247,18 @@ def _write_motion(analysis: Analysis, folder: Path) -> None:
     time = info["t"] if info["objective"] == "rmm" else info["lag"] * (info["dt"] or 1)
     for number, moves in enumerate(groups["state"]):
         stem = folder / "states" / f"state_{number}"
-        writers.write_pdb(f"{stem}.pdb", model.molecule, moves.structure, 2 * time * moves.ellipsoids)
+        writers.write_pdb(
+            f"{stem}.pdb", model.molecule, moves.structure, 2 * time * moves.ellipsoids
+        )
         writers.write_nmd(f"{stem}.nmd", model.molecule, moves)
     if analysis.main_path is not None:
         steps = spaced(len(analysis.main_path.frames), 9)
-        groups["path"] = [motion(model, analysis.main_path.frames[step].astype(np.float32)) for step in steps]
-    arrays = {f"{kind}_{name}": np.stack([vars(m)[name] for m in group]) for kind, group in groups.items() for name in vars(group[0])}
+        groups["path"] = [
+            motion(model, analysis.main_path.frames[step].astype(np.float32)) for step in steps
+        ]
+    arrays = {
+        f"{kind}_{name}": np.stack([vars(m)[name] for m in group])
+        for kind, group in groups.items()
+        for name in vars(group[0])
+    }
     np.savez(folder / "motion.npz", allow_pickle=False, **arrays)

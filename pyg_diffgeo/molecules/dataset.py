@@ -46,7 +46,9 @@ class TrajectoryDataset(Dataset):
             self.trajectory.molecule,
         )
         if molecule is None:
-            raise InputError("This is a table of features, which has no atoms. Use its runs directly.")
+            raise InputError(
+                "This is a table of features, which has no atoms. Use its runs directly."
+            )
         self._pairs = LaggedPairs.of(self.trajectory.runs, apart, 1.0, rigid=True)
         bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
         self._bonds = torch.cat([bonds, bonds.flip(0)], 1)

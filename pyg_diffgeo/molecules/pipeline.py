@@ -69,7 +69,13 @@ def analyze(
         objective = model.info["objective"]
     elif objective == "auto":
         objective = "igm" if reduction.ordered else "rmm"
-    options: dict[str, Any] = {"steps": steps, "seed": seed, "device": device, "checkpoint": checkpoint, "progress": progress}
+    options: dict[str, Any] = {
+        "steps": steps,
+        "seed": seed,
+        "device": device,
+        "checkpoint": checkpoint,
+        "progress": progress,
+    }
     scores = None
     if objective == "rmm":
         model = model or fit_rmm(list(trajectory.runs), molecule=molecule, **options)
@@ -81,9 +87,14 @@ def analyze(
     timed = objective == "igm" and reduction.ordered
     features = _features.frame_features(model, frames, progress)
     projection = reduction.slow if timed else reduction.principal
-    landscape, kinetics = _survey(model, frames, projection, features, pairs.lag if timed else 0, seed)
+    landscape, kinetics = _survey(
+        model, frames, projection, features, pairs.lag if timed else 0, seed
+    )
     dt = trajectory.dt
-    features |= {"weight": weight, "free_energy": _free_energy(landscape, features["reduced"], weight)}
+    features |= {
+        "weight": weight,
+        "free_energy": _free_energy(landscape, features["reduced"], weight),
+    }
     times = kinetics["timescales_frames"] if kinetics and weights is None else []
     summary = {
         "findings": [],
@@ -99,7 +110,10 @@ def analyze(
         "selection": trajectory.selection,
         "select": trajectory.select,
         "columns": list(trajectory.columns),
-        "runs": [{"name": name, "frames": len(run)} for name, run in zip(trajectory.names, trajectory.runs, strict=True)],
+        "runs": [
+            {"name": name, "frames": len(run)}
+            for name, run in zip(trajectory.names, trajectory.runs, strict=True)
+        ],
         "atoms": len(molecule) if molecule else 0,
         "frames": len(frames),
         "dt_ps": dt,
@@ -109,7 +123,10 @@ def analyze(
         "seed": seed,
     }
     analysis = Analysis(model, features, summary, landscape)
-    notes = [*trajectory.warnings, *_findings.cautions(summary, trajectory, pairs, reduction.ordered)]
+    notes = [
+        *trajectory.warnings,
+        *_findings.cautions(summary, trajectory, pairs, reduction.ordered),
+    ]
     summary["path_states"] = _main_states(summary["states"], features)
     try:
         analysis._main_path.append(analysis.path(*summary["path_states"]))
@@ -119,7 +136,9 @@ def analyze(
     return analysis
 
 
-def train(trajectories: Sequence[Trajectory], lag: int | str = 1, **options: Any) -> LearnedCometric:
+def train(
+    trajectories: Sequence[Trajectory], lag: int | str = 1, **options: Any
+) -> LearnedCometric:
     """One Γ_θ for several molecules, in the units of the first; ``for_molecule`` takes it to others.
 
     Each molecule's steps are scaled to size 1, so the model learns the shape of Γ and not its
@@ -128,13 +147,18 @@ def train(trajectories: Sequence[Trajectory], lag: int | str = 1, **options: Any
     if not trajectories or any(trajectory.molecule is None for trajectory in trajectories):
         raise InputError("trajectories must be a list of molecular trajectories from read().")
     every = [_pairs(trajectory, lag) for trajectory in trajectories]
-    sources = [Source.of(*pairs.split(_TEST_SHARE), t.molecule, None) for pairs, t in zip(every, trajectories, strict=True)]
+    sources = [
+        Source.of(*pairs.split(_TEST_SHARE), t.molecule, None)
+        for pairs, t in zip(every, trajectories, strict=True)
+    ]
     return fit(sources, describe_time(every[0].lag, trajectories[0].dt, True), **options)
 
 
 def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
     apart = _clock.lag_frames(lag, trajectory.dt)
-    pairs = LaggedPairs.of(trajectory.runs, apart, trajectory.dt or 1.0, trajectory.molecule is not None)
+    pairs = LaggedPairs.of(
+        trajectory.runs, apart, trajectory.dt or 1.0, trajectory.molecule is not None
+    )
     if len(pairs) < _LEAST_PAIRS:
         raise InputError(
             f"There are {len(pairs)} pairs of frames {apart} apart, and at least {_LEAST_PAIRS} are "
@@ -144,7 +168,9 @@ def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
 
 
 def _frame_weights(weights: Array | None, frames: int) -> np.ndarray:
-    values = np.ones(frames) if weights is None else as_float(weights, "weights").cpu().double().numpy()
+    values = (
+        np.ones(frames) if weights is None else as_float(weights, "weights").cpu().double().numpy()
+    )
     if values.shape != (frames,) or (values < 0).any() or not values.any():
         raise InputError(
             f"weights must be one number of at least 0 for each of the {frames} frames, but has "
@@ -154,7 +180,12 @@ def _frame_weights(weights: Array | None, frames: int) -> np.ndarray:
 
 
 def _survey(
-    model: LearnedCometric, frames: Frames, projection: _basis.Projection, features: dict[str, np.ndarray], lag: int, seed: int
+    model: LearnedCometric,
+    frames: Frames,
+    projection: _basis.Projection,
+    features: dict[str, np.ndarray],
+    lag: int,
+    seed: int,
 ) -> tuple[Landscape, dict[str, Any] | None]:
     """Slow coordinates and states, which join ``features``. With no lag, the main axis stands in."""
     reduced = projection.of_frames(frames)
@@ -163,17 +194,28 @@ def _survey(
     if lag:
         tried, found, converged = _kinetics.scan(basis, frames, lag)
     else:
-        found = _kinetics.Processes(1, cells.centers[:, :1], np.zeros(1), np.full(1, np.nan), np.zeros(1), 0)
+        found = _kinetics.Processes(
+            1, cells.centers[:, :1], np.zeros(1), np.full(1, np.nan), np.zeros(1), 0
+        )
     mixing = _landscape.state_mixing(basis @ found.modes, found)
     if lag:
-        kinetics = _describe_kinetics(basis, frames, tried, found, mixing, seed) | {"converged": converged}
-    landscape = Landscape(projection, cells, found.modes, mixing, *_landscape.keep_sample(basis, frames, projection))
+        kinetics = _describe_kinetics(basis, frames, tried, found, mixing, seed) | {
+            "converged": converged
+        }
+    landscape = Landscape(
+        projection, cells, found.modes, mixing, *_landscape.keep_sample(basis, frames, projection)
+    )
     features |= landscape.place(reduced, basis)
     return landscape, kinetics
 
 
 def _describe_kinetics(
-    basis: sparse.csr_matrix, frames: Frames, tried: list[_kinetics.Processes], found: _kinetics.Processes, mixing: np.ndarray, seed: int
+    basis: sparse.csr_matrix,
+    frames: Frames,
+    tried: list[_kinetics.Processes],
+    found: _kinetics.Processes,
+    mixing: np.ndarray,
+    seed: int,
 ) -> dict[str, Any]:
     def entry(processes: _kinetics.Processes) -> dict[str, Any]:
         known = np.isfinite(processes.timescales)
@@ -184,8 +226,16 @@ def _describe_kinetics(
             "transitions": processes.transitions.tolist(),
         }
 
-    check = _kinetics.chapman_kolmogorov(basis, frames, found, mixing) if np.isfinite(found.timescales[0]) else None
-    return entry(found) | {"scan": [*map(entry, tried)], "chapman_kolmogorov": check, "excursions": found.excursions}
+    check = (
+        _kinetics.chapman_kolmogorov(basis, frames, found, mixing)
+        if np.isfinite(found.timescales[0])
+        else None
+    )
+    return entry(found) | {
+        "scan": [*map(entry, tried)],
+        "chapman_kolmogorov": check,
+        "excursions": found.excursions,
+    }
 
 
 def _free_energy(landscape: Landscape, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
@@ -200,9 +250,17 @@ def _free_energy(landscape: Landscape, reduced: np.ndarray, weight: np.ndarray) 
 def _states(landscape: Landscape, features: dict[str, np.ndarray]) -> list[dict[str, Any]]:
     states, index = [], landscape.sample_index
     for state, share in enumerate(features["membership"][index].T):
-        best = int(np.where(share >= 0.8 * share.max(), features["free_energy"][index], np.inf).argmin())
+        best = int(
+            np.where(share >= 0.8 * share.max(), features["free_energy"][index], np.inf).argmin()
+        )
         place = {name: int(features[name][index[best]]) for name in ("run", "frame")}
-        states.append({"population": float(features["weight"][features["state"] == state].sum()), "sample": best, **place})
+        states.append(
+            {
+                "population": float(features["weight"][features["state"] == state].sum()),
+                "sample": best,
+                **place,
+            }
+        )
     return states
 
 

@@ -75,12 +75,25 @@ def read(
         dt: the time between frames, in ps or as text such as ``"5ns"``. It overrides the files.
         progress: show progress on standard error.
     """
+    return read_start(files, top, select, dt, None, progress)[0]
+
+
+def read_start(
+    files: Any,
+    top: Any,
+    select: str | None,
+    dt: float | str | None,
+    coordinates: int | None,
+    progress: bool = False,
+) -> tuple[Trajectory, int, int]:
+    """Up to so many ``coordinates`` of each file; the frames in all; and how many were made whole."""
     items = list(files) if isinstance(files, list | tuple) else [files]
     if not items:
         raise InputError("files is empty; give at least one trajectory.")
     given = None if dt is None else _clock.duration_ps(dt, "dt")
     if all(is_table(item) or getattr(item, "ndim", 0) == 2 for item in items):
-        return _read_tables(items, select, given)
+        tables = _read_tables(items, select, given)
+        return tables, sum(map(len, tables.runs)), 0
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", module="MDAnalysis")  # what matters is reported below
@@ -92,12 +105,22 @@ def read(
                     f"{source.name} has {source.atoms} atoms, but the topology has {system.atoms}. "
                     "Give the topology that was written with this trajectory."
                 )
+            if coordinates is not None and source.count:
+                source.frames = itertools.islice(
+                    source.frames, max(coordinates // (3 * system.atoms), 10)
+                )
         total = sum(source.count or math.nan for source in sources)
         cache = stack.enter_context(tempfile.TemporaryFile())
         with progress_bar("Reading", total if total > 0 else None, progress) as advance:  # type: ignore[arg-type]
             results = [_copy_frames(source, system, cache, advance) for source in sources]
         frames = _open_cache(cache, len(system.molecule))
-    return _assemble(sources, results, frames, given, Trajectory([], None, system.molecule, [], system.selection, [], select))
+    empty = Trajectory([], None, system.molecule, [], system.selection, [], select)
+    every = sum(source.count or count for source, (count, _) in zip(sources, results, strict=True))
+    return (
+        _assemble(sources, results, frames, given, empty),
+        every,
+        system.unwrapper.repaired if system.unwrapper else 0,
+    )
 
 
 def _read_tables(items: list[Any], select: str | None, given: float | None) -> Trajectory:
@@ -109,23 +132,38 @@ def _read_tables(items: list[Any], select: str | None, given: float | None) -> T
                 warnings.simplefilter("ignore", DiffGeoWarning)  # its notes are passed on
                 table, name = read_table(item, wanted), str(item)
         else:
-            values, name = as_points(item, f"Array {number}").detach().cpu().numpy(), f"array {number}"
+            values, name = (
+                as_points(item, f"Array {number}").detach().cpu().numpy(),
+                f"array {number}",
+            )
             table = Table(values, [str(column + 1) for column in range(values.shape[1])])
         if tables and table.point_names != tables[0].point_names:
-            raise InputError(f"{name} has the columns {table.point_names}, but {sources[0].name} has {tables[0].point_names}. Choose the same with --select.")
+            raise InputError(
+                f"{name} has the columns {table.point_names}, but {sources[0].name} has {tables[0].point_names}. Choose the same with --select."
+            )
         rows = len(table.values)
-        stamps = np.full(rows, np.nan) if table.time is None else table.time * (table.ps_per_unit or 1)
+        stamps = (
+            np.full(rows, np.nan) if table.time is None else table.time * (table.ps_per_unit or 1)
+        )
         timing = _clock.read_stamps(stamps, np.zeros(rows, bool))
         sources.append(_sources.Source(name, 0, rows, list(table.notes)))
         results.append((rows, timing if table.ps_per_unit else replace(timing, dt=None)))
         tables.append(table)
     columns = tables[0].point_names
-    empty = Trajectory([], None, None, [], f"Kept the columns {', '.join(columns)}.", [], select, columns)
-    return _assemble(sources, results, np.concatenate([table.points for table in tables]), given, empty)
+    empty = Trajectory(
+        [], None, None, [], f"Kept the columns {', '.join(columns)}.", [], select, columns
+    )
+    return _assemble(
+        sources, results, np.concatenate([table.points for table in tables]), given, empty
+    )
 
 
 def _assemble(
-    sources: list[_sources.Source], results: list[tuple[int, _clock.Timing]], frames: np.ndarray, given: float | None, empty: Trajectory
+    sources: list[_sources.Source],
+    results: list[tuple[int, _clock.Timing]],
+    frames: np.ndarray,
+    given: float | None,
+    empty: Trajectory,
 ) -> Trajectory:
     """Cut the frames of all sources into runs, and warn of what was noted on the way."""
     notes = [note for source in sources for note in source.notes]

@@ -16,7 +16,11 @@ _ANISOU = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])
 
 
 def write_pdb(
-    path: PathLike, molecule: Molecule, frames: Array, ellipsoids: Array | None = None, remarks: Sequence[str] = ()
+    path: PathLike,
+    molecule: Molecule,
+    frames: Array,
+    ellipsoids: Array | None = None,
+    remarks: Sequence[str] = (),
 ) -> None:
     """Write one conformation, or several as models, with their bonds.
 
@@ -24,7 +28,11 @@ def write_pdb(
     draws. ``remarks`` holds one line for each model.
     """
     x = as_float(frames, "frames").detach().cpu().numpy()
-    if x.shape[-2:] != (len(molecule), 3) or len(molecule) > _MOST_SERIAL or not -999.9 < x.min() <= x.max() < 9999.9:
+    if (
+        x.shape[-2:] != (len(molecule), 3)
+        or len(molecule) > _MOST_SERIAL
+        or not -999.9 < x.min() <= x.max() < 9999.9
+    ):
         raise InputError(
             f"A PDB file needs frames of shape [..., {len(molecule)}, 3], at most {_MOST_SERIAL:,} "
             "atoms, and coordinates from −999 to 9999 Å. Centre them first."
@@ -36,11 +44,15 @@ def write_pdb(
     lines = [f"REMARK 250 MODEL {number} {text}" for number, text in enumerate(remarks, 1)]
     for number, frame in enumerate(x.reshape(-1, len(molecule), 3), 1):
         lines.append(f"MODEL     {number:4d}")
-        for label, element, point, factor, tensor in zip(labels, molecule.elements, frame, factors, tensors, strict=True):
+        for label, element, point, factor, tensor in zip(
+            labels, molecule.elements, frame, factors, tensors, strict=True
+        ):
             place, symbol = "".join(f"{value:8.3f}" for value in point), f"{element.upper():>2}"
             lines.append(f"ATOM  {label}    {place}  1.00{factor:6.2f}{'':10}{symbol}")
             if ellipsoids is not None:
-                lines.append(f"ANISOU{label}  {''.join(f'{value:7d}' for value in tensor)}{'':6}{symbol}")
+                lines.append(
+                    f"ANISOU{label}  {''.join(f'{value:7d}' for value in tensor)}{'':6}{symbol}"
+                )
         lines.append("ENDMDL")
     lines += [f"CONECT{a + 1:5d}{b + 1:5d}" for a, b in molecule.bonds]
     Path(path).write_text("\n".join([*lines, "END\n"]), encoding="ascii", errors="replace")
@@ -60,8 +72,16 @@ def write_nmd(path: PathLike, molecule: Molecule, moves: Motion) -> None:
     def numbers(values: np.ndarray) -> str:
         return " ".join(f"{value:.4f}" for value in values.ravel())
 
-    columns = {"atomnames": molecule.names, "resnames": molecule.residue_names, "resids": molecule.residue_ids, "chainids": molecule.chains}
-    lines = [f"{key} {' '.join(''.join(str(value).split()) or 'X' for value in values)}" for key, values in columns.items()]
+    columns = {
+        "atomnames": molecule.names,
+        "resnames": molecule.residue_names,
+        "resids": molecule.residue_ids,
+        "chainids": molecule.chains,
+    }
+    lines = [
+        f"{key} {' '.join(''.join(str(value).split()) or 'X' for value in values)}"
+        for key, values in columns.items()
+    ]
     lines += ["name soft_modes", f"coordinates {numbers(moves.structure)}"]
     for number, (mode, value) in enumerate(zip(moves.modes, moves.eigenvalues, strict=True), 1):
         lines.append(f"mode {number} {value**0.5:.5g} {numbers(mode)}")

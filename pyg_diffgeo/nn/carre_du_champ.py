@@ -83,9 +83,7 @@ class CarreDuChamp(MessagePassing):
         edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
         return _ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
 
-    def message(
-        self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor
-    ) -> Tensor:
+    def message(self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor) -> Tensor:
         """Single messages, which only PyG's explainers ask for."""
         df, dh = rate[:, None] * (f_j - f_i), h_j - h_i
         return df * dh if self.diagonal else df[:, :, None] * dh[:, None]

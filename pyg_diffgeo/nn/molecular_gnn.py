@@ -44,7 +44,9 @@ class MolecularGNN(nn.Module):
         - **output:** a ``Cometric`` on ``3 * atoms`` coordinates, atom by atom.
     """
 
-    def __init__(self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 16, noisy: bool = False) -> None:
+    def __init__(
+        self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 16, noisy: bool = False
+    ) -> None:
         super().__init__()
         self.options = {
             "channels": as_count(channels, "channels", least=4),
@@ -76,7 +78,9 @@ class MolecularGNN(nn.Module):
         gamma, vector = self._outputs(pos, molecule, self.level(level[:, None, None]))
         return gamma, gamma._project(self.shift(vector).view(len(pos), 1, -1))[:, 0]
 
-    def _outputs(self, pos: Tensor, molecule: Molecule, level: Tensor | float) -> tuple[Cometric, Tensor]:
+    def _outputs(
+        self, pos: Tensor, molecule: Molecule, level: Tensor | float
+    ) -> tuple[Cometric, Tensor]:
         if pos.dim() != 3 or pos.shape[1:] != (len(molecule), 3):
             raise InputError(
                 f"Conformations must have shape [frames, {len(molecule)}, 3] to match the "

@@ -32,7 +32,13 @@ class ResidualMLP(nn.Module):
     sigma: Tensor
 
     def __init__(
-        self, dim: int, channels: int = 128, layers: int = 3, rank: int | None = None, noisy: bool = False, axes: int | None = None
+        self,
+        dim: int,
+        channels: int = 128,
+        layers: int = 3,
+        rank: int | None = None,
+        noisy: bool = False,
+        axes: int | None = None,
     ) -> None:
         super().__init__()
         dim = as_count(dim, "dim")
@@ -97,20 +103,33 @@ class ResidualMLP(nn.Module):
         hidden = self._hidden(self.embed(along * signal * total.rsqrt()) + code)
         factor, floor, shift = self._read_noisy(hidden)
         mean = (signal * (signal * along + sigma * shift)) @ self.basis
-        return Cometric((factor * signal[:, None]) @ self.basis, floor), (stretch * mean - x) / sigma
+        return Cometric((factor * signal[:, None]) @ self.basis, floor), (
+            stretch * mean - x
+        ) / sigma
 
     def _read_noisy(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A few normals damp U and carry the shift: one vector says what many tangents would."""
-        (factor, floor), rows = self._read(hidden), self.normals(hidden).unflatten(1, (_NORMALS, -1))
+        (factor, floor), rows = (
+            self._read(hidden),
+            self.normals(hidden).unflatten(1, (_NORMALS, -1)),
+        )
         normals = rows[..., 1:] * (1 + rows[..., 1:].square().sum(2, keepdim=True)).rsqrt()
-        return factor - factor @ normals.mT @ normals, floor, self.shift(hidden) + (rows[..., :1] * normals).sum(1)
+        return (
+            factor - factor @ normals.mT @ normals,
+            floor,
+            self.shift(hidden) + (rows[..., :1] * normals).sum(1),
+        )
 
     def _hidden(self, hidden: Tensor) -> Tensor:
         for gate, update in zip(self.gates, self.updates, strict=True):
             a, b = gate(hidden).chunk(2, 1)
-            hidden = hidden + update(silu(a) * b / (1 + hidden.square().mean(1, keepdim=True)).sqrt())
+            hidden = hidden + update(
+                silu(a) * b / (1 + hidden.square().mean(1, keepdim=True)).sqrt()
+            )
         return hidden
 
     def _read(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         rank = self.options["rank"]
-        return self.factor(hidden).unflatten(1, (rank, -1)) / rank**0.5, softplus(self.floor(hidden)[:, 0] - 3)
+        return self.factor(hidden).unflatten(1, (rank, -1)) / rank**0.5, softplus(
+            self.floor(hidden)[:, 0] - 3
+        )

@@ -22,7 +22,9 @@ class UNet(nn.Module):
         - **output:** a ``Cometric`` on the flattened images.
     """
 
-    def __init__(self, colors: int = 1, channels: int = 32, rank: int = 24, noisy: bool = False) -> None:
+    def __init__(
+        self, colors: int = 1, channels: int = 32, rank: int = 24, noisy: bool = False
+    ) -> None:
         super().__init__()
         self.options = {
             "colors": as_count(colors, "colors"),
@@ -32,12 +34,21 @@ class UNet(nn.Module):
         }
         full, half, quarter = channels, 3 * channels // 2, 2 * channels
         self.stem = nn.Conv2d(colors + 2 + noisy, full, 5, padding=2)
-        self.down = nn.ModuleList(nn.Conv2d(a, b, 3, 2, 1) for a, b in ((full, half), (half, quarter)))
-        self.middle = nn.ModuleList(nn.Conv2d(quarter, quarter, 3, padding=n, dilation=n) for n in (1, 2))
+        self.down = nn.ModuleList(
+            nn.Conv2d(a, b, 3, 2, 1) for a, b in ((full, half), (half, quarter))
+        )
+        self.middle = nn.ModuleList(
+            nn.Conv2d(quarter, quarter, 3, padding=n, dilation=n) for n in (1, 2)
+        )
         self.context = nn.Linear(quarter, quarter)
-        self.narrow = nn.ModuleList(nn.Conv2d(a, b, 1) for a, b in ((quarter, half), (half, 2 * full)))
+        self.narrow = nn.ModuleList(
+            nn.Conv2d(a, b, 1) for a, b in ((quarter, half), (half, 2 * full))
+        )
         self.up = nn.ModuleList([nn.Conv2d(half, half, 3, padding=1), nn.Conv2d(full, 2 * full, 1)])
-        self.head, self.floor = nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1), nn.Linear(quarter, 1)
+        self.head, self.floor = (
+            nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1),
+            nn.Linear(quarter, 1),
+        )
 
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each image."""
@@ -52,7 +63,9 @@ class UNet(nn.Module):
     def _outputs(self, x: Tensor, extra: list[Tensor]) -> tuple[Tensor, Tensor]:
         count, (height, width) = len(x), x.shape[-2:]
         # Coordinates let a convolution make fields such as a rotation about the centre.
-        grid = torch.meshgrid(*(torch.linspace(-1, 1, n).to(x) for n in (height, width)), indexing="ij")
+        grid = torch.meshgrid(
+            *(torch.linspace(-1, 1, n).to(x) for n in (height, width)), indexing="ij"
+        )
         planes = [part.expand(count, 1, height, width) for part in (*grid, *extra)]
         image = torch.cat([x.reshape(count, -1, height, width), *planes], 1)
         full = self.stem(image.contiguous(memory_format=torch.channels_last))

@@ -10,7 +10,7 @@ from pyg_diffgeo._inputs import Array, as_count, as_float, as_points
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.plot import _glyphs
-from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
+from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure, playable
 
 _MOST_POINTS = 20_000  # more make a page slow and add nothing to the eye
 INK = "#20262b"
@@ -168,14 +168,4 @@ def animation(pos: Array, states: Array, times: Array, *, title: str | None = No
         )
         for number, state in enumerate(values)
     ]
-    pace = {"frame": {"duration": 120, "redraw": True}, "mode": "immediate", "fromcurrent": True}
-    steps = [
-        {"label": label, "method": "animate", "args": [[str(number)], pace]}
-        for number, label in enumerate(labels)
-    ]
-    play = {"label": "Play", "method": "animate", "args": [None, pace]}
-    return result.update_layout(
-        margin={"b": 90},
-        sliders=[{"steps": steps, "x": 0.15, "len": 0.8, "currentvalue": {"prefix": "t = "}}],
-        updatemenus=[{"type": "buttons", "buttons": [play], "x": 0.12, "y": -0.08}],
-    )
+    return playable(result, labels, "t = ")

@@ -1,5 +1,7 @@
 """Γ drawn on a molecule."""
 
+from typing import Any
+
 import numpy as np
 import plotly.graph_objects as go
 
@@ -8,7 +10,7 @@ from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.plot import _glyphs
-from pyg_diffgeo.plot._style import ACCENT, WARM, as_text, figure
+from pyg_diffgeo.plot._style import ACCENT, WARM, as_text, figure, playable
 
 _ELEMENT_COLORS = {"C": "#444a50", "N": "#2f5fd0", "O": "#d8342c", "S": "#d9b310", "H": "#c9cdd1"}
 _MODE_COLORS = (WARM, "#e08e0b", "#5b8c2a")
@@ -34,7 +36,7 @@ def skeleton(structure: Molecule, x: np.ndarray) -> list[go.Scatter3d]:
     ]
 
 
-def scene(points: np.ndarray) -> dict[str, object]:
+def scene(points: np.ndarray) -> dict[str, Any]:
     """Axes in Å, seen from the direction in which the points are flattest."""
     _, middle, thin = np.linalg.svd(points - points.mean(0), full_matrices=len(points) < 3)[2]
     camera = {"eye": 1.9 * thin + 0.4 * middle, "up": middle}
@@ -76,3 +78,22 @@ def molecule(structure: Molecule, pos: Array, gamma: Cometric | None = None) -> 
     margin = {"l": 0, "r": 0, "t": 30, "b": 0}
     legend = {"orientation": "h", "y": 1.05}
     return figure(traces, scene=scene(x), showlegend=True, legend=legend, margin=margin, height=560)
+
+
+def movie(structure: Molecule, frames: np.ndarray) -> go.Figure:
+    """Conformations ``[T, atoms, 3]``, one after another, within fixed axes."""
+    points = frames.reshape(-1, 3)
+    view, extent = scene(points), np.ptp(points, axis=0) + 1
+    for axis, low, size in zip("xyz", points.min(0) - 0.5, extent, strict=True):
+        view[f"{axis}axis"] |= {"range": [low, low + size]}
+    view |= {
+        "aspectmode": "manual",
+        "aspectratio": dict(zip("xyz", 1.7 * extent / np.linalg.norm(extent), strict=True)),
+    }
+    result = figure(
+        skeleton(structure, frames[0]), scene=view, height=480, margin={"l": 0, "r": 0, "t": 0}
+    )
+    result.frames = [
+        go.Frame(name=str(step), data=skeleton(structure, x)) for step, x in enumerate(frames)
+    ]
+    return playable(result, [*map(str, range(len(frames)))], "Step ")

@@ -1,4 +1,4 @@
-"""The offline HTML report of an analysis."""
+"""The offline HTML reports."""
 
 from __future__ import annotations
 
@@ -6,34 +6,47 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import numpy as np
 import plotly.graph_objects as go
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
 from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo._version import __version__
-from pyg_diffgeo.plot._molecule import atom_labels, molecule
-from pyg_diffgeo.plot._style import ACCENT, figure
+from pyg_diffgeo.plot import _analysis
+from pyg_diffgeo.plot._molecule import molecule, movie
 
 if TYPE_CHECKING:
     from pyg_diffgeo.molecules import Analysis
 
-_MAP_POINTS = 5000  # more make the page slow and add nothing to the eye
-
 
 def report(analysis: Analysis, path: PathLike) -> None:
     """Write an analysis as one HTML page that needs no network."""
-    model, features = analysis.model, analysis.features
-    assert model.molecule is not None
-    structure = features["structure"]
+    model, summary, main = analysis.model, analysis.summary, analysis.main_path
     figures = {
-        "map": _map(features, model.info["units"]),
-        "molecule": molecule(model.molecule, structure, model.cometric(structure[None])),
-        "mobility": _mobility(features, atom_labels(model.molecule), model.info["units"]),
-        "training": _training(model.info["validation_loss"]),
+        "map": _analysis.free_energy_map(analysis),
+        "training": _analysis.training(model.info["validation_loss"]),
     }
-    write_page("report.html", path, figures, summary=analysis.summary, info=model.info)
+    if summary["objective"] == "igm":
+        figures["trace"] = _analysis.slow_trace(analysis)
+    if summary["timescales_frames"]:
+        figures["checks"] = _analysis.checks(summary)
+    if main is not None:
+        figures["profile"] = _analysis.profile(main)
+    if model.molecule is not None:
+        structure, states = analysis.structure(0), range(len(summary["states"]))
+        figures["molecule"] = molecule(model.molecule, structure, model.cometric(structure[None]))
+        figures["residues"] = _analysis.residues(
+            [*map(analysis.motion, states)], model.info["units"]
+        )
+        if main is not None:
+            figures["movie"] = movie(model.molecule, main.frames)
+    write_page("report.html", path, figures, summary=summary, info=model.info)
+
+
+def cloud_report(summary: dict[str, Any], figures: list[go.Figure], path: PathLike) -> None:
+    write_page(
+        "cloud.html", path, {f"figure-{i}": item for i, item in enumerate(figures)}, summary=summary
+    )
 
 
 def write_page(template: str, path: PathLike, figures: dict[str, go.Figure], **values: Any) -> None:
@@ -43,48 +56,14 @@ def write_page(template: str, path: PathLike, figures: dict[str, go.Figure], **v
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
+    options = {
+        "full_html": False,
+        "include_plotlyjs": False,
+        "auto_play": False,
+        "config": {"displaylogo": False},
+    }
     drawn = {name: Markup(item.to_html(div_id=name, **options)) for name, item in figures.items()}
     page = pages.get_template(template).render(
         figures=drawn, plotly=Markup(get_plotlyjs()), version=__version__, **values
     )
     Path(path).write_text(page, encoding="utf-8")
-
-
-def _map(features: dict[str, np.ndarray], units: str) -> go.Figure:
-    rows = slice(None, None, -(-len(features["run"]) // _MAP_POINTS))
-    low, high = np.quantile(features["mobility"], [0.01, 0.99])
-    points = go.Scatter(
-        x=features["map"][rows, 0],
-        y=features["map"][rows, 1],
-        mode="markers",
-        marker={
-            "size": 4,
-            "color": features["mobility"][rows],
-            "cmin": low,
-            "cmax": high,
-            "colorscale": "Viridis",
-            "colorbar": {"title": f"Mobility<br>({units})"},
-        },
-        customdata=np.stack([features["run"][rows], features["frame"][rows]], 1),
-        hovertemplate="run %{customdata[0]}, frame %{customdata[1]}<extra></extra>",
-    )
-    titles = {
-        "xaxis_title": "Principal component 1 (Å)",
-        "yaxis_title": "Principal component 2 (Å)",
-    }
-    return figure([points], height=520).update_layout(**titles)
-
-
-def _mobility(features: dict[str, np.ndarray], labels: list[str], units: str) -> go.Figure:
-    bars = go.Bar(y=features["atom_mobility"].mean(0), hovertext=labels, marker_color=ACCENT)
-    ticks = np.arange(0, len(labels), -(-len(labels) // 24))
-    xaxis = {"title": "Atom", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
-    return figure([bars], height=320, xaxis=xaxis, yaxis={"title": f"Mobility ({units})"})
-
-
-def _training(history: list[list[float]]) -> go.Figure:
-    steps, losses = zip(*history, strict=True)
-    curve = go.Scatter(x=steps, y=losses, mode="lines+markers", line_color=ACCENT)
-    titles = {"xaxis_title": "Optimiser steps", "yaxis_title": "Validation loss (no unit)"}
-    return figure([curve], height=300).update_layout(**titles)

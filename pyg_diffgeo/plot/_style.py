@@ -17,3 +17,18 @@ def figure(traces: list[Any], **layout: Any) -> go.Figure:
 def as_text(value: object) -> str:
     """Plotly reads tags in labels, so names from files are escaped."""
     return html.escape(str(value), quote=False)
+
+
+def playable(result: go.Figure, labels: list[str], prefix: str) -> go.Figure:
+    """Add a play button, and a slider over the frames named "0", "1", ..."""
+    pace = {"frame": {"duration": 120, "redraw": True}, "mode": "immediate", "fromcurrent": True}
+    steps = [
+        {"label": label, "method": "animate", "args": [[str(number)], pace]}
+        for number, label in enumerate(labels)
+    ]
+    play = {"label": "Play", "method": "animate", "args": [None, pace]}
+    return result.update_layout(
+        margin={"b": 90},
+        sliders=[{"steps": steps, "x": 0.15, "len": 0.8, "currentvalue": {"prefix": prefix}}],
+        updatemenus=[{"type": "buttons", "buttons": [play], "x": 0.12, "y": -0.08}],
+    )

@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-CLOCK = re.compile(r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?")
+CLOCK = re.compile(
+    r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,12 +37,18 @@ class Table:
         parts = []
         for name, column in zip(self.names, self.values.T, strict=True):
             radius = self.periods.get(name, 0) / (2 * np.pi)
-            parts += [radius * np.cos(column / radius), radius * np.sin(column / radius)] if radius else [column]
+            parts += (
+                [radius * np.cos(column / radius), radius * np.sin(column / radius)]
+                if radius
+                else [column]
+            )
         return np.stack(parts, 1)
 
     @property
     def point_names(self) -> list[str]:
         """A name for each column of :attr:`points`."""
-        return [f"{kind}{name}" for name in self.names for kind in (("cos ", "sin ") if name in self.periods else ("",))]
-
-
+        return [
+            f"{kind}{name}"
+            for name in self.names
+            for kind in (("cos ", "sin ") if name in self.periods else ("",))
+        ]

@@ -13,7 +13,9 @@ import numpy as np
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.tables._table import CLOCK, Table
 
-_NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf|infinity)", re.IGNORECASE)
+_NUMBER = re.compile(
+    r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf|infinity)", re.IGNORECASE
+)
 
 
 def _decoded(file: Path) -> str:
@@ -33,7 +35,11 @@ def _decoded(file: Path) -> str:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    cells = line.split() if separator == " " else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    cells = (
+        line.split()
+        if separator == " "
+        else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    )
     return [cell.strip().replace("−", "-") for cell in cells]
 
 
@@ -53,34 +59,70 @@ def _separator(lines: list[str]) -> str:
 
 
 def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
-    numbered = [(number, line.strip(" \r\x1a\ufeff")) for number, line in enumerate(_decoded(file).splitlines(), 1)]
+    numbered = [
+        (number, line.strip(" \r\x1a\ufeff"))
+        for number, line in enumerate(_decoded(file).splitlines(), 1)
+    ]
     marks = ("#", "@", "%", "//", "&", '"#', "sep=")
-    rows = [(n, line.split(" #")[0]) for n, line in numbered if line.strip(',;\t|" ') and not line.startswith(marks)]
+    rows = [
+        (n, line.split(" #")[0])
+        for n, line in numbered
+        if line.strip(',;\t|" ') and not line.startswith(marks)
+    ]
     separator = _separator([line for _, line in rows]) if rows else ","
     cells = [(number, _split(line, separator)) for number, line in rows]
     counts = Counter(_numeric(row) for _, row in cells if _numeric(row))
     if not counts:
-        raise InputError(f"{file} holds no rows of numbers. Separate them by commas, semicolons, tabs or spaces.")
+        raise InputError(
+            f"{file} holds no rows of numbers. Separate them by commas, semicolons, tabs or spaces."
+        )
     usual = counts.most_common(1)[0][0]
-    start = next(i for i, (_, row) in enumerate(cells) if _numeric(row) >= usual or _numeric(row) == sum(map(bool, row)) > 1)
-    if cells[start][1] in ([str(i) for i in range(usual)], ["", *map(str, range(usual - 1))]) and usual > 1 and len(cells) > start + 1:
+    start = next(
+        i
+        for i, (_, row) in enumerate(cells)
+        if _numeric(row) >= usual or _numeric(row) == sum(map(bool, row)) > 1
+    )
+    if (
+        cells[start][1] in ([str(i) for i in range(usual)], ["", *map(str, range(usual - 1))])
+        and usual > 1
+        and len(cells) > start + 1
+    ):
         start += any("." in cell for cell in cells[start + 1][1])  # pandas numbers nameless columns
     head, body, notes = cells[start - 1][1] if start else [], cells[start:], []
     body = [(number, row) for number, row in body if row != head]
     width = Counter(len(row) for _, row in body).most_common(1)[0][0]
     comments = [(number, line) for number, line in numbered if line.startswith(marks)]
     table = _declared(comments, body[0][0], width, separator, file)
-    names = list(table.names or [""] * (width - len(head)) + head[:width] if table.names or len(head) >= width - 1 > 0 or len(head) == width else [])
+    names = list(
+        table.names or [""] * (width - len(head)) + head[:width]
+        if table.names or len(head) >= width - 1 > 0 or len(head) == width
+        else []
+    )
+    if (
+        not names
+        and separator == ","
+        and width == 2 * len(head) > 2
+        and not any("." in "".join(row) for _, row in body)
+    ):
+        raise InputError(
+            f"{file} has {width} cells a row under a header of {len(head)}. Decimal commas need semicolons between cells."
+        )
     names = names or [str(i) for i in range(1, width + 1)]
     if len(body[-1][1]) < width and len(body) > 1:
         notes.append(f"{file} is cut off in line {body.pop()[0]}; the whole rows are used.")
     for number, row in body:
         if len(row) < width or any(row[width:]):
-            raise InputError(f"{file}, line {number}, has {len(row)} cells where other rows have {width}. Mend that row; decimal commas need semicolons between cells.")
+            raise InputError(
+                f"{file}, line {number}, has {len(row)} cells where other rows have {width}. Mend that row; decimal commas need semicolons between cells."
+            )
     kept, values = [], []
     for place, name in enumerate(names):
         column = [row[place] for _, row in body]
-        if wanted and not {name, str(place + 1)} & set(wanted) and not CLOCK.fullmatch(name.lower()):
+        if (
+            wanted
+            and not {name, str(place + 1)} & set(wanted)
+            and not CLOCK.fullmatch(name.lower())
+        ):
             parsed = np.zeros(len(column))
         elif (parsed := _column(column, [number for number, _ in body], name, file)) is None:
             notes += [f"{file}: column {name!r} holds no numbers, and is not used."] * any(column)
@@ -92,41 +134,71 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
 
 def _column(cells: list[str], lines: list[int], name: str, file: Path) -> np.ndarray | None:
     """None for a column of words."""
-    if not any(_NUMBER.fullmatch(cell) for cell in cells[:: max(1, len(cells) // 200)]) and not any(re.match(r"[-+$€£(]?\s*\d[\d.,' \xa0\u202f]*\s*\S{0,3}$", cell) for cell in cells[:5]):
+    if not any(_NUMBER.fullmatch(cell) for cell in cells[:: max(1, len(cells) // 200)]) and not any(
+        re.match(r"[-+$€£(]?\s*\d[\d.,' \xa0\u202f]*\s*\S{0,3}$", cell) for cell in cells[:5]
+    ):
         return None
     text = "\n".join(cells)
     if "," in text:
-        grouped = all(re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})", cell) for cell in cells)
+        grouped = all(
+            re.fullmatch(r"[-+]?(?:[1-9]\d{0,2}(?:,\d{3})+|\d{1,3})", cell) for cell in cells
+        )
         if "." in text or grouped:
-            line, cell = next((n, cell) for n, cell in zip(lines, cells, strict=True) if "," in cell)
-            raise InputError(f"{file}, line {line}: the comma in {cell!r} may mark decimals or thousands. Save the numbers with a decimal point and no grouping.")
+            line, cell = next(
+                (n, cell) for n, cell in zip(lines, cells, strict=True) if "," in cell
+            )
+            raise InputError(
+                f"{file}, line {line}: the comma in {cell!r} may mark decimals or thousands. Save the numbers with a decimal point and no grouping."
+            )
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
-        values[row] = float(cell.replace(",", ".").lower().replace("d", "e")) if _NUMBER.fullmatch(cell) else np.nan
+        values[row] = (
+            float(cell.replace(",", ".").lower().replace("d", "e"))
+            if _NUMBER.fullmatch(cell)
+            else np.nan
+        )
         if not np.isfinite(values[row]):
-            raise InputError(f"{file}, line {lines[row]}, column {name!r}: {cell!r} is not a finite number. Mend or remove that row, or leave the column out with --columns.")
+            raise InputError(
+                f"{file}, line {lines[row]}, column {name!r}: {cell!r} is not a finite number. Mend or remove that row, or leave the column out with --columns."
+            )
     return values
 
 
-def _declared(comments: list[tuple[int, str]], first_row: int, width: int, separator: str, file: Path) -> Table:
+def _declared(
+    comments: list[tuple[int, str]], first_row: int, width: int, separator: str, file: Path
+) -> Table:
     """Names, periods and the unit of time, from PLUMED's, Grace's or a plain commented header."""
     text, empty = "\n".join(line for _, line in comments), np.zeros((0, 0))
     if fields := re.findall(r"^#!\s*FIELDS\s+(.*)$", text, re.MULTILINE):
         names = fields[0].split()
         if len(names) != width or any(other.split() != names for other in fields):
-            raise InputError(f"The FIELDS of {file} change, or do not match its {width} columns. Split it where they change.")
+            raise InputError(
+                f"The FIELDS of {file} change, or do not match its {width} columns. Split it where they change."
+            )
         found = re.findall(r"^#!\s*SET\s+(min|max)_(\S+)\s+(\S+)", text, re.MULTILINE)
         bounds = {(end, name): _bound(value, file) for end, name, value in found}
-        periods = {n: bounds["max", n] - bounds["min", n] for n in names if {("min", n), ("max", n)} <= set(bounds)}
+        periods = {
+            n: bounds["max", n] - bounds["min", n]
+            for n in names
+            if {("min", n), ("max", n)} <= set(bounds)
+        }
         return Table(empty, names, ps_per_unit=1.0, periods=periods)  # PLUMED's default unit
     if axis := re.search(r'^@\s*xaxis\s+label\s+"(.*)"', text, re.MULTILINE):
         if re.search(r"^&\s*\n", text + "\n", re.MULTILINE) and text.count("&") > 1:
-            raise InputError(f"{file} holds several data sets. Write them as columns (gmx -xvg with -nxy).")
+            raise InputError(
+                f"{file} holds several data sets. Write them as columns (gmx -xvg with -nxy)."
+            )
         legends = dict(re.findall(r'^@\s*s(\d+)\s+legend\s+"(.*)"', text, re.MULTILINE))
-        return Table(empty, [axis[1] or "1", *(legends.get(str(i), str(i + 2)) for i in range(width - 1))])
+        return Table(
+            empty, [axis[1] or "1", *(legends.get(str(i), str(i + 2)) for i in range(width - 1))]
+        )
     before = [line.lstrip("#%/ ") for number, line in comments if number == first_row - 1]
     names = _split(before[0], separator) if before and before[0] else []
-    named = len(names) == width and not _numeric(names) and (width > 1 or bool(CLOCK.fullmatch(names[0])))
+    named = (
+        len(names) == width
+        and not _numeric(names)
+        and (width > 1 or bool(CLOCK.fullmatch(names[0])))
+    )
     return Table(empty, names if named else [])
 
 
@@ -135,5 +207,3 @@ def _bound(text: str, file: Path) -> float:
     if not match or not (match[2] or match[3]):
         raise InputError(f"{file} declares a period with the bound {text!r}. Write it as a number.")
     return float(match[1] + (match[2] or "1")) * (np.pi if match[3] else 1)
-
-

@@ -41,9 +41,9 @@ def test_a_seed_fixes_the_result_and_leaves_the_global_state_alone():
 
 def test_training_stops_when_held_out_runs_get_no_better():
     runs = [randn(30, 4)]
-    model = fit_igm(runs, validation=[randn(200, 4)], steps=500, batch_size=32, progress=False)
+    model = fit_igm(runs, validation=[randn(200, 4)], steps=1000, batch_size=32, progress=False)
     assert model.info["stopped_early"]
-    assert (model.info["training_pairs"], model.info["validation_pairs"]) == (29, 199)
+    assert (model.info["training_samples"], model.info["validation_samples"]) == (29, 199)
 
 
 @given(st.lists(st.integers(1, 300), min_size=1, max_size=5), st.integers(1, 9))
@@ -107,6 +107,33 @@ def test_missing_damaged_and_newer_models_are_refused_by_name(analysis, tmp_path
 def test_divergence_is_an_error():
     with pytest.raises(ConvergenceError, match="learning_rate"):
         fit_igm(ellipse_walk(300)[0], learning_rate=1e6, steps=50, progress=False)
+
+
+def test_uneven_steps_explicit_pairs_and_other_spaces():
+    times = 0.01 * (0.1 + torch.rand(4000).double() ** 3).cumsum(0)
+    run = (randn(4000, 1) * (2 * 3 * times.diff(prepend=times[:1])[:, None]).sqrt()).cumsum(0)
+    even = (randn(4000, 1) * (2 * 3) ** 0.5).cumsum(0)
+    for options in (
+        {"runs": run, "times": times},
+        {"pairs": (run[:-1], run[1:]), "dt": times.diff()},
+        {"runs": even[:5] / 3, "others": [([even / 2], lambda x: 2 * x)]},
+    ):
+        model = fit_igm(**options, steps=60, batch_size=256, progress=False)
+        x = even if "others" in options else run
+        assert model.cometric(x).dense().mean() == pytest.approx(3, rel=0.15)
+
+
+def test_images_on_disk_or_in_a_dataset(tmp_path):
+    pattern = torch.linspace(0, 6, 90).sin().view(9, 10)
+    video = (randn(300, 1, 1) * pattern + 0.01 * randn(300, 9, 10)).float()
+    np.save(tmp_path / "video.npy", video.numpy())
+    runs = np.load(tmp_path / "video.npy", mmap_mode="r"), torch.utils.data.TensorDataset(video)
+    a, b = (fit_igm(run, steps=40, batch_size=8, progress=False) for run in runs)
+    assert isinstance(a.backbone, pdg.nn.UNet)
+    assert torch.equal(a.cometric(video[:2]).factor, b.cometric(video[:2]).factor)
+    assert (
+        abs(a.cometric(video[:1]).tangents(1).flatten() @ pattern.flatten()) > 0.9 * pattern.norm()
+    )
 
 
 def test_a_short_run_is_named():

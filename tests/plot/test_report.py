@@ -19,10 +19,10 @@ def test_the_page_draws_offline_and_names_stay_text(analysis, tmp_path):
     assert not re.search(r"<(script|link|img)[^>]*(src|href)=\"http", page.read_text())
     body, console = rendered(page, tmp_path)
     assert not [line for line in console if "Uncaught" in line]
-    assert body.count("js-plotly-plot") == body.count('class="plotly-graph-div') >= 4
+    assert body.count("js-plotly-plot") == body.count('class="plotly-graph-div') >= 8
     assert "<canvas" in body
     assert "&lt;b&gt;bold&lt;/b&gt;.xtc" in body
-    assert ">&lt;b&gt;2 CB</text>" in body
+    assert ">&lt;b&gt;2</text>" in body
     assert f"{summary['scores']['kernel']['nll']:.2f}" in body
 
 

@@ -1,0 +1,147 @@
+"""The ``pyg-diffgeo`` command. Heavy imports wait until a command runs."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from pyg_diffgeo.cli._console import refusals
+
+_DEMO_STEPS = 450  # a third of a full training, and enough to beat the baselines
+
+app = typer.Typer(
+    help="Diffusion geometry of molecular trajectories and point clouds.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Files = Annotated[list[Path], typer.Argument(help="Trajectory files or tables, one per run.")]
+Saved = Annotated[Path, typer.Argument(help="The folder of an earlier analysis.")]
+Top = Annotated[Path | None, typer.Option(help="Topology file (PDB, GRO, PSF, TPR...).")]
+Select = Annotated[
+    str | None,
+    typer.Option(
+        "--select",
+        "--columns",
+        help="Atoms in MDAnalysis syntax, or a table's columns. Default: the solute, without H.",
+    ),
+]
+Step = Annotated[str | None, typer.Option(help="Time between frames, such as 1ps.")]
+Out = Annotated[Path, typer.Option(help="Folder for the results.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result there.")]
+Seed = Annotated[int, typer.Option(min=0, help="Seed of the training.")]
+Steps = Annotated[int | None, typer.Option(min=1, help="The most optimiser steps to take.")]
+Device = Annotated[str, typer.Option(help="Where the network runs, such as cpu or cuda.")]
+End = Annotated[
+    str, typer.Option(help="A state (0), a run and frame from 0 (2:150), or a structure file.")
+]
+
+
+@app.command()
+def analyze(
+    files: Files,
+    out: Out,
+    top: Top = None,
+    select: Select = None,
+    dt: Step = None,
+    lag: Annotated[str, typer.Option(help="The step that Γ describes: 10ps, or frames.")] = "1",
+    objective: Annotated[str, typer.Option(help="igm, rmm (no time order), or auto.")] = "auto",
+    log_weights: Annotated[
+        Path | None, typer.Option(help="A table whose last column has each frame's log weight.")
+    ] = None,
+    seed: Seed = 0,
+    steps: Steps = None,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Learn a trajectory's geometry, and find its slow motions, states and transition path."""
+    with refusals():
+        from pyg_diffgeo.cli import _trajectories
+
+        options = {
+            "lag": lag,
+            "objective": objective,
+            "seed": seed,
+            "steps": steps,
+            "device": device,
+        }
+        _trajectories.analyze(files, top, select, dt, log_weights, out, overwrite, options)
+
+
+@app.command()
+def demo(
+    out: Out = Path("pyg-diffgeo-demo"),
+    seed: Seed = 0,
+    steps: Steps = _DEMO_STEPS,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Analyse the bundled alanine dipeptide trajectory."""
+    from pyg_diffgeo.datasets import alanine_dipeptide
+
+    files, top = alanine_dipeptide()
+    analyze(files, out, top, seed=seed, steps=steps, device=device, overwrite=overwrite)
+
+
+@app.command()
+def inspect(files: Files, top: Top = None, select: Select = None, dt: Step = None) -> None:
+    """Say what would be read, and what an analysis would need."""
+    with refusals():
+        from pyg_diffgeo.cli import _inspect
+
+        _inspect.inspect(files, top, select, dt)
+
+
+@app.command()
+def path(
+    analysis: Saved,
+    start: End,
+    end: End,
+    out: Out,
+    count: Annotated[int, typer.Option(min=3, help="Steps along the path.")] = 40,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Find the transition path between any two ends, from a saved analysis."""
+    with refusals():
+        from pyg_diffgeo.cli import _trajectories
+
+        _trajectories.path(analysis, start, end, count, device, out, overwrite)
+
+
+@app.command()
+def apply(
+    analysis: Saved,
+    files: Files,
+    out: Out,
+    top: Top = None,
+    select: Select = None,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Describe new runs by a saved analysis, with no training."""
+    with refusals():
+        from pyg_diffgeo.cli import _trajectories
+
+        _trajectories.apply(analysis, files, top, select, device, out, overwrite)
+
+
+@app.command()
+def cloud(
+    file: Annotated[Path, typer.Argument(help="A table with one point in each row.")],
+    out: Out = Path("pyg-diffgeo-cloud"),
+    columns: Annotated[
+        str | None, typer.Option(help="Names, or numbers from 1, with commas.")
+    ] = None,
+    dim: Annotated[int | None, typer.Option(min=1, help="The dimension, if it is known.")] = None,
+    landmarks: Annotated[
+        int | None, typer.Option(min=1, help="Fix the resolution of the topology.")
+    ] = None,
+    overwrite: Overwrite = False,
+) -> None:
+    """Find a point cloud's dimension, spectrum, curvature, Betti numbers and harmonic forms."""
+    with refusals():
+        from pyg_diffgeo.cli import _cloud
+
+        _cloud.cloud(file, columns, dim, landmarks, out, overwrite)

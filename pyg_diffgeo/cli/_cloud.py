@@ -1,0 +1,135 @@
+"""The command ``cloud``."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from pyg_diffgeo import plot
+from pyg_diffgeo._folders import staged, write_manifest
+from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo.cli._console import conclude
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.geometry import Geometry
+from pyg_diffgeo.plot._report import cloud_report
+from pyg_diffgeo.tables import read_table
+
+FORMAT_VERSION = 1
+_EIGENPAIRS, _DRAWN_FORMS = 16, 4
+_DENSE_TWO_FORMS = 4  # coordinates; above this only their norms are written
+_LEAST_POINTS = 10
+_UNEQUAL = 100.0  # columns whose spreads differ this much are probably in different units
+
+
+def cloud(
+    file: Path,
+    columns: str | None,
+    dim: int | None,
+    landmarks: int | None,
+    out: Path,
+    overwrite: bool,
+) -> None:
+    if (out / "model").exists():
+        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
+    with staged(out, ("features.npz", "report.html", "summary.json"), overwrite) as scratch:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", DiffGeoWarning)
+            table = read_table(
+                file, None if columns is None else [name.strip() for name in columns.split(",")]
+            )
+            points = table.points
+            if len(np.unique(points, axis=0)) < _LEAST_POINTS:
+                raise InputError(
+                    f"{file} has fewer than {_LEAST_POINTS} distinct points. Give one point in each row."
+                )
+            geo = Geometry.from_points(points, dim=dim)
+            summary, features, figures = _describe(geo, landmarks)
+        notes = [str(entry.message) for entry in caught if entry.category is DiffGeoWarning]
+        if points.std(0).max() > _UNEQUAL * points.std(0).min():
+            notes.append(
+                "The columns differ greatly in spread, and the widest decide the geometry. Scale them if their units differ."
+            )
+        summary |= {
+            "warnings": list(dict.fromkeys(notes)),
+            "file": str(file),
+            "columns": table.point_names,
+        }
+        np.savez(scratch / "features.npz", allow_pickle=False, **features)
+        write_manifest(scratch / "summary.json", "cloud", FORMAT_VERSION, summary)
+        cloud_report(summary, figures, scratch / "report.html")
+    conclude(summary, f"Report: {(out / 'report.html').resolve()}")
+
+
+def _describe(
+    geo: Geometry, landmarks: int | None
+) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:
+    pos, (count, ambient) = geo.pos, geo.pos.shape
+    with progress_bar("Geometry", 4, True) as advance:
+        features = {
+            "points": pos,
+            "dimension": geo.local_dimension(),
+            "singularity": geo.singularity(),
+            "volume": geo.measure(),
+        }
+        advance()
+        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, len(geo._space.points)))
+        advance()
+        try:
+            features["curvature"] = geo.scalar_curvature()
+        except InputError as error:
+            warnings.warn(str(error), DiffGeoWarning, stacklevel=1)
+        advance()
+        topology, loops, voids = (
+            geo.topology(landmarks),
+            geo.harmonic_forms(1, landmarks),
+            geo.harmonic_forms(2, landmarks),
+        )
+        features["angles"] = geo.circular_coordinates(landmarks)
+        advance()
+    if loops:
+        features["one_forms"] = torch.stack([form.dense() for form in loops], 1)
+    if voids:
+        features["two_form_norms"] = torch.stack([form.norm() for form in voids], 1)
+    if voids and ambient <= _DENSE_TWO_FORMS:
+        features["two_forms"] = torch.stack([form.dense() for form in voids], 1)
+    shares = torch.bincount(features["dimension"]) / count
+    findings = [
+        f"The {count} points in {ambient} coordinates have dimension {geo.dimension()} at {shares.max():.0%} of them.",
+        "They form {} piece(s), with {} loop(s) and {} void(s).".format(*topology.betti)
+        + ("" if topology.stable else " No other scale confirms this."),
+        f"The Laplacian's eigenvalues start {', '.join(f'{value:.3g}' for value in values[:6])}.",
+    ]
+    figures = [
+        plot.topology(topology),
+        plot.scalar(
+            pos,
+            features["eigenvectors"][:, min(topology.betti[0], len(values) - 1)],
+            title="The first eigenfunction that is not constant",
+        ),
+    ]
+    if "curvature" in features and 1 < geo.dimension() < ambient:
+        low, high = np.quantile(features["curvature"], [0.05, 0.95])
+        findings.append(
+            f"The scalar curvature lies between {low:.3g} and {high:.3g} at 90% of the points."
+        )
+        figures.append(
+            plot.scalar(pos, features["curvature"], title="Scalar curvature (1 / length²)")
+        )
+    for forms in (loops, voids):
+        figures += [
+            plot.form(pos, a, title=f"Harmonic {a.degree}-form {i}")
+            for i, a in enumerate(forms[:_DRAWN_FORMS], 1)
+        ]
+    summary = {
+        "findings": findings,
+        "points": count,
+        "dimension": geo.dimension(),
+        "volume": float(features["volume"].sum()),
+        "eigenvalues": values.tolist(),
+        "betti": list(topology.betti),
+        "betti_stable": topology.stable,
+        "landmarks": topology.landmarks,
+    }
+    return summary, {name: value.numpy() for name, value in features.items()}, figures

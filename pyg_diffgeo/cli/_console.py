@@ -1,0 +1,43 @@
+"""What the commands print."""
+
+import errno
+import textwrap
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+
+from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning
+
+
+def conclude(summary: dict[str, Any], last_line: str) -> None:
+    for title in ("findings", "warnings"):
+        if summary[title]:
+            typer.secho(f"\n{title.capitalize()}", bold=True)
+        for text in summary[title]:
+            typer.echo(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
+    typer.echo(f"\n{last_line}")
+
+
+@contextmanager
+def refusals() -> Iterator[None]:
+    """Show warnings as they come, and a refusal as one message with exit status 1."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", DiffGeoWarning)
+        warnings.showwarning = lambda message, *_, **__: typer.echo(f"Warning: {message}", err=True)
+        try:
+            yield
+        except (DiffGeoError, OSError, MemoryError) as error:
+            message = str(error)
+            if isinstance(error, MemoryError):
+                message = "Out of memory. Select fewer atoms, or give fewer frames or points."
+            elif getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                message = (
+                    "The disk is full; earlier results are intact. Free some space, or choose "
+                    "another --out or TMPDIR, and run the same command."
+                )
+            typer.secho(f"Error: {message}", fg="red", err=True)
+            raise typer.Exit(1) from None

@@ -1,0 +1,161 @@
+"""The figures of a trajectory's report."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import plotly.graph_objects as go
+from plotly.subplots import make_subplots
+
+from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, as_text, figure
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules import Analysis
+    from pyg_diffgeo.molecules._motion import Motion
+    from pyg_diffgeo.molecules._transition import TransitionPath
+
+_MAP_POINTS, _TRACE_POINTS = 5000, 4000  # more make the page slow and add nothing to the eye
+_COLORS = (ACCENT, WARM, "#e08e0b", "#5b8c2a", "#7b5ea7")
+
+
+def _clock(summary: dict[str, Any]) -> tuple[float, str]:
+    """The length of a frame, and its unit."""
+    dt = summary["dt_ps"]
+    return (1.0, "frames") if dt is None else (dt, "ps") if dt < 100 else (dt / 1000, "ns")
+
+
+def free_energy_map(analysis: Analysis) -> go.Figure:
+    features, summary = analysis.features, analysis.summary
+    rows = np.union1d(
+        np.arange(0, summary["frames"], -(-summary["frames"] // _MAP_POINTS)),
+        analysis._landscape.sample_index[::2],
+    )
+    rows = rows[np.argsort(-features["free_energy"][rows])]
+    marker = {
+        "size": 4,
+        "color": features["free_energy"][rows],
+        "colorscale": "Viridis",
+        "colorbar": {"title": "Free energy<br>(kT)"},
+    }
+    frames = np.stack([features["run"][rows], features["frame"][rows]], 1)
+    x, y = features["map"][rows].T
+    hover = "run %{customdata[0]}, frame %{customdata[1]}<extra></extra>"
+    result = figure(
+        [
+            go.Scatter(
+                x=x, y=y, mode="markers", marker=marker, customdata=frames, hovertemplate=hover
+            )
+        ],
+        height=520,
+    )
+    if analysis.main_path is not None:
+        x, y = analysis.main_path.map.T
+        result.add_scatter(
+            x=x, y=y, mode="lines", line={"color": WARM, "width": 4}, hoverinfo="skip"
+        )
+    for number, state in enumerate(summary["states"]):
+        x, y = features["map"][analysis._landscape.sample_index[state["sample"]]].tolist()
+        result.add_annotation(x=x, y=y, text=f"State {number}", bgcolor="white", arrowcolor="white")
+    name = (
+        "Slow axis {} (steps of one lag)"
+        if summary["objective"] == "igm"
+        else "Principal axis {} (no unit)"
+    )
+    return result.update_layout(xaxis_title=name.format(1), yaxis_title=name.format(2))
+
+
+def slow_trace(analysis: Analysis) -> go.Figure:
+    (size, unit), features = _clock(analysis.summary), analysis.features
+    rows = np.arange(0, len(features["run"]), -(-len(features["run"]) // _TRACE_POINTS))
+    marker = {"size": 3, "color": [_COLORS[state] for state in features["state"][rows]]}
+    result = figure(
+        [go.Scatter(x=size * rows, y=features["slow"][rows, 0], mode="markers", marker=marker)],
+        height=260,
+    )
+    for start in np.flatnonzero(np.diff(features["run"]))[:40]:
+        result.add_vline(size * start, line={"color": MUTED, "width": 1})
+    return result.update_layout(
+        xaxis_title=f"Time, run after run ({unit})", yaxis_title="Slowest coordinate (no unit)"
+    )
+
+
+def checks(summary: dict[str, Any]) -> go.Figure:
+    """Implied timescales by lag, and the Chapman–Kolmogorov check."""
+    (size, unit), kinetics = _clock(summary), summary["kinetics"]
+    result = make_subplots(1, 2, figure=figure([], height=360), horizontal_spacing=0.13)
+    for process, color in enumerate(_COLORS):
+        found = [entry for entry in kinetics["scan"] if len(entry["timescales_frames"]) > process]
+        times = size * np.array([entry["timescales_frames"][process] for entry in found])
+        low, high = (
+            size
+            * np.array([entry["intervals_frames"][process] for entry in found]).reshape(-1, 2).T
+        )
+        bars = {"array": high - times, "arrayminus": times - low, "thickness": 1}
+        result.add_scatter(
+            x=[size * e["lag_frames"] for e in found],
+            y=times,
+            error_y=bars,
+            line_color=color,
+            row=1,
+            col=1,
+        )
+    check = kinetics["chapman_kolmogorov"]
+    lags = size * np.array(check["lag_frames"])
+    for predicted, counted, color in zip(
+        check["predicted"], check["counted"], _COLORS, strict=False
+    ):
+        result.add_scatter(
+            x=lags, y=predicted, mode="lines", line={"color": color, "dash": "dash"}, row=1, col=2
+        )
+        result.add_scatter(
+            x=lags, y=counted, mode="markers", marker={"color": color, "size": 8}, row=1, col=2
+        )
+    result.update_xaxes(title=f"Lag ({unit})", type="log", dtick="D2", row=1, col=1)
+    result.update_yaxes(title=f"Implied timescale ({unit})", type="log", dtick="D2", row=1, col=1)
+    result.update_xaxes(title=f"Time ({unit})", row=1, col=2)
+    return result.update_yaxes(title="Chance of the same state", range=[0, 1.02], row=1, col=2)
+
+
+def profile(path: TransitionPath) -> go.Figure:
+    result = figure([go.Scatter(y=path.free_energy, line_color=ACCENT)], height=300)
+    if path.committor is not None:
+        result.add_scatter(y=path.committor, line_color=WARM, yaxis="y2")
+    return result.update_layout(
+        xaxis_title="Step along the path",
+        yaxis={"title": "Free energy (kT)", "color": ACCENT},
+        yaxis2={
+            "title": "Committor (probability)",
+            "color": WARM,
+            "overlaying": "y",
+            "side": "right",
+            "showgrid": False,
+        },
+    )
+
+
+def residues(states: list[Motion], units: str) -> go.Figure:
+    """Mobility in each state, and the coupling in the first."""
+    labels = [as_text(label) for label in states[0].residues]
+    ticks = np.arange(0, len(labels), -(-len(labels) // 10))
+    axis = {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
+    layout = figure([], height=400, showlegend=True, legend={"orientation": "h", "y": 1.12})
+    result = make_subplots(1, 2, figure=layout, horizontal_spacing=0.15)
+    for number, (moves, color) in enumerate(zip(states, _COLORS, strict=False)):
+        result.add_scatter(
+            y=moves.residue_mobility, name=f"State {number}", line_color=color, row=1, col=1
+        )
+    bar = {"title": "Coupling<br>(correlation)", "thickness": 12}
+    result.add_heatmap(
+        z=states[0].coupling, zmin=-1, zmax=1, colorscale="RdBu_r", colorbar=bar, row=1, col=2
+    )
+    result.update_yaxes(title=f"Mobility ({units})", rangemode="tozero", row=1, col=1)
+    return result.update_xaxes(axis).update_yaxes(axis, row=1, col=2)
+
+
+def training(history: list[list[float]]) -> go.Figure:
+    steps, losses = zip(*history, strict=True)
+    curve = go.Scatter(x=steps, y=losses, mode="lines+markers", line_color=ACCENT)
+    return figure([curve], height=300).update_layout(
+        xaxis_title="Optimiser steps", yaxis_title="Validation loss (no unit)"
+    )
