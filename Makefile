@@ -10,7 +10,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pyg_diffgeo
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 
-.PHONY: demo test lint cluster bench
+.PHONY: demo test lint cluster bench docs wheel
 
 demo: .venv/.package
 	$(BIN)/pyg-diffgeo demo --overwrite
@@ -39,6 +39,18 @@ cluster: .venv/.package
 
 bench: .venv/.extra-bench
 	set -e; for script in benchmarks/speed_*.py; do $(BIN)/python $$script; done
+
+docs: .venv/.package
+	$(BIN)/python docs/make_api.py
+
+# Installs a wheel of the last commit, through a git URL, into a scratch folder, and runs it there.
+wheel: .venv/.package
+	set -e; scratch=$$(mktemp -d); trap 'rm -rf "$$scratch"' EXIT; \
+	$(PIP) wheel --quiet --no-deps --wheel-dir "$$scratch" "git+file://$(CURDIR)"; \
+	$(PIP) install --quiet --no-deps --target "$$scratch/site" "$$scratch"/*.whl; \
+	cd "$$scratch"; export PYTHONPATH="$$scratch/site"; test -f site/pyg_diffgeo/py.typed; \
+	"$(CURDIR)/$(BIN)/python" -c 'import pyg_diffgeo, os; assert "site" + os.sep in pyg_diffgeo.__file__'; \
+	site/bin/pyg-diffgeo demo --steps 20
 
 .venv/.torch:
 	$(PYTHON) -m venv .venv

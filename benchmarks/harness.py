@@ -1,10 +1,15 @@
 """What the benchmarks share: timing, tables, and the folder of public data."""
 
+import ctypes
+import gc
 import os
 import statistics
 import sys
+import threading
 import time
 from pathlib import Path
+
+import psutil
 
 
 def seconds(work, repeats=5, warm_up=True):
@@ -35,3 +40,39 @@ def public_data():
     if not os.environ.get("PYG_DIFFGEO_DATA"):
         sys.exit("Set PYG_DIFFGEO_DATA to the folder of public data; docs/accuracy.md lists it.")
     return Path(os.environ["PYG_DIFFGEO_DATA"])
+
+
+def side_by_side(*works, repeats=3):
+    """The median time of each call, taken in turns after a warm-up, so that all meet one load."""
+    times = [[seconds(work, 1, warm_up=not turn) for work in works] for turn in range(repeats)]
+    return [statistics.median(column) for column in zip(*times, strict=True)]
+
+
+def peak_mb(work):
+    """How far the resident memory rises during a call."""
+    gc.collect()
+    if sys.platform == "linux":
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed memory would hide the rise
+    process, done = psutil.Process(), threading.Event()
+    seen = [process.memory_info().rss]
+
+    def watch():
+        while not done.wait(0.002):
+            seen.append(process.memory_info().rss)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        work()
+        seen.append(process.memory_info().rss)
+    finally:
+        done.set()
+        watcher.join()
+    return round((max(seen) - seen[0]) / 1e6)
+
+
+def once(work):
+    """Seconds and peak memory of one call."""
+    times = []
+    memory = peak_mb(lambda: times.append(seconds(work, 1, warm_up=False)))
+    return times[0], memory

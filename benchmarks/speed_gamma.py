@@ -1,7 +1,9 @@
 """Γ as a fused layer, beside plain scatter message passing: 100k points, k = 32."""
 
+import functools
+
 import torch
-from harness import header, row, seconds
+from harness import header, peak_mb, row, side_by_side
 from torch_geometric.nn import MessagePassing
 
 import pyg_diffgeo as pdg
@@ -26,12 +28,21 @@ def main():
     kernel = pdg.MarkovKernel.from_points(x, k=32)
     graph = kernel.edge_index, kernel.edge_weight, kernel.diffusion_time
     layers = pdg.nn.CarreDuChamp(), ScatterGamma()
-    header("Work", "Fused (s)", "Scatter (s)", "Ratio")
+    header("Work", "Fused (s)", "Scatter (s)", "Ratio", "Fused (MB)", "Scatter (MB)")
     for name, h in (("Γ(x,x)", x), ("Γ(x,F), 64 channels", torch.randn(len(x), 64))):
         ours, plain = (layer(x, h, *graph) for layer in layers)
         assert (ours - plain).norm() < 1e-4 * plain.norm()
-        fused, scatter = (seconds(lambda f=f, h=h: f(x, h, *graph), 3) for f in layers)
-        row(name, fused, scatter, scatter / fused)
+
+        def forward(layer, h=h):
+            return layer(x, h, *graph)
+
+        def both(layer, h=h, grad=ours):
+            layer(x, h.clone().requires_grad_(), *graph).backward(grad)
+
+        for label, work in ((name, forward), (f"{name}, with backward", both)):
+            calls = [functools.partial(work, layer) for layer in layers]
+            fused, scatter = side_by_side(*calls)
+            row(label, fused, scatter, scatter / fused, *map(peak_mb, calls))
 
 
 if __name__ == "__main__":
