@@ -16,7 +16,7 @@ demo: .venv/.package
 	$(BIN)/pyg-diffgeo demo --overwrite
 
 test: .venv/.extra-test
-	$(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadgroup $(PYTEST_ARGS)
 
 lint: .venv/.extra-lint
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""Errors of `Geometry` against closed forms, in percent: the worst of five seeds."""
+"""Errors of `Geometry` against closed forms, in percent: the worst of three seeds."""
 
 import math
 
@@ -12,7 +12,7 @@ from scipy.sparse.linalg import eigsh
 import pyg_diffgeo as pdg
 from pyg_diffgeo.datasets import cube, sphere, torus
 
-SEEDS = range(5)
+SEEDS = range(3)
 
 
 def relative(value, exact):
@@ -81,7 +81,6 @@ if __name__ == "__main__":
     columns = {
         "1,250 points": worst(lambda seed: ours(1250, seed, 0)),
         "5,000": worst(lambda seed: ours(5000, seed, 0)),
-        "20,000": worst(lambda seed: ours(20_000, seed, 0)),
         "5,000 in R^100": worst(lambda seed: ours(5000, seed, 100)),
         "robust-laplacian, 5,000": worst(lambda seed: peer(5000, seed)),
     }

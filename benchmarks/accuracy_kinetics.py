@@ -28,22 +28,42 @@ def peers(runs, lag):
     features = [distances(run, pairs).numpy() for run in runs]
     tica = TICA(lag, dim=4).fit_fetch(features)
     reduced = [tica.transform(run) for run in features]
-    clusters = KMeans(100, max_iter=30, fixed_seed=1, n_jobs=1).fit_fetch(np.concatenate(reduced)[::5])
+    clusters = KMeans(100, max_iter=30, fixed_seed=1, n_jobs=1).fit_fetch(
+        np.concatenate(reduced)[::5]
+    )
     msm = MaximumLikelihoodMSM(lagtime=lag).fit_fetch([clusters.transform(run) for run in reduced])
     torch.manual_seed(0)
-    layers = torch.nn.BatchNorm1d(45), torch.nn.Linear(45, 64), torch.nn.ELU(), torch.nn.Linear(64, 64), torch.nn.ELU()
+    layers = (
+        torch.nn.BatchNorm1d(45),
+        torch.nn.Linear(45, 64),
+        torch.nn.ELU(),
+        torch.nn.Linear(64, 64),
+        torch.nn.ELU(),
+    )
     network = VAMPNet(torch.nn.Sequential(*layers, torch.nn.Linear(64, 3)), learning_rate=3e-3)
-    loader = torch.utils.data.DataLoader(TrajectoriesDataset.from_numpy(lag, features), 2000, shuffle=True)
+    loader = torch.utils.data.DataLoader(
+        TrajectoriesDataset.from_numpy(lag, features), 2000, shuffle=True
+    )
     learned = network.fit(loader, n_epochs=8).fetch_model()
     vamp = TICA(lag).fit_fetch([learned.transform(run) for run in features])
-    return [round(float(x)) for x in (tica.timescales(lagtime=lag)[0], msm.timescales()[0], vamp.timescales(lagtime=lag)[0])]
+    return [
+        round(float(x))
+        for x in (
+            tica.timescales(lagtime=lag)[0],
+            msm.timescales()[0],
+            vamp.timescales(lagtime=lag)[0],
+        )
+    ]
 
 
 def alanine(model):
     folder = public_data() / "md" / "ala2"
     trajectory = read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
     found = analyze(trajectory, model=model, progress=False)
-    scan = {entry["lag_frames"]: entry["timescales_frames"] for entry in found.summary["kinetics"]["scan"]}
+    scan = {
+        entry["lag_frames"]: entry["timescales_frames"]
+        for entry in found.summary["kinetics"]["scan"]
+    }
     print(found.summary["findings"][0])
     header("Lag (ps)", "Ours", "TICA", "MSM", "VAMPnet")
     for lag in (1, 10):
@@ -53,16 +73,31 @@ def alanine(model):
     agreement = ((abs(psi + 17.5) < 102.5) == (found.features["slow"][:, 0] > 0))[clear].mean()
     path, bonds = found.main_path, trajectory.molecule.bonds
     header("Check", "Value")
-    row("α and β told apart, 25° or more from the barriers (%)", f"{100 * max(agreement, 1 - agreement):.2f}")
-    row("ψ where the path's committor is ½ (°)", round(float(dihedrals(path.frames, PSI)[abs(path.committor - 0.5).argmin()].rad2deg())))
+    row(
+        "α and β told apart, 25° or more from the barriers (%)",
+        f"{100 * max(agreement, 1 - agreement):.2f}",
+    )
+    row(
+        "ψ where the path's committor is ½ (°)",
+        round(float(dihedrals(path.frames, PSI)[abs(path.committor - 0.5).argmin()].rad2deg())),
+    )
     line = np.linspace(path.frames[0], path.frames[-1], 40)
     for name, frames in (("path", path.frames), ("straight line", line)):
-        row(f"Worst bond of the {name} (Å)", float((distances(frames, bonds) - distances(trajectory.runs[0], bonds).mean(0)).abs().max()))
+        row(
+            f"Worst bond of the {name} (Å)",
+            float(
+                (distances(frames, bonds) - distances(trajectory.runs[0], bonds).mean(0))
+                .abs()
+                .max()
+            ),
+        )
 
 
 if __name__ == "__main__":
     alanine(pdg.load(sys.argv[1]) if len(sys.argv) > 1 else None)
     process = pdg.datasets.muller_brown()
     header("Müller–Brown", "Error, or distance of the path")
-    for check, value in errors(process, analyze(read(list(process.runs), dt=process.dt), progress=False)).items():
+    for check, value in errors(
+        process, analyze(read(list(process.runs), dt=process.dt), progress=False)
+    ).items():
         row(check, value)

@@ -13,7 +13,11 @@ class Isotropic(pdg.learn.LearnedCometric):
     """Every internal direction alike, with no training."""
 
     def forward(self, x, t=None):
-        return pdg.Cometric(x.new_zeros(len(x), 1, x[0].numel()), floor=self.rate.expand(len(x)), null=rigid_motions(x))
+        return pdg.Cometric(
+            x.new_zeros(len(x), 1, x[0].numel()),
+            floor=self.rate.expand(len(x)),
+            null=rigid_motions(x),
+        )
 
 
 if __name__ == "__main__":
@@ -26,8 +30,17 @@ if __name__ == "__main__":
     trained = pdg.molecules.train(known, steps=600, progress=False).for_molecule(third.molecule)
     pairs = LaggedPairs.of(third.runs, 1, third.dt, True).split(0.1)
     header("Γ", "Explained", "NLL")
-    for name, model in (("Trained on the other two", trained), ("Isotropic", Isotropic(trained.backbone, trained.shape, third.molecule))):
-        model.rate = model.rate.new_tensor(Source.of(*pairs, third.molecule, None).rate)  # the one number not transferred
+    for name, model in (
+        ("Trained on the other two", trained),
+        ("Isotropic", Isotropic(trained.backbone, trained.shape, third.molecule)),
+    ):
+        model.rate = model.rate.new_tensor(
+            Source.of(*pairs, third.molecule, None).rate
+        )  # the one number not transferred
         scores = held_out_scores(model, *pairs)
         row(name, scores["learned"]["explained"], round(scores["learned"]["nll"], 1))
-    row("One constant matrix, fitted to the third itself", scores["constant"]["explained"], round(scores["constant"]["nll"], 1))
+    row(
+        "One constant matrix, fitted to the third itself",
+        scores["constant"]["explained"],
+        round(scores["constant"]["nll"], 1),
+    )

@@ -25,14 +25,16 @@ def write(folder, frames):
     modes = np.cos(np.pi * np.arange(2, 8)[:, None] * along / RESIDUES)
     positions = 4.0 * np.stack(np.unravel_index(np.arange(atoms), (60, 60, 60)), 1) + 20
     positions[:RESIDUES] = helix
-    universe = MDAnalysis.Universe.empty(atoms, atoms, atom_resindex=np.arange(atoms), trajectory=True)
+    universe = MDAnalysis.Universe.empty(
+        atoms, atoms, atom_resindex=np.arange(atoms), trajectory=True
+    )
     kinds = {"names": ("CA", "OW"), "resnames": ("ALA", "SOL"), "elements": ("C", "O")}
     for name, (solute, water) in kinds.items():
         universe.add_TopologyAttr(name, [solute] * RESIDUES + [water] * (atoms - RESIDUES))
     universe.add_TopologyAttr("resids", np.arange(atoms) + 1)
     universe.atoms.positions = positions
     universe.atoms.write(folder / "top.gro")
-    state, memory = rng.normal(size=(6, 3)), np.exp(-np.arange(1, 7) ** 2 / 100)[:, None]
+    state, memory = rng.normal(size=(6, 3)), np.exp(-(np.arange(1, 7) ** 2) / 100)[:, None]
     with DCDFile(str(folder / "run.dcd"), "w") as file:
         file.write_header("made up", atoms, 0, 1, 1.0, 0)
         for _ in range(frames):
@@ -47,8 +49,20 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         atoms, start = write(folder, frames), time.perf_counter()
-        command = [Path(sys.executable).with_name("pyg-diffgeo"), "analyze", "run.dcd", "--top", "top.gro"]
+        command = [
+            Path(sys.executable).with_name("pyg-diffgeo"),
+            "analyze",
+            "run.dcd",
+            "--top",
+            "top.gro",
+        ]
         subprocess.run([*command, "--dt", "1ps", "--out", "out"], cwd=folder, check=True)
         header("Frames", "Atoms with water", "File (GB)", "Minutes", "Peak memory (GB)")
         memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-        row(frames, atoms, (folder / "run.dcd").stat().st_size / 1e9, (time.perf_counter() - start) / 60, memory)
+        row(
+            frames,
+            atoms,
+            (folder / "run.dcd").stat().st_size / 1e9,
+            (time.perf_counter() - start) / 60,
+            memory,
+        )

@@ -24,7 +24,9 @@ def eigenpairs():
     ours(shape.pos[:2000])
     header("64 eigenpairs of 100k points", "Seconds", "MB", "Mean error (%)")
     for cost, (name, values) in zip([once(ours), once(peer)], found.items(), strict=True):
-        row(name, *cost, float(100 * abs(values[1:] / shape.eigenvalues(64)[1:].numpy() - 1).mean()))
+        row(
+            name, *cost, float(100 * abs(values[1:] / shape.eigenvalues(64)[1:].numpy() - 1).mean())
+        )
 
 
 def all_forms(pos):
@@ -40,7 +42,10 @@ def topology():
         took, memory = once(work)
         row(f"Betti numbers and all harmonic forms, {n:,} points", small or took, memory)
     points = pdg.datasets.torus(20_000).pos.numpy()
-    row("ripser's barcode alone, on 400 landmarks of the 20,000", *once(lambda: ripser(points, 2, thresh=2.0, n_perm=400)))
+    row(
+        "ripser's barcode alone, on 400 landmarks of the 20,000",
+        *once(lambda: ripser(points, 2, thresh=2.0, n_perm=400)),
+    )
 
 
 if __name__ == "__main__":

@@ -27,7 +27,14 @@ def to_cometric():
 
 
 def searches():
-    header("Search, k = 32", "Automatic (s)", "SciPy", "Matrix product", "torch-cluster", "Automatic / best")
+    header(
+        "Search, k = 32",
+        "Automatic (s)",
+        "SciPy",
+        "Matrix product",
+        "torch-cluster",
+        "Automatic / best",
+    )
     cases = {  # with the back ends that would take minutes left out
         "100k in 3-D": (torch.randn(100_000, 3), None, "matmul"),
         "32 clouds of 1,024": (torch.randn(32 * 1024, 3), torch.arange(32 * 1024) // 1024, ""),
@@ -36,10 +43,16 @@ def searches():
     }
     for name, (x, batch, skipped) in cases.items():
         names = ["auto", "scipy", "matmul", "torch_cluster"]
-        used = [b for b in names if b != skipped and (b != "torch_cluster" or _search.torch_cluster())]
+        used = [
+            b for b in names if b != skipped and (b != "torch_cluster" or _search.torch_cluster())
+        ]
         calls = (functools.partial(knn_graph, x, 32, batch, backend=backend) for backend in used)
         times = dict(zip(used, side_by_side(*calls), strict=True))
-        row(name, *(times.get(backend, "") for backend in names), times["auto"] / min(times[b] for b in used[1:]))
+        row(
+            name,
+            *(times.get(backend, "") for backend in names),
+            times["auto"] / min(times[b] for b in used[1:]),
+        )
 
 
 def start_up():
@@ -48,7 +61,10 @@ def start_up():
     command = [Path(sys.executable).with_name("pyg-diffgeo"), "--help"]
     row("`pyg-diffgeo --help`", *side_by_side(lambda: run(command)))
     code = "import time, torch_geometric; t = time.time(); import pyg_diffgeo.nn; print(time.time() - t)"
-    row("`import pyg_diffgeo.nn`, after PyG", sorted(float(run([sys.executable, "-c", code]).stdout) for _ in range(3))[1])
+    row(
+        "`import pyg_diffgeo.nn`, after PyG",
+        sorted(float(run([sys.executable, "-c", code]).stdout) for _ in range(3))[1],
+    )
 
 
 if __name__ == "__main__":

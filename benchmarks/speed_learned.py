@@ -15,7 +15,9 @@ if __name__ == "__main__":
     none, ones = torch.zeros(2, 0, dtype=torch.long), torch.ones(len(data))
     kernel = pdg.MarkovKernel(data, none, ones[:0], ones, ones, None, pdg.kernel.markov._Rule(k=32))
     model = LearnedCometric(pdg.nn.ResidualMLP(64), [64])
-    learned, searched = side_by_side(lambda: model.cometric(queries), lambda: kernel.cometric(queries))
+    learned, searched = side_by_side(
+        lambda: model.cometric(queries), lambda: kernel.cometric(queries)
+    )
     header("1M points in R^64", "Γ_θ (µs a query)", "Kernel (µs a query)", "Ratio")
     row("256 queries", 1e6 * learned / 256, round(1e6 * searched / 256), round(searched / learned))
 

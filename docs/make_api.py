@@ -23,19 +23,29 @@ def text(item):
     doc = re.sub(r":math:`(.*?)`", r"$\1$", doc)
     doc = re.sub(r":\w+:`~?", "`", re.sub(r"(?<!`)``(?!`)", "`", doc))
     doc = re.sub(r"^    (\w[\w, ]*): ", r"- `\1`: ", doc, flags=re.MULTILINE)
-    return re.sub(r"^ {4}", "", re.sub(r"^ {8}", "      ", doc, flags=re.MULTILINE), flags=re.MULTILINE)
+    return re.sub(
+        r"^ {4}", "", re.sub(r"^ {8}", "      ", doc, flags=re.MULTILINE), flags=re.MULTILINE
+    )
 
 
 def entry(name, item):
     if not inspect.isclass(item):
         return [f"### `{name}{signature(item)}`", text(item)]
-    written = "__init__" in vars(item) and not hasattr(item, "__dataclass_fields__") and not getattr(item, "_is_protocol", False)
+    written = (
+        "__init__" in vars(item)
+        and not hasattr(item, "__dataclass_fields__")
+        and not getattr(item, "_is_protocol", False)
+    )
     built = written and not hasattr(item, "from_points") and not hasattr(item, "codifferential")
     parts = [f"### `{name}{signature(item.__init__) if built else ''}`", text(item)]
     ours = [base for base in reversed(item.__mro__) if base.__module__.startswith("pyg_diffgeo")]
     for key, member in {k: v for base in ours for k, v in vars(base).items()}.items():
         function = getattr(member, "__func__", member)
-        if key.startswith("_") or key in ("forward", "reset_parameters") or key.startswith("message"):
+        if (
+            key.startswith("_")
+            or key in ("forward", "reset_parameters")
+            or key.startswith("message")
+        ):
             continue
         if isinstance(member, property | functools.cached_property):
             parts += [f"#### `.{key}`", text(member)]
@@ -45,7 +55,10 @@ def entry(name, item):
 
 
 def reference(pdg):
-    parts, top = ["# API reference", "`make docs` writes this page from the docstrings."], {name: getattr(pdg, name) for name in pdg.__all__}
+    parts, top = (
+        ["# API reference", "`make docs` writes this page from the docstrings."],
+        {name: getattr(pdg, name) for name in pdg.__all__},
+    )
     parts.append("## `pdg`")
     for name, item in top.items():
         parts += [] if inspect.ismodule(item) else entry(name, item)
@@ -53,16 +66,33 @@ def reference(pdg):
         if inspect.ismodule(module):
             parts += [f"## `pdg.{prefix}`", text(module)]
             names = getattr(module, "__all__", [name for name in vars(module) if name[0] != "_"])
-            parts += [part for name in names if name not in top for part in entry(f"{prefix}.{name}", getattr(module, name))]
+            parts += [
+                part
+                for name in names
+                if name not in top
+                for part in entry(f"{prefix}.{name}", getattr(module, name))
+            ]
     complex_ = inspect.getmodule(pdg.Geometry.complex).Complex
-    parts += ["## Results", *(part for kind in results(pdg, complex_) for part in entry(kind.__name__, kind))]
+    parts += [
+        "## Results",
+        *(part for kind in results(pdg, complex_) for part in entry(kind.__name__, kind)),
+    ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def results(pdg, complex_):
     """Classes that calls return, and that users do not build."""
-    forms, calculus, analysis = map(inspect.getmodule, (pdg.Geometry.betti, pdg.Geometry.grad, pdg.molecules.Analysis))
-    return complex_, forms.Topology, forms.HodgeDecomposition, calculus.CriticalPoints, analysis.TransitionPath, analysis.Motion
+    forms, calculus, analysis = map(
+        inspect.getmodule, (pdg.Geometry.betti, pdg.Geometry.grad, pdg.molecules.Analysis)
+    )
+    return (
+        complex_,
+        forms.Topology,
+        forms.HodgeDecomposition,
+        calculus.CriticalPoints,
+        analysis.TransitionPath,
+        analysis.Motion,
+    )
 
 
 if __name__ == "__main__":

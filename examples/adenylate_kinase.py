@@ -29,7 +29,9 @@ spacing = pdg.molecules.distances(run, first.molecule.bonds).mean(0)
 for name, frames in (("path", path), ("straight line", np.linspace(path[0], path[-1], 40))):
     gap = max(min(rmsd(x, y, superposition=True) for y in run) for x in frames)
     stretch = (pdg.molecules.distances(frames, first.molecule.bonds) - spacing).abs().max()
-    print(f"The {name} stays within {gap:.2f} Å of the unseen run; spacings are within {stretch:.2f} Å.")
+    print(
+        f"The {name} stays within {gap:.2f} Å of the unseen run; spacings are within {stretch:.2f} Å."
+    )
 options.out.mkdir(parents=True, exist_ok=True)
 pdg.molecules.write_pdb(options.out / "adk_path.pdb", first.molecule, path)
 
@@ -48,9 +50,21 @@ def elastic(x):
     return network.getEigvecs().T
 
 
-methods = {"Γ": lambda x: pdg.molecules.motion(analysis.model, torch.tensor(x).float()).modes.reshape(5, -1), "PCA": principal}
-for name, modes in (methods | ({"ANM": elastic} if importlib.util.find_spec("prody") else {})).items():
+methods = {
+    "Γ": lambda x: pdg.molecules.motion(analysis.model, torch.tensor(x).float()).modes.reshape(
+        5, -1
+    ),
+    "PCA": principal,
+}
+for name, modes in (
+    methods | ({"ANM": elastic} if importlib.util.find_spec("prody") else {})
+).items():
     starts = [run[frame].astype(float) - run[frame].mean(0) for frame in range(0, 90, 15)]
     moves = [(fitted(run[15 * i + 15], x) - x).ravel() for i, x in enumerate(starts)]
-    overlap = np.mean([np.linalg.norm(modes(x) @ move) / np.linalg.norm(move) for x, move in zip(starts, moves, strict=True)])
+    overlap = np.mean(
+        [
+            np.linalg.norm(modes(x) @ move) / np.linalg.norm(move)
+            for x, move in zip(starts, moves, strict=True)
+        ]
+    )
     print(f"Overlap of five {name} modes with the next 15 frames: {overlap:.2f}")

@@ -14,7 +14,7 @@ options = arguments(
     __doc__,
     digits=(None, "an IDX file of images, such as MNIST's; by default, small made-up images"),
     letters=(None, "an IDX file such as EMNIST's, or binaryalphadigs.mat"),
-    steps=(0, "optimiser steps; by default 1500 on real digits, and 150 without"),
+    steps=(0, "optimiser steps; by default 3500 on real digits, and 150 without"),
 )
 
 

@@ -20,7 +20,9 @@ options = arguments(
     steps=(0, "optimiser steps"),
 )
 files, top = pdg.datasets.alanine_dipeptide()
-trajectory = read(sorted(glob.glob(options.files)) or files[:1], options.top or top, dt=options.dt or None)
+trajectory = read(
+    sorted(glob.glob(options.files)) or files[:1], options.top or top, dt=options.dt or None
+)
 analysis = analyze(trajectory, steps=options.steps or None)
 print(*analysis.summary["findings"], *analysis.summary["warnings"], sep="\n")
 analysis.save(options.out / "peptide", overwrite=True)
@@ -35,4 +37,6 @@ if len(alpha) > 4:
 else:
     known = {"cos ψ": dihedrals(frames, [3, 4, 6, 8])[:, 0].cos()}
 for name, values in known.items():
-    print(f"Correlation of the slowest coordinate with {name}: {abs(np.corrcoef(values, analysis.features['slow'][:, 0])[0, 1]):.2f}")
+    print(
+        f"Correlation of the slowest coordinate with {name}: {abs(np.corrcoef(values, analysis.features['slow'][:, 0])[0, 1]):.2f}"
+    )

@@ -11,7 +11,7 @@ options = arguments(
     __doc__,
     coil=(None, "COIL20.mat: 20 objects, each turning through 72 views"),
     weather=(None, "an NPZ file with hourly fields [hours, H, W] under the key kelvin"),
-    steps=(0, "optimiser steps; by default 1500 on real data, and 100 on the made-up video"),
+    steps=(0, "optimiser steps; by default 3500 on real data, and 100 on the made-up video"),
 )
 
 steps, name = (

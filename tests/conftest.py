@@ -16,6 +16,14 @@ def pytest_addoption(parser):
     parser.addoption("--require-cluster", action="store_true", help="fail without torch-cluster")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one worker."""
+    for item in items:
+        group = "analysis" if "analysis" in getattr(item, "fixturenames", ()) else item.path.name
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cluster") and _search.torch_cluster() is None:
         stop = pytest.fail if item.config.getoption("--require-cluster") else pytest.skip

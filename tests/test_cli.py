@@ -21,7 +21,7 @@ def run(*arguments):
 
 @pytest.fixture
 def command(tmp_path):
-    mdtraj.load(FILES[0], top=TOP)[:150].save(str(tmp_path / "run.dcd"))
+    mdtraj.load(FILES[0], top=TOP)[:400].save(str(tmp_path / "run.dcd"))
     return ["analyze", tmp_path / "run.dcd", "--top", TOP, "--steps", 2, "--out", tmp_path / "out"]
 
 

@@ -30,7 +30,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarni
 
 @pytest.fixture(autouse=True)
 def _short_trainings_in_a_scratch_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(fitting, "default_steps", lambda molecule: 3)
+    monkeypatch.setattr(fitting, "default_steps", lambda backbone: 3)
     monkeypatch.chdir(tmp_path)
 
 

@@ -63,8 +63,14 @@ class Charts:
         step = self.points[j] - self.points[i]
         if self.shape is not None:
             return step.norm(dim=-1)
-        ends = [torch.einsum("...r,...rd->...d", step, self.coframes[end]) for end in (i, j)]
-        return (ends[0].norm(dim=-1) + ends[1].norm(dim=-1)) / 2
+        return (self._length_at(step, i) + self._length_at(step, j)) / 2
+
+    def _length_at(self, step: Tensor, end: Tensor) -> Tensor:
+        """A step off the tangent space counts too, or another sheet nearby would be at length 0."""
+        coframes = self.coframes[end]
+        along, weight = torch.einsum("...r,...rd->...d", step, coframes), coframes.square().sum(-2)
+        across = (step.square().sum(-1) - (along.square() / weight).sum(-1)).clamp(min=0)
+        return (along.square().sum(-1) + across * weight[..., 0]).sqrt()
 
     @functools.cached_property
     def lengths(self) -> Tensor:

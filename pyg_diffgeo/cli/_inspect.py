@@ -11,9 +11,9 @@ import typer
 
 from pyg_diffgeo import molecules
 from pyg_diffgeo.learn._source import default_batch_size
-from pyg_diffgeo.learn.fitting import default_steps
+from pyg_diffgeo.learn.fitting import default_gnn, default_steps
 from pyg_diffgeo.molecules.reading import read_start
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP
+from pyg_diffgeo.nn import ResidualMLP
 
 _COORDINATES = 20_000_000  # read from each file; this takes a few seconds
 _BASE_GB, _BYTES_PER_FRAME, _BYTES_PER_ATOM = (
@@ -56,12 +56,12 @@ def _seconds(trajectory: molecules.Trajectory, frames: int) -> float:
     """From timing the network on one batch."""
     molecule, first = trajectory.molecule, torch.tensor(trajectory.runs[0][0]).float()
     batch = first.expand(default_batch_size(first.numel(), molecule), *first.shape)
-    network, rest = (MolecularGNN(), (molecule,)) if molecule else (ResidualMLP(first.numel()), ())
+    network, rest = (
+        (default_gnn(molecule), (molecule,)) if molecule else (ResidualMLP(first.numel()), ())
+    )
     times = []
     for _ in range(4):
         start = time.perf_counter()
         network(batch, *rest).squared_norm()
         times.append(time.perf_counter() - start)
-    return _OTHER_SECONDS + min(times) * (
-        _STEP_COST * default_steps(molecule) + frames / len(batch)
-    )
+    return _OTHER_SECONDS + min(times) * (_STEP_COST * default_steps(network) + frames / len(batch))

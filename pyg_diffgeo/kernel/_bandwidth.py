@@ -1,6 +1,7 @@
 """Edge weights and diffusion times: the exact Gaussian, and the automatic one."""
 
 from dataclasses import dataclass
+from types import ModuleType
 
 import torch
 from torch import Tensor
@@ -74,9 +75,13 @@ def local_dimension(star: Star, weight: Tensor, length2: Tensor, center: str) ->
         factor = step_factor(star.edges, weight, star.x, origin)
         moment = factor @ factor.mT
     square, own = moment.square().sum((1, 2)), star.sum((weight * length2).square())
+    return _dimension(square, own, star.x.shape[1])
+
+
+def _dimension(square: Tensor, own: Tensor, ambient: int) -> Tensor:
     # With very few neighbours the correction is all noise, so it may at most halve the trace.
     ratio = safe_divide(1 - own, torch.maximum(square - own, square / 2))
-    ratio = ratio.clamp(1, star.x.shape[1])
+    ratio = ratio.clamp(1, ambient)
     return ratio - torch.sin(2 * torch.pi * ratio) / (2 * torch.pi)
 
 
@@ -102,6 +107,12 @@ def automatic(
     (half the squared radius on a radius graph), and μ_j is the volume that x_j stands for.
     ``measure`` is μ; it is estimated when None, which needs the targets to be the data.
     """
+    tracked = torch.is_grad_enabled() and any(
+        x is not None and x.requires_grad for x in (star.x, star.y, measure)
+    )
+    plain = radius is None and center == "point" and not tracked and _ops._short(star.x)
+    if plain and star.x.device.type == "cpu" and (loops := _ops._compiled()):
+        return _fused(loops, star, batch, measure)
     length2 = star.squared_lengths()
     if radius is None:
         spread = _positive(
@@ -112,12 +123,41 @@ def automatic(
     gaussian = (length2 * star.at_target(-1 / spread)).exp()
     dim = local_dimension(star, star.normalized(gaussian), length2, center)
     if measure is None:
-        everywhere = torch.ones_like(dim, dtype=torch.bool)
-        scale = spread.log() - cloud_mean(spread.log(), everywhere, batch, 0.0)
-        log_volume = cloud_mean(dim, everywhere, batch, 1.0) / 2 * scale - star.sum(gaussian).log()
-        measure = cloud_shares(log_volume, batch)
+        measure = _volumes(spread, star.sum(gaussian), dim, batch)
     weight = star.normalized(gaussian * measure.index_select(0, star.edges[0]))
     return weight, calibrated_time(star, weight, length2, dim, center, batch), measure
+
+
+def _volumes(spread: Tensor, total: Tensor, dim: Tensor, batch: Tensor | None) -> Tensor:
+    """μ: the volume of each Gaussian, over the weight of the points in it."""
+    everywhere = torch.ones_like(dim, dtype=torch.bool)
+    scale = spread.log() - cloud_mean(spread.log(), everywhere, batch, 0.0)
+    return cloud_shares(cloud_mean(dim, everywhere, batch, 1.0) / 2 * scale - total.log(), batch)
+
+
+def _fused(
+    loops: ModuleType, star: Star, batch: Tensor | None, measure: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """:func:`automatic` in two passes over the edges, for the usual case with no derivatives."""
+    edges, x, rows = star.edges, star.x, len(star.y)
+    length2, weight = x.new_empty(edges.shape[1]), x.new_empty(edges.shape[1])
+    moments = _ops._run(
+        loops.gaussian_moments,
+        x.new_empty(rows, 4),
+        16,
+        edges,
+        x,
+        star.y,
+        length2,
+        weight,
+        _ops._short(x),
+    )
+    spread, total, square, own = moments.unbind(1)
+    dim = _dimension(square, own, x.shape[1])
+    if measure is None:
+        measure = _volumes(_positive(spread, batch), total, dim, batch)
+    variance = _ops._run(loops.reweigh, x.new_empty(rows), 4, edges, measure, length2, weight)
+    return weight, _positive(variance / (2 * dim), batch), measure
 
 
 def cloud_shares(log_mass: Tensor, batch: Tensor | None) -> Tensor:

@@ -108,3 +108,77 @@ def pairing_diagonal(
         for p in range(f.shape[1]):
             total += g[i, p] * (f[j, p] - a[i, p]) * (h[j, p] - b[i, p])
         out[e] = total
+
+
+@_compile
+def gaussian_moments(
+    out: Any,
+    lo: int,
+    hi: int,
+    src: Any,
+    dst: Any,
+    x: Any,
+    y: Any,
+    length2: Any,
+    gaussian: Any,
+    short: Any,
+) -> None:
+    """For edges sorted by target: the spread, Σg, and the two traces of ``local_dimension``."""
+    dim, first = len(short), np.searchsorted(dst, lo)
+    moment, step = np.empty((dim, dim)), np.empty(dim)
+    for i in range(lo, hi):
+        last, spread = first, 0.0
+        while last < len(dst) and dst[last] == i:
+            size = 0.0
+            for p in range(dim):
+                size += np.float64(x[src[last], p] - y[i, p]) ** 2
+            length2[last], spread, last = size, spread + size, last + 1
+        spread /= max(last - first, 1)
+        rate, total, trace, own = -1 / spread if spread > 0 else 0.0, 0.0, 0.0, 0.0
+        moment[:] = 0
+        for e in range(first, last):
+            g = np.exp(rate * length2[e])
+            gaussian[e], total, trace, own = (
+                g,
+                total + g,
+                trace + g * length2[e],
+                own + (g * length2[e]) ** 2,
+            )
+            for p in range(dim):
+                step[p] = x[src[e], p] - y[i, p]
+            for p in range(dim):
+                for q in range(dim):
+                    moment[p, q] += g * step[p] * step[q]
+        square = 0.0
+        for p in range(dim):
+            for q in range(dim):
+                square += moment[p, q] ** 2
+        scale = 1 / trace**2 if trace > 0 else 0.0
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3], first = (
+            spread,
+            total,
+            scale * square,
+            scale * own,
+            last,
+        )
+
+
+@_compile
+def reweigh(
+    out: Any, lo: int, hi: int, src: Any, dst: Any, measure: Any, length2: Any, weight: Any
+) -> None:
+    """For edges sorted by target: weight·measure normalised in place, and its mean of length2."""
+    first = np.searchsorted(dst, lo)
+    for i in range(lo, hi):
+        last, total, moment = first, 0.0, 0.0
+        while last < len(dst) and dst[last] == i:
+            weight[last] *= measure[src[last]]
+            total, moment, last = (
+                total + weight[last],
+                moment + weight[last] * length2[last],
+                last + 1,
+            )
+        scale = 1 / total if total > 0 else 0.0
+        for e in range(first, last):
+            weight[e] *= scale
+        out[i], first = moment * scale, last

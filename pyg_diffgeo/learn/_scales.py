@@ -12,7 +12,7 @@ from pyg_diffgeo.metric._rigid import mean_structure, superpose
 
 _SAMPLE_ENTRIES, _MOST_POINTS, _QUERIES, _NEIGHBORS = 2**23, 10_000, 500, 12
 _OVER_SPACING = 1.0  # noise must reach a point's neighbours, or Γ sees the point alone
-_LEAST_SHARE, _MOST_SHARE = 0.1, 0.6  # of the data's extent in one of its own directions
+_LEAST_SHARE, _MOST_SHARE = 0.18, 0.6  # of the data's extent in one of its own directions
 RANGE = (0.6, 2.5)  # the noise levels that one model serves, about the chosen one
 
 

@@ -20,8 +20,9 @@ from pyg_diffgeo.learn._source import Source
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
 
-_MOLECULE_STEPS, _OTHER_STEPS = 1200, 1500
+_STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500
 _AXIS_POINTS = 10_000
+_LARGE_MOLECULE = 150  # atoms
 _SMALLEST_IMAGE = 8
 LEARNING_RATE = 0.007
 
@@ -213,7 +214,7 @@ def fit(
         torch.default_generator.manual_seed(seed)
         backbone = backbone or _default_backbone(first, info.get("t"))
         schedule = Schedule(
-            default_steps(first.molecule) if steps is None else as_count(steps, "steps"),
+            default_steps(backbone) if steps is None else as_count(steps, "steps"),
             as_positive(learning_rate, "learning_rate"),
             seed,
             as_device(device),
@@ -228,14 +229,24 @@ def fit(
     return model
 
 
-def default_steps(molecule: Molecule | None) -> int:
-    return _OTHER_STEPS if molecule is None else _MOLECULE_STEPS
+def default_steps(backbone: nn.Module) -> int:
+    return _STEPS.get(type(backbone), _OTHER_STEPS)
+
+
+def default_gnn(molecule: Molecule, noisy: bool = False) -> MolecularGNN:
+    """A large molecule gets a smaller network, since every frame has to pass through it."""
+    size = (
+        {"channels": 48, "layers": 2, "rank": 16, "k": 12}
+        if len(molecule) > _LARGE_MOLECULE
+        else {}
+    )
+    return MolecularGNN(**size, noisy=noisy)
 
 
 def _default_backbone(source: Source, t: float | None) -> nn.Module:
     shape, noisy, data = source.center.shape, t is not None, source.training
     if source.molecule is not None:
-        return MolecularGNN(noisy=noisy)
+        return default_gnn(source.molecule, noisy)
     if len(shape) in (2, 3) and min(shape[-2:]) >= _SMALLEST_IMAGE:
         return UNet(math.prod(shape[:-2]), noisy=noisy)
     if t is None or not isinstance(data, NoisyPoints) or not data.centered:

@@ -25,6 +25,10 @@ _PLACED_ATOMS, _PAIRED_ATOMS = 200, 24  # whose positions, and whose distances, 
 _FITTED_PAIRS, _PAIRS_PER_AXIS = 20_000, 30  # more axes than this would fit noise as slow motion
 _LEAST_AXES, _MOST_AXES, _SLOW = 2, 6, 0.25  # an axis is kept if its autocorrelation is above this
 _FRAMES_PER_CELL, _LEAST_CELLS, _MOST_CELLS = 100, 8, 300
+_PERIODS, _LEAST_PERIODS = (
+    300,
+    4,
+)  # a cell seen in fewer parts of the time would pass for a slow state
 _WIDTH = 0.6  # of the distance between landmarks
 _SHRINK = 0.25  # share of the mean metric in each landmark's, against errors of Γ_θ in rare places
 _OVERLAP = 12
@@ -178,4 +182,9 @@ def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
             np.stack([np.bincount(cell, axis)[sizes > 0] for axis in sample.T], 1)
             / sizes[sizes > 0, None]
         )
-    return pool[np.unique(cKDTree(sample).query(centers)[1])]
+    visit = cKDTree(centers).query(points)[1] * _PERIODS + np.arange(len(points)) * _PERIODS // len(
+        points
+    )
+    periods = np.bincount(np.unique(visit) // _PERIODS, minlength=len(centers))
+    kept = periods >= min(_LEAST_PERIODS, np.sort(periods)[-_LEAST_CELLS:][0])
+    return pool[np.unique(cKDTree(sample).query(centers[kept])[1])]

@@ -5,12 +5,11 @@ from typing import Any
 import numpy as np
 
 from pyg_diffgeo.learn._objectives import LaggedPairs, spaced
-from pyg_diffgeo.molecules._kinetics import LEAST_TRANSITIONS
+from pyg_diffgeo.molecules._kinetics import FEW_TRANSITIONS, LEAST_TRANSITIONS
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.molecules.reading import Trajectory
 
 _FEW_PAIRS = 1000  # below this the scores rest on under 100 pairs
-_FEW_TRANSITIONS = 20  # a rate from fewer is uncertain by more than 40%
 _MARKOV_GAP = 0.1
 _SATURATED = 1.15  # diffusion doubles the mean square step with the lag; full relaxation keeps it
 _RELAXED_PS = 100.0  # bonds, angles and side chains have relaxed by then
@@ -144,12 +143,14 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
             "transitions, runs many times longer than it, and frames closer than it. Populations "
             "and free energies are not converged either. Simulate for longer.",
         ]
-    if crossed < _FEW_TRANSITIONS:
+    if crossed < FEW_TRANSITIONS:
         notes.append(
             f"Only {crossed} transitions were seen, so the timescale and the populations are rough."
         )
     if not kinetics["converged"]:
-        notes.append("The slowest timescale still grows with the lag, so it is a lower bound.")
+        notes.append(
+            "The slowest timescale has not settled as the lag grows, so it may be too short."
+        )
     if check["largest_gap"] > _MARKOV_GAP:
         notes.append(
             f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have memory, or too few transitions."

@@ -11,6 +11,7 @@ from pyg_diffgeo.learn._objectives import Frames, LaggedPairs
 
 _CANDIDATES, _PROCESSES = 10, 4
 LEAST_TRANSITIONS = 6
+FEW_TRANSITIONS = 20  # a rate from fewer is uncertain by more than 40%
 _LEAST_REPEATS = 15  # the data must last this many timescales; a random walk lasts under ten
 _RARE = 0.02  # a process with fewer frames than this on one side is an excursion
 _CORE = 0.1  # a core starts this far in from the mean of its side, as a share of the gap
@@ -56,9 +57,11 @@ def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
     modes *= np.where((functions**3).sum(0) < 0, -1, 1)
     transitions = np.array([count_transitions(function, frames) for function in functions.T], int)
     times = -lag / np.log(values.clip(1e-300, 1 - 1e-15))
-    sampled = (transitions >= LEAST_TRANSITIONS) & (_LEAST_REPEATS * times < len(frames))
     side = (functions > (functions.max(0) + functions.min(0)) / 2).mean(0)
-    kept = np.flatnonzero(sampled | (np.minimum(side, 1 - side) > _RARE))[:_PROCESSES]
+    rare = np.minimum(side, 1 - side) < _RARE
+    sampled = transitions >= np.where(rare, FEW_TRANSITIONS, LEAST_TRANSITIONS)
+    sampled &= _LEAST_REPEATS * times < len(frames)
+    kept = np.flatnonzero(sampled | ~rare)[:_PROCESSES]
     kept = kept if len(kept) else np.arange(min(len(values), 1))
     # Fitting L functions lifts noise by √L; a timescale below the lag is not resolved either.
     resolved = (values > (_UNRESOLVED + 2 * len(mean) ** 0.5) / count**0.5) & (times > lag)
@@ -71,7 +74,11 @@ def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
 
 def count_transitions(function: np.ndarray, frames: Frames) -> int:
     """Crossings from one core of a centred function to the other, within runs."""
-    low, high = function[function <= 0].mean(), function[function >= 0].mean()
+    # Means weighted by the square find the peak of a function that is large on few frames.
+    low, high = (
+        (side**3).sum() / (side**2).sum().clip(min=1e-300)
+        for side in (function[function <= 0], function[function >= 0])
+    )
     core = (function > high - _CORE * (high - low)).astype(int) - (
         function < low + _CORE * (high - low)
     )
@@ -91,7 +98,7 @@ def scan(
         found.append(processes(basis, frames, factor * lag))
     usable = list(itertools.takewhile(lambda p: np.isfinite(p.timescales[:1]).any(), found))
     for here, later in itertools.pairwise(usable):
-        if later.timescales[0] < _PLATEAU * here.timescales[0]:
+        if _PLATEAU**-3 < later.timescales[0] / here.timescales[0] < _PLATEAU:
             return found, later, True
     return found, (usable or found)[-1], False
 
@@ -117,6 +124,11 @@ def chapman_kolmogorov(
     """The chance of being in each soft state again after longer times: predicted, and counted."""
     rank = len(mixing) - 1
     membership = mixing[0] + basis @ found.modes[:, :rank] @ mixing[1:]
+    least, span = membership.min(0), np.ptp(membership, axis=0)  # into [0, 1], by a linear map
+    membership, mixing = (
+        (membership - least) / span,
+        np.vstack([mixing[0] - least, mixing[1:]]) / span,
+    )
     reach = min(2 * found.timescales[0], max(map(len, frames.runs)) / 4) / found.lag
     multiples = np.unique(np.linspace(1, max(reach, 2), 6).round().astype(int))
     predicted, counted = [], []

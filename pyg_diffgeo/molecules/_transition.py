@@ -13,6 +13,7 @@ from pyg_diffgeo.metric import _paths
 from pyg_diffgeo.molecules._landscape import Landscape
 
 _DAMPING = 0.1
+_COLD = 3.0  # at the real temperature, paths cut the corners at saddles
 _MOST_NODE_ATOMS = 150_000  # Γ_θ is evaluated at every node
 _SPREAD, _REPAIR_ROUNDS = (
     1.0,
@@ -44,13 +45,15 @@ def route(
     ends: Tensor,
     count: int,
 ) -> Tensor:
-    """Lengths count e^F times, which makes this the path of greatest flux."""
+    """Lengths count e^{3F} times: the path of greatest flux at a third of the temperature."""
     ends, sample = landscape.projection.aligned(ends), torch.from_numpy(landscape.sample)
     step = -(-sample.numel() // (3 * _MOST_NODE_ATOMS))
     nodes = torch.cat([ends.to(sample), sample[::step]])
     reduced = landscape.projection(nodes.double()).numpy()
     energy = landscape.free_energy(reduced, features["reduced"], features["weight"])
-    visited = nodes[_paths.shortest(model, nodes, _DAMPING, np.exp(energy - energy.min()))]
+    visited = nodes[
+        _paths.shortest(model, nodes, _DAMPING, np.exp(_COLD * (energy - energy.min())))
+    ]
     path = _paths.smoothed(visited, sample, count).double()
     if model.molecule is not None and model.molecule.bonds:
         path[1:-1] = _repaired(path[1:-1], sample.double(), model.molecule)

@@ -158,3 +158,13 @@ def test_a_users_graph_is_normalised_and_calibrated():
 def test_refusals(options, words):
     with pytest.raises(InputError, match=words):
         MarkovKernel.from_points(randn(5, 2), **options)
+
+
+@pytest.mark.parametrize("dim", [1, 3])
+def test_the_fused_bandwidths_equal_the_differentiable_ones(dim):
+    pos, batch = torch.cat([randn(200, dim), torch.zeros(20, dim)]), (torch.arange(220) > 4).long()
+    fused, plain = (
+        MarkovKernel.from_points(x, 12, batch=batch) for x in (pos, pos.clone().requires_grad_())
+    )
+    for name in ("edge_weight", "diffusion_time", "measure"):
+        close(getattr(fused, name), getattr(plain, name).detach())

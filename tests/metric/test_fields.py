@@ -15,7 +15,7 @@ A, B = torch.tensor([1.0, 0, 0]), torch.tensor([0, 0.6, 0.8])
 @pytest.fixture(scope="module", params=["exact", "kernel", "learned"])
 def field(request):
     if request.param == "learned":
-        return pdg.learn.fit_rmm(SPHERE.pos, steps=200, batch_size=192, progress=False)
+        return pdg.learn.fit_rmm(SPHERE.pos, steps=250, batch_size=192, progress=False)
     return (
         SPHERE
         if request.param == "exact"

@@ -63,6 +63,7 @@ def test_muller_brown_path_and_committor():
     process = pdg.datasets.muller_brown(40, 1500, dt=0.004)
     found = errors(process, quick(list(process.runs), steps=100))
     assert found.pop("committor") < 0.03
+    assert found.pop("committor from 0.1 to 0.9") < 0.2  # about ten transitions are seen
     assert max(found.values()) < 0.15
 
 
