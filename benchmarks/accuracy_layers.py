@@ -52,7 +52,7 @@ def surfaces():
 
 
 def conformations():
-    """Per graph: cos and sin of φ and ψ, from alanine dipeptide's heavy atoms. Runs 5 and 6 test."""
+    """Per graph: cos and sin of φ and ψ, of alanine dipeptide, tested on runs 5 and 6."""
     folder = public_data() / "md" / "ala2"
     trajectory = pdg.molecules.read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
     place = {

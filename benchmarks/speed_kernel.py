@@ -60,7 +60,8 @@ def start_up():
     run = functools.partial(subprocess.run, check=True, capture_output=True, text=True)
     command = [Path(sys.executable).with_name("pyg-diffgeo"), "--help"]
     row("`pyg-diffgeo --help`", *side_by_side(lambda: run(command)))
-    code = "import time, torch_geometric; t = time.time(); import pyg_diffgeo.nn; print(time.time() - t)"
+    code = "import time, torch_geometric; t = time.time(); import pyg_diffgeo.nn; "
+    code += "print(time.time() - t)"
     row(
         "`import pyg_diffgeo.nn`, after PyG",
         sorted(float(run([sys.executable, "-c", code]).stdout) for _ in range(3))[1],

@@ -30,7 +30,8 @@ for name, frames in (("path", path), ("straight line", np.linspace(path[0], path
     gap = max(min(rmsd(x, y, superposition=True) for y in run) for x in frames)
     stretch = (pdg.molecules.distances(frames, first.molecule.bonds) - spacing).abs().max()
     print(
-        f"The {name} stays within {gap:.2f} Å of the unseen run; spacings are within {stretch:.2f} Å."
+        f"The {name} stays within {gap:.2f} Å of the unseen run; spacings are within {stretch:.2f} "
+        "Å."
     )
 options.out.mkdir(parents=True, exist_ok=True)
 pdg.molecules.write_pdb(options.out / "adk_path.pdb", first.molecule, path)

@@ -35,7 +35,8 @@ def save(path, *figures, columns=2):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(
         f'<!DOCTYPE html><meta charset="utf-8"><script>{get_plotlyjs()}</script>'
-        f'<body style="display:grid;grid-template-columns:repeat({columns},{100 / columns}%);margin:0">{cells}</body>',
+        f'<body style="display:grid;grid-template-columns:repeat({columns},{100 / columns}%);'
+        f'margin:0">{cells}</body>',
         encoding="utf-8",
     )
     print(f"Wrote {path}")

@@ -38,5 +38,6 @@ else:
     known = {"cos ψ": dihedrals(frames, [3, 4, 6, 8])[:, 0].cos()}
 for name, values in known.items():
     print(
-        f"Correlation of the slowest coordinate with {name}: {abs(np.corrcoef(values, analysis.features['slow'][:, 0])[0, 1]):.2f}"
+        f"Correlation of the slowest coordinate with {name}: "
+        f"{abs(np.corrcoef(values, analysis.features['slow'][:, 0])[0, 1]):.2f}"
     )

@@ -139,7 +139,8 @@ def check_size(shape: Sequence[int], what: str, remedy: str) -> None:
     """Refuse a result that is too large to hold, before any of it is made."""
     if math.prod(shape) > MAX_ENTRIES:
         raise LimitError(
-            f"{what} would have shape {list(shape)} and need at least {4e-9 * math.prod(shape):.0f} "
+            f"{what} would have shape {list(shape)} and need at least "
+            f"{4e-9 * math.prod(shape):.0f} "
             f"GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. {remedy}."
         )
 

@@ -159,10 +159,13 @@ def test_analyze_takes_a_biased_table_with_an_angle(tmp_path):
 
 @pytest.mark.parametrize(
     ("module", "absent"),
-    [("cli", "torch numpy"), ("transforms", "MDAnalysis lightning plotly safetensors gudhi")],
+    [
+        ("cli", "torch numpy"),
+        ("nn, pyg_diffgeo.transforms", "MDAnalysis lightning plotly safetensors gudhi"),
+    ],
 )
 def test_heavy_libraries_load_only_when_needed(module, absent):
-    code = f"import sys, pyg_diffgeo.{module}{', pyg_diffgeo.nn' * (module != 'cli')}; print(*sys.modules)"
+    code = f"import sys, pyg_diffgeo.{module}; print(*sys.modules)"
     loaded = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )

@@ -235,7 +235,7 @@ class Calculus:
         return self._space.cast(values), self._space.result(fix_signs(vectors))
 
     def diffusion_map(self, count: int = 2, t: float = 0.0) -> Tensor:
-        """The coordinates e^{−tλ}φ of the ``count`` eigenfunctions after the first, ``[N, count]``."""
+        """e^{−tλ}φ for the ``count`` eigenfunctions after the first, ``[N, count]``."""
         count = as_count(count, "count", most=len(self._space.points) - 1)
         values, vectors = self.eigenpairs(count + 1)
         return (vectors * (-as_positive(t, "t", zero=True) * values).exp())[:, 1:]
@@ -251,7 +251,7 @@ class Calculus:
         )
 
     def sectional_curvature(self, x: Array, y: Array) -> Tensor:
-        """The curvature of the planes that two fields span, ``[N, ...]``; NaN where they span none."""
+        """The curvature ``[N, ...]`` of the planes that two fields span, or NaN if none."""
         first, second, like = self._fields(x, y)
         pair = self._charts.components(first), self._charts.components(second)
         return self._space.result(_curvature.sectional(self._bending, *pair), like)

@@ -77,7 +77,9 @@ class Evolution(Calculus):
         source: Array | float | None = None,
         dirichlet: Array | None = None,
     ) -> Tensor:
-        """The state ``dt`` later, as in :meth:`heat`. Any ``dt`` is stable, and a repeated one is fast."""
+        """The state ``dt`` later, as in :meth:`heat`. Any ``dt`` is stable, and a repeated one is
+        fast.
+        """
         state, like = self._space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
         return self._space.result(_pde.heat_step(problem, state, as_positive(dt, "dt")), like)
@@ -129,7 +131,7 @@ class Evolution(Calculus):
         return self._space.result(state, like), self._space.result(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:
-        """½∫(|∇u|² + velocity²), which a free, undamped wave keeps: ``[N, ...]`` gives ``[...]``."""
+        """½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` gives ``[...]``."""
         state, like = self._space.function(u, "u")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", state)
         density = (

@@ -25,9 +25,7 @@ from pyg_diffgeo.calculus._linear import Solver
 from pyg_diffgeo.calculus._patches import by_dimension, taper
 
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
-_OUTLYING = (
-    2.5  # an outlier's edges are this many times longer than its neighbours' charts are wide
-)
+_OUTLYING = 2.5  # an outlier's edges are this many times as long as its neighbours' radii
 _LEAST_MASS = 1e-4  # of the volume about a point
 _DIRECT_POINTS = 4000  # above two dimensions, factorising more points than this is slow
 _KEPT_SOLVERS = 4

@@ -74,7 +74,7 @@ class Space:
         return torch.bincount(self.index)
 
     def function(self, value: Array, name: str) -> tuple[Tensor, Tensor]:
-        """Values ``[n, ...]``, averaged over copies of a point, and the tensor that they came as."""
+        """Values ``[n, ...]``, averaged over copies of a point, and the given tensor."""
         given = as_rows(value, name, len(self.pos))
         values = given.cpu().double()
         if self.merged:
@@ -157,7 +157,7 @@ def as_times(value: Any, signed: bool = False) -> list[float]:
 
 
 def read_data(data: Any) -> tuple[Tensor, sparse.csr_matrix | None, bool]:
-    """A PyG ``Data``'s points, its symmetric graph if it has edges, and whether that has weights."""
+    """A PyG ``Data``'s points, its symmetric graph if any, and whether that has weights."""
     if getattr(data, "pos", None) is None:
         raise InputError("data needs coordinates in data.pos, shape [nodes, D].")
     if getattr(data, "batch", None) is not None and int(data.batch.max()) > 0:

@@ -42,14 +42,16 @@ def cloud(
             points = table.points
             if len(np.unique(points, axis=0)) < _LEAST_POINTS:
                 raise InputError(
-                    f"{file} has fewer than {_LEAST_POINTS} distinct points. Give one point in each row."
+                    f"{file} has fewer than {_LEAST_POINTS} distinct points. Give one point in "
+                    "each row."
                 )
             geo = Geometry.from_points(points, dim=dim)
             summary, features, figures = _describe(geo, landmarks)
         notes = [str(entry.message) for entry in caught if entry.category is DiffGeoWarning]
         if points.std(0).max() > _UNEQUAL * points.std(0).min():
             notes.append(
-                "The columns differ greatly in spread, and the widest decide the geometry. Scale them if their units differ."
+                "The columns differ greatly in spread, and the widest decide the geometry. Scale "
+                "them if their units differ."
             )
         summary |= {
             "warnings": list(dict.fromkeys(notes)),
@@ -96,7 +98,8 @@ def _describe(
         features["two_forms"] = torch.stack([form.dense() for form in voids], 1)
     shares = torch.bincount(features["dimension"]) / count
     findings = [
-        f"The {count} points in {ambient} coordinates have dimension {geo.dimension()} at {shares.max():.0%} of them.",
+        f"The {count} points in {ambient} coordinates have dimension {geo.dimension()} at "
+        f"{shares.max():.0%} of them.",
         "They form {} piece(s), with {} loop(s) and {} void(s).".format(*topology.betti)
         + ("" if topology.stable else " No other scale confirms this."),
         f"The Laplacian's eigenvalues start {', '.join(f'{value:.3g}' for value in values[:6])}.",

@@ -16,11 +16,8 @@ from pyg_diffgeo.molecules.reading import read_start
 from pyg_diffgeo.nn import ResidualMLP
 
 _COORDINATES = 20_000_000  # read from each file; this takes a few seconds
-_BASE_GB, _BYTES_PER_FRAME, _BYTES_PER_ATOM = (
-    1.3,
-    1500,
-    16,
-)  # measured by benchmarks/speed_analysis.py
+_BASE_GB = 1.3  # the libraries, a training, and the samples of fixed size
+_BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 16
 _STEP_COST, _OTHER_SECONDS = 5, 40  # a training step in forward passes; scores, kinetics and report
 
 
@@ -30,6 +27,8 @@ def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str
         trajectory, frames, repaired = read_start(list(files), top, select, dt, _COORDINATES)
     seen, shape = sum(map(len, trajectory.runs)), trajectory.runs[0].shape[1:]
     source = "given with --dt" if dt else "from the time stamps in the files"
+    memory = _BASE_GB + frames * (_BYTES_PER_FRAME + _BYTES_PER_ATOM * shape[0]) / 1e9
+    disk = 4 * frames * math.prod(shape) / 1e6
     lines = {
         "Kept": trajectory.selection.removeprefix("Kept "),
         "Frames": f"{frames} in {len(files)} file(s)"
@@ -44,7 +43,7 @@ def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str
         "Repairs": f"{repaired} frames had molecules split across the box, and are made whole"
         if repaired
         else "none",
-        "Memory": f"about {_BASE_GB + frames * (_BYTES_PER_FRAME + _BYTES_PER_ATOM * shape[0]) / 1e9:.1f} GB, and {4 * frames * math.prod(shape) / 1e6:.1f} MB of temporary disk",
+        "Memory": f"about {memory:.1f} GB, and {disk:.1f} MB of temporary disk",
         "Time": f"about {math.ceil(_seconds(trajectory, frames) / 60)} min on this machine's CPU",
     }
     for title, text in [*lines.items(), *(("Warning", note) for note in trajectory.warnings)]:

@@ -124,7 +124,8 @@ def apply(
             )
         else:
             notes.append(
-                "This is another molecule, so only Γ applies: its shape carries over roughly, and its size does not."
+                "This is another molecule, so only Γ applies: its shape carries over roughly, and "
+                "its size does not."
             )
         summary = {
             "findings": findings,

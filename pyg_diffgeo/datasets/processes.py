@@ -109,7 +109,7 @@ def muller_brown(
     seed: int = 0,
     view: int = 0,
 ) -> Process:
-    """Diffusion among the three wells of the Müller–Brown potential at kT = 20, from equilibrium."""
+    """Diffusion in the Müller–Brown potential at kT = 20, from equilibrium."""
     rng, inner = np.random.default_rng(seed), as_positive(dt, "dt") / _INNER_STEPS
     pool = rng.uniform([-1.7, -0.4], [1.2, 2.2], (20_000, 2))
     weight = np.exp(-muller_brown_potential(pool)[0])

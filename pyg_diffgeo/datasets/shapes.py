@@ -100,9 +100,9 @@ def sphere(
 
     def spectrum(count: int) -> list[float]:
         values: list[float] = []
-        for order in itertools.takewhile(lambda _: len(values) < count, itertools.count()):
+        for order in range(count):
             copies = math.comb(order + dim, dim) - math.comb(max(order + dim - 2, 0), dim)
-            values += [order * (order + dim - 1.0)] * copies
+            values += [order * (order + dim - 1.0)] * min(copies, count - len(values))
         return values
 
     volume = 2 * math.pi ** ((dim + 1) / 2) / math.gamma((dim + 1) / 2)

@@ -68,7 +68,7 @@ class Complex:
         return self._made[name, degree]
 
     def simplices(self, degree: int) -> np.ndarray:
-        """The patches of each simplex, ``[count, degree + 1]``, in the order of the coefficients."""
+        """The patches of each simplex, ``[count, degree + 1]``, in the coefficients' order."""
         return self._nerve.simplices[as_count(degree, "degree", 0, TOP)].copy()
 
     def d(self, degree: int) -> sparse.csr_matrix:
@@ -203,7 +203,8 @@ class Complex:
         top, mass = self._derivatives.charts.top, self.mass(degree)
         if degree + (part == "up") > top or (part == "down" and degree == 0):
             raise InputError(
-                f"A space of dimension {top} has no such {degree}-forms. Lower the degree or change the part."
+                f"A space of dimension {top} has no such {degree}-forms. Lower the degree or "
+                "change the part."
             )
         zeros = self._betti[degree] * (part != "both")
         wanted = as_count(count, "count", most=self._weights.shape[1] - 1) + zeros

@@ -40,6 +40,10 @@ class Covers:
             reach = np.where(dimension == 2, _ON_SURFACES, _ELSEWHERE)
             gap = laplacian.boundary | ~inside[table[:, :6]].all(1)  # cells are unreliable there
             reach[gap] = _NEAR
+            table = charts.near.neighbors[:, 1:].numpy()
+            around = np.c_[dimension, dimension[table]]
+            joint = (around == 1).any(1) & (around == 2).any(1)  # a dense curve hides the surface
+            reach[joint], inside = table.shape[1], inside | (joint & (dimension == 2))
             i, slot = np.nonzero(np.arange(table.shape[1]) < reach[:, None])
             a, b = laplacian.stiffness.nonzero()
             cells = (a != b) & (dimension[a] <= 3)

@@ -197,7 +197,7 @@ class Exterior(Evolution):
         return super().dot(x, y)
 
     def inner(self, f: Form | Array, h: Form | Array) -> Tensor:
-        """The L² inner product of two forms, or ``[F, H]`` of functions ``[N, F]`` and ``[N, H]``."""
+        """The L² inner product of two forms, or ``[F, H]`` of ``[N, F]`` and ``[N, H]``."""
         if isinstance(f, Form) or isinstance(h, Form):
             return self._space.cast(
                 torch.from_numpy(self._host._laplacian.mass) @ self._products(f, h)

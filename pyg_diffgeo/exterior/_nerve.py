@@ -64,7 +64,8 @@ class Nerve:
         later = np.searchsorted(edge, edge, side="right") - rows - 1  # triangles on the same edge
         if later.sum() > _MAX_TETRAHEDRA:
             raise LimitError(
-                f"The nerve could have {later.sum():,} tetrahedra, above the limit of {_MAX_TETRAHEDRA:,}. Give fewer landmarks."
+                f"The nerve could have {later.sum():,} tetrahedra, above the limit of "
+                f"{_MAX_TETRAHEDRA:,}. Give fewer landmarks."
             )
         first = np.repeat(rows, later)
         second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)

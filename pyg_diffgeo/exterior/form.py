@@ -57,7 +57,7 @@ class Form:
         return self._host._space.vector_result(self._host._charts.vectors(self._values))
 
     def coefficients(self) -> Tensor:
-        """One float64 number per simplex of the complex; the best fit, if the form is not from it."""
+        """One float64 number per simplex; the best fit, if the form is not from the complex."""
         return self._on_complex()[1]
 
     def _on_complex(self) -> tuple[Complex, Tensor]:

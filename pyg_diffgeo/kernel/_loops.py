@@ -133,7 +133,7 @@ def gaussian_moments(
             for p in range(dim):
                 size += np.float64(x[src[last], p] - y[i, p]) ** 2
             length2[last], spread, last = size, spread + size, last + 1
-        spread /= max(last - first, 1)
+        spread = spread / (last - first) if last > first else 0.0
         rate, total, trace, own = -1 / spread if spread > 0 else 0.0, 0.0, 0.0, 0.0
         moment[:] = 0
         for e in range(first, last):

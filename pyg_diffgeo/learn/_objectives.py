@@ -147,7 +147,8 @@ class NoisyPoints:
 
     def steps(self, samples: np.ndarray, rng: np.random.Generator) -> Steps:
         clean = self.frames.take(self.first[samples])
-        t = torch.from_numpy(np.exp(rng.uniform(*np.log(self.times), len(samples))))
+        low, high = self.times
+        t = torch.from_numpy(low * (high / low) ** rng.random(len(samples)))
         noise = (2 * t[:, None]).sqrt() * torch.from_numpy(
             rng.standard_normal(clean.flatten(1).shape)
         )

@@ -15,6 +15,7 @@ from pyg_diffgeo.learn._objectives import LaggedPairs, NoisyPoints, Steps, space
 from pyg_diffgeo.learn.model import LearnedCometric
 
 _SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increments are measured
+_LEAST_RATE = 0.05  # in many dimensions, errors of the learned mean leave this much of the noise
 _ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 640, 25_000
 
 
@@ -49,7 +50,10 @@ class Source:
         rows = spaced(len(training), min(8192, max(_SAMPLE_ENTRIES // size, 64)))
         points = training.frames.take(training.first[rows])
         if isinstance(training, NoisyPoints) and training.centered:
-            rate, fourth_moment = training.dim / size, size**2 * (1 + 2 / training.dim)
+            rate, fourth_moment = (
+                max(training.dim / size, _LEAST_RATE),
+                size**2 * (1 + 2 / training.dim),
+            )
         else:
             sample = training.steps(rows, np.random.default_rng(0))
             if float(sample.increment.abs().max()) <= 1e-6 * float(points.std()):
@@ -66,7 +70,8 @@ class Source:
     @property
     def identity(self) -> str:
         """Enough to tell whether a checkpoint was made on this data."""
-        return f"{len(self.training)} {self.batch_size} {float(self.spread):.9g} {self.rate:.9g} {self.fourth_moment:.9g}"
+        sizes = len(self.training), self.batch_size, self.spread, self.rate, self.fourth_moment
+        return " ".join(f"{float(size):.9g}" for size in sizes)
 
     def loss(self, model: LearnedCometric, steps: Steps) -> Tensor:
         """At each of the steps."""

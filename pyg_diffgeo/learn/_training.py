@@ -30,7 +30,7 @@ _PATIENCE = 6  # rounds without a better validation loss before training stops
 _VALIDATION_BATCHES = 16
 _WARM_UP = 50  # steps
 _WEIGHT_DECAY = 0.02
-_BLOWN_UP = 1e4  # a validation loss this far above the best is divergence; losses are of size 1
+_BLOWN_UP = 1e4  # a validation loss this many times the best is divergence
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ class _Task(lightning.LightningModule):
             float(np.mean([self._validation_loss(s) for s in self.sources]))
         )
         least = min((earlier for _, earlier in self.history), default=math.inf)
-        if not loss < min(least, 0) + _BLOWN_UP:
+        if not loss < least + _BLOWN_UP * (1 + abs(least)):
             raise ConvergenceError("the validation loss blew up")
         if loss < least:
             self.best = copy.deepcopy(self.average.state_dict())

@@ -67,7 +67,7 @@ class RMMLoss(_MatchingLoss):
         t: float | Tensor,
         mean: Tensor | None = None,
     ) -> Tensor:
-        """The loss of Γ at the noisy points ``y``, given as a ``Cometric`` or a factor ``[B, r, D]``.
+        """The loss of Γ at the noisy points ``y``: a ``Cometric`` or a factor ``[B, r, D]``.
 
         With a predicted ``mean`` of X given Y, steps start there and not at Y, and its squared
         error is added. Noise across the data then no longer counts as a direction.
@@ -89,5 +89,5 @@ class IGMLoss(_MatchingLoss):
         t: float | Tensor,
         mean: Tensor | None = None,
     ) -> Tensor:
-        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` of Y takes out the drift."""
+        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` removes the drift."""
         return self._match(gamma, x, y, t, mean)

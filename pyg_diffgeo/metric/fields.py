@@ -27,7 +27,7 @@ def intrinsic_gradient(field: CometricField, f: Callable[[Tensor], Tensor], x: A
 
 
 def pushforward(field: CometricField, f: Callable[[Tensor], Tensor], x: Array) -> Tensor:
-    """Γ(f, f) = J Γ Jᵀ, ``[M, F, F]``: the cometric in the F coordinates that ``f`` gives a point."""
+    """Γ(f, f) = J Γ Jᵀ, ``[M, F, F]``: Γ in the F coordinates that ``f`` gives a point."""
     points = as_float(x, "x").detach().requires_grad_()
     with torch.enable_grad():
         columns = f(points).reshape(len(points), -1).T
@@ -46,7 +46,7 @@ def descend(
     steps: int = 100,
     step_size: float = 0.05,
 ) -> Tensor:
-    """Riemannian gradient descent on ``f`` from ``x`` ``[M, ...]``: all ``[steps + 1, M, ...]`` iterates.
+    """Riemannian gradient descent on ``f`` from ``x``: all iterates, ``[steps + 1, M, ...]``.
 
     Each step is taken with the gradient at its own midpoint, so that it bends with the data.
     """

@@ -25,10 +25,8 @@ _PLACED_ATOMS, _PAIRED_ATOMS = 200, 24  # whose positions, and whose distances, 
 _FITTED_PAIRS, _PAIRS_PER_AXIS = 20_000, 30  # more axes than this would fit noise as slow motion
 _LEAST_AXES, _MOST_AXES, _SLOW = 2, 6, 0.25  # an axis is kept if its autocorrelation is above this
 _FRAMES_PER_CELL, _LEAST_CELLS, _MOST_CELLS = 100, 8, 300
-_PERIODS, _LEAST_PERIODS = (
-    300,
-    4,
-)  # a cell seen in fewer parts of the time would pass for a slow state
+# A cell that is seen in fewer parts of the time would pass for a slow state.
+_PERIODS, _LEAST_PERIODS = 300, 4
 _WIDTH = 0.6  # of the distance between landmarks
 _SHRINK = 0.25  # share of the mean metric in each landmark's, against errors of Γ_θ in rare places
 _OVERLAP = 12
@@ -119,9 +117,8 @@ def reduce(pairs: LaggedPairs, molecule: Molecule | None) -> Reduction:
     principal = (
         white[:, :_MOST_AXES] * (variance[::-1][: min(count, _MOST_AXES)] / variance[-1]) ** 0.5
     )
-    return Reduction(
-        *(Projection(reference, atoms, paired, mean, a) for a in (slow, principal)), ordered
-    )
+    first, second = (Projection(reference, atoms, paired, mean, a) for a in (slow, principal))
+    return Reduction(first, second, ordered)
 
 
 @dataclass(frozen=True)
@@ -168,7 +165,7 @@ class Cells:
 
 
 def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
-    """Frames spread evenly over space, so that barriers get some, and then drawn in from the rim."""
+    """Frames spread evenly over space, so that barriers get some, then drawn in from the rim."""
     pool = spaced(len(points), 20_000)
     sample, chosen, gap = points[pool], [0], np.full(len(pool), np.inf)
     for _ in range(count - 1):

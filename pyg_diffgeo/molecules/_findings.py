@@ -41,26 +41,32 @@ def findings(analysis: Analysis) -> list[str]:
         texts.append(
             f"The path from state {start} to state {end} climbs {rise:.1f} kT in free energy."
         )
-    dimension = f"A step moves in about {np.median(features['effective_dimension']):.1f} effective directions"
+    typical = np.median(features["effective_dimension"])
+    dimension = f"A step moves in about {typical:.1f} effective directions"
     if molecule is None:
         texts.append(f"{dimension}, of {len(summary['columns'])}.")
     else:
         atom = int(features["atom_mobility"].mean(0).argmax())
         texts.append(
-            f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom is "
-            f"{molecule.names[atom]} of {molecule.residue_names[atom]} {molecule.residue_ids[atom]}."
+            f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom "
+            "is "
+            f"{molecule.names[atom]} of {molecule.residue_names[atom]} "
+            f"{molecule.residue_ids[atom]}."
         )
     if summary["betti"]:
         pieces, loops, voids = summary["betti"]
         texts.append(
-            f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), {loops} loop(s) and {voids} void(s)."
+            f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), "
+            f"{loops} loop(s) and {voids} void(s)."
         )
     if scores := summary["scores"]:
         learned, kernel, constant = (scores[name] for name in ("learned", "kernel", "constant"))
         texts.append(
-            f"On held-out steps the learned Γ explains {learned['explained']:.1%} of the variation; "
+            f"On held-out steps the learned Γ explains {learned['explained']:.1%} of the "
+            "variation; "
             f"the best kernel explains {kernel['explained']:.1%} and a constant matrix "
-            f"{constant['explained']:.1%}. Their NLLs are {learned['nll']:.1f}, {kernel['nll']:.1f} "
+            f"{constant['explained']:.1%}. Their NLLs are {learned['nll']:.1f}, "
+            f"{kernel['nll']:.1f} "
             f"and {constant['nll']:.1f} nats (lower is better)."
         )
     return texts
@@ -72,14 +78,15 @@ def _kinetic_findings(summary: dict[str, Any]) -> list[str]:
         return ["No kinetics are claimed; the warnings say why."]
     if not kinetics["timescales_frames"]:
         return [
-            f"The slowest motion is not sampled enough for a timescale: it was crossed {kinetics['transitions'][0]} time(s)."
+            "The slowest motion is not sampled enough for a timescale: it was crossed "
+            f"{kinetics['transitions'][0]} time(s)."
         ]
     first, *rest = (duration(time, dt) for time in kinetics["timescales_frames"])
     low, high = (duration(time, dt) for time in kinetics["intervals_frames"][0])
     return [
         f"The slowest motion takes {first} (95% interval {low} to {high}, at a lag of "
-        f"{duration(kinetics['lag_frames'], dt)}), and was crossed {kinetics['transitions'][0]} times."
-        + (f" Next: {', '.join(rest)}." if rest else "")
+        f"{duration(kinetics['lag_frames'], dt)}), and was crossed {kinetics['transitions'][0]} "
+        "times." + (f" Next: {', '.join(rest)}." if rest else "")
     ]
 
 
@@ -100,7 +107,8 @@ def cautions(
             else "Use --objective rmm."
         )
         notes.append(
-            f"Successive frames are no more alike than any two, as in an ensemble or shuffled frames, so no kinetics are claimed. {remedy}"
+            "Successive frames are no more alike than any two, as in an ensemble or shuffled "
+            f"frames, so no kinetics are claimed. {remedy}"
         )
     elif summary["objective"] == "rmm":
         notes.append("RMM ignores the order of the frames, so no kinetics are claimed.")
@@ -112,7 +120,8 @@ def cautions(
         )
     if summary["weighted"]:
         notes.append(
-            "The frames have weights, so the run is biased. Its kinetics, Γ and committor are the biased run's, and no timescale is reported."
+            "The frames have weights, so the run is biased. Its kinetics, Γ and committor are the "
+            "biased run's, and no timescale is reported."
         )
     return notes + _kinetic_cautions(summary["kinetics"]) + _score_cautions(summary["scores"])
 
@@ -134,12 +143,14 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
         return []
     crossed, check = kinetics["transitions"][0], kinetics["chapman_kolmogorov"]
     notes = [
-        f"{kinetics['excursions']} rare excursion(s), slower than what is reported, are not sampled enough and were set aside."
+        f"{kinetics['excursions']} rare excursion(s), slower than what is reported, are not "
+        "sampled enough and were set aside."
     ] * bool(kinetics["excursions"])
     if check is None:
         return [
             *notes,
-            f"The slowest motion is not sampled enough: a timescale needs at least {LEAST_TRANSITIONS} "
+            "The slowest motion is not sampled enough: a timescale needs at least "
+            f"{LEAST_TRANSITIONS} "
             "transitions, runs many times longer than it, and frames closer than it. Populations "
             "and free energies are not converged either. Simulate for longer.",
         ]
@@ -153,7 +164,8 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
         )
     if check["largest_gap"] > _MARKOV_GAP:
         notes.append(
-            f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have memory, or too few transitions."
+            f"The Chapman–Kolmogorov check is off by {check['largest_gap']:.2f}: the states have "
+            "memory, or too few transitions."
         )
     return notes
 

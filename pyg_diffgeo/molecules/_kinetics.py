@@ -89,7 +89,7 @@ def count_transitions(function: np.ndarray, frames: Frames) -> int:
 def scan(
     basis: sparse.csr_matrix, frames: Frames, lag: int
 ) -> tuple[list[Processes], Processes, bool]:
-    """Longer and longer lags; the one to report; and whether the slowest timescale had converged."""
+    """Ever longer lags; the one to report; and whether the slowest timescale had converged."""
     found = [processes(basis, frames, lag)]
     longest = max(map(len, frames.runs)) // 4
     for factor in (digit * 10**power for power in itertools.count() for digit in (2, 5, 10)):

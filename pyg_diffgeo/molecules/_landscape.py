@@ -19,7 +19,7 @@ _STATE_GAP = 2.0  # a further state is made only if timescales fall by this fact
 
 @dataclass(frozen=True)
 class Landscape:
-    """``modes`` ``[L, r]`` give slow coordinates, and ``mixing`` ``[k, k]`` turns the first into states.
+    """``modes`` ``[L, r]`` give slow coordinates; ``mixing`` ``[k, k]`` turns them into states.
 
     ``sample`` holds the aligned frames numbered ``sample_index``, spread evenly over the cells.
     """
@@ -57,7 +57,7 @@ class Landscape:
         }
 
     def free_energy(self, at: np.ndarray, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
-        """−log of the weight within about one cell's width of each point, measured by Γ_θ, in kT."""
+        """−log of the weight within one cell's width of each point, measured by Γ_θ, in kT."""
         rows = spaced(len(reduced), _DENSITY_FRAMES)
         data, share = (
             torch.from_numpy(reduced[rows]),
@@ -123,7 +123,9 @@ def committor(
     start: np.ndarray,
     end: np.ndarray,
 ) -> np.ndarray:
-    """Coefficients of the function that is 0 on ``start``, 1 on ``end``, and changes least in a step."""
+    """Coefficients of the function that is 0 on ``start``, 1 on ``end``, and changes least in a
+    step.
+    """
     free = sparse.diags((~start & ~end).astype(float)) @ basis
     change, jump = free[ends[1]] - free[ends[0]], end[ends[1]].astype(float) - end[ends[0]]
     stiffness = (change.T @ change).toarray()

@@ -90,7 +90,7 @@ def distances(x: Array, atoms: Array) -> Tensor:
 
 
 def dihedrals(x: Array, atoms: Array) -> Tensor:
-    """Dihedral angles ``[..., P]`` in radians of the chains ``atoms`` ``[P, 4]``; differentiable."""
+    """Dihedrals ``[..., P]`` in radians of the chains ``atoms`` ``[P, 4]``; differentiable."""
     a, b, c, d = _atoms(x, atoms, 4)
     first, second = torch.linalg.cross(b - a, c - b), torch.linalg.cross(c - b, d - c)
     return torch.atan2((c - b).norm(dim=-1) * ((b - a) * second).sum(-1), (first * second).sum(-1))

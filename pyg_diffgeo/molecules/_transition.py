@@ -15,10 +15,8 @@ from pyg_diffgeo.molecules._landscape import Landscape
 _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
 _MOST_NODE_ATOMS = 150_000  # Γ_θ is evaluated at every node
-_SPREAD, _REPAIR_ROUNDS = (
-    1.0,
-    200,
-)  # standard deviations that a bond or an angle may be off its mean
+_SPREAD = 1.0  # standard deviations that a bond may be off its mean
+_REPAIR_ROUNDS = 200
 
 
 @dataclass(frozen=True, eq=False, repr=False)

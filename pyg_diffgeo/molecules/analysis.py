@@ -25,7 +25,8 @@ from pyg_diffgeo.molecules.reading import Trajectory
 
 FORMAT_VERSION = 1
 ENTRIES = (
-    "model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv", "report.html",
+    "model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv",
+    "report.html",
     "summary.json",
 )  # fmt: skip
 
@@ -139,7 +140,8 @@ class Analysis:
             mine is None and list(trajectory.columns) != self.summary["columns"]
         ):
             raise InputError(
-                f"This analysis takes {self.summary['columns'] or 'a molecule'}. Give the same kind of data."
+                f"This analysis takes {self.summary['columns'] or 'a molecule'}. Give the same "
+                "kind of data."
             )
         model = self.model if theirs is None else self.model.for_molecule(theirs)
         features = _features.frame_features(model, frames, progress)
@@ -152,7 +154,8 @@ class Analysis:
     ) -> np.ndarray:
         if not start.any() or not end.any() or (start & end).any():
             raise InputError(
-                "start and end must each hold some frames, and share none. Choose ends further apart."
+                "start and end must each hold some frames, and share none. Choose ends further "
+                "apart."
             )
         lag, run = self.summary["lag_frames"], self.features["run"]
         first = np.flatnonzero(run[:-lag] == run[lag:])

@@ -139,7 +139,7 @@ def analyze(
 def train(
     trajectories: Sequence[Trajectory], lag: int | str = 1, **options: Any
 ) -> LearnedCometric:
-    """One Γ_θ for several molecules, in the units of the first; ``for_molecule`` takes it to others.
+    """One Γ_θ for several molecules, in the first's units; ``for_molecule`` takes it to others.
 
     Each molecule's steps are scaled to size 1, so the model learns the shape of Γ and not its
     size. ``options`` are ``steps``, ``seed``, ``device``, ``checkpoint`` and ``progress``.
@@ -161,7 +161,8 @@ def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
     )
     if len(pairs) < _LEAST_PAIRS:
         raise InputError(
-            f"There are {len(pairs)} pairs of frames {apart} apart, and at least {_LEAST_PAIRS} are "
+            f"There are {len(pairs)} pairs of frames {apart} apart, and at least {_LEAST_PAIRS} "
+            "are "
             "needed. Give longer runs or a shorter lag."
         )
     return pairs
@@ -187,7 +188,7 @@ def _survey(
     lag: int,
     seed: int,
 ) -> tuple[Landscape, dict[str, Any] | None]:
-    """Slow coordinates and states, which join ``features``. With no lag, the main axis stands in."""
+    """Slow coordinates and states, added to ``features``. With no lag, the main axis stands in."""
     reduced = projection.of_frames(frames)
     cells = _basis.Cells.of(reduced, frames, projection, model)
     basis, kinetics = cells.weights(reduced), None
@@ -272,7 +273,7 @@ def _main_states(states: list[dict[str, Any]], features: dict[str, np.ndarray]) 
 
 
 def _visited_topology(reduced: np.ndarray) -> list[int] | None:
-    """Betti numbers in the first reduced coordinates, if two samples of the frames agree on them."""
+    """Betti numbers in the first reduced coordinates, if two samples of the frames agree."""
     rows = spaced(len(reduced), 2 * _TOPOLOGY_FRAMES)
     if len(np.unique(reduced[rows], axis=0)) < _TOPOLOGY_FRAMES // 3:
         return None

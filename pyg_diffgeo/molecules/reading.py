@@ -86,7 +86,7 @@ def read_start(
     coordinates: int | None,
     progress: bool = False,
 ) -> tuple[Trajectory, int, int]:
-    """Up to so many ``coordinates`` of each file; the frames in all; and how many were made whole."""
+    """Up to so many ``coordinates`` of each file; the frames in all; and those made whole."""
     items = list(files) if isinstance(files, list | tuple) else [files]
     if not items:
         raise InputError("files is empty; give at least one trajectory.")
@@ -125,7 +125,9 @@ def read_start(
 
 def _read_tables(items: list[Any], select: str | None, given: float | None) -> Trajectory:
     wanted = None if select is None else [name.strip() for name in select.split(",")]
-    sources, results, tables = [], [], []
+    sources: list[_sources.Source] = []
+    tables: list[Table] = []
+    results = []
     for number, item in enumerate(items):
         if is_table(item):
             with warnings.catch_warnings():
@@ -139,7 +141,8 @@ def _read_tables(items: list[Any], select: str | None, given: float | None) -> T
             table = Table(values, [str(column + 1) for column in range(values.shape[1])])
         if tables and table.point_names != tables[0].point_names:
             raise InputError(
-                f"{name} has the columns {table.point_names}, but {sources[0].name} has {tables[0].point_names}. Choose the same with --select."
+                f"{name} has the columns {table.point_names}, but {sources[0].name} has "
+                f"{tables[0].point_names}. Choose the same with --select."
             )
         rows = len(table.values)
         stamps = (

@@ -63,7 +63,8 @@ def _label(molecule: Molecule, atom: int) -> str:
     name, number = molecule.names[atom][:4], molecule.residue_ids[atom]
     name = name if len(name) == 4 or len(molecule.elements[atom]) == 2 else f" {name}"
     residue = f"{molecule.residue_names[atom][:4]:<4}{molecule.chains[atom][-1:]:1}"
-    return f"{atom + 1:5d} {name:<4} {residue}{number if -999 <= number <= 9999 else number % 10_000:4d}"
+    number = number if -999 <= number <= 9999 else number % 10_000
+    return f"{atom + 1:5d} {name:<4} {residue}{number:4d}"
 
 
 def write_nmd(path: PathLike, molecule: Molecule, moves: Motion) -> None:

@@ -93,4 +93,5 @@ class CDCConv(CarreDuChamp):
         return root + mean.to(root.dtype) + self.lin_gamma(gamma.asinh().to(root.dtype))
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, gamma_channels={self.gamma_channels})"
+        sizes = f"{self.in_channels}, {self.out_channels}, gamma_channels={self.gamma_channels}"
+        return f"{type(self).__name__}({sizes})"

@@ -1,5 +1,7 @@
 """A residual MLP from points to Γ."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
@@ -44,7 +46,7 @@ class ResidualMLP(nn.Module):
         dim = as_count(dim, "dim")
         width = dim if axes is None else as_count(axes, "axes", most=dim)
         rank = min(width, 16) if rank is None else as_count(rank, "rank")
-        self.options = {
+        self.options: dict[str, Any] = {
             "dim": dim,
             "channels": as_count(channels, "channels"),
             "layers": as_count(layers, "layers"),

@@ -105,7 +105,8 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
         and not any("." in "".join(row) for _, row in body)
     ):
         raise InputError(
-            f"{file} has {width} cells a row under a header of {len(head)}. Decimal commas need semicolons between cells."
+            f"{file} has {width} cells a row under a header of {len(head)}. Decimal commas need "
+            "semicolons between cells."
         )
     names = names or [str(i) for i in range(1, width + 1)]
     if len(body[-1][1]) < width and len(body) > 1:
@@ -113,9 +114,11 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
     for number, row in body:
         if len(row) < width or any(row[width:]):
             raise InputError(
-                f"{file}, line {number}, has {len(row)} cells where other rows have {width}. Mend that row; decimal commas need semicolons between cells."
+                f"{file}, line {number}, has {len(row)} cells where other rows have {width}. Mend "
+                "that row; decimal commas need semicolons between cells."
             )
     kept, values = [], []
+    parsed: np.ndarray | None
     for place, name in enumerate(names):
         column = [row[place] for _, row in body]
         if (
@@ -148,7 +151,8 @@ def _column(cells: list[str], lines: list[int], name: str, file: Path) -> np.nda
                 (n, cell) for n, cell in zip(lines, cells, strict=True) if "," in cell
             )
             raise InputError(
-                f"{file}, line {line}: the comma in {cell!r} may mark decimals or thousands. Save the numbers with a decimal point and no grouping."
+                f"{file}, line {line}: the comma in {cell!r} may mark decimals or thousands. Save "
+                "the numbers with a decimal point and no grouping."
             )
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
@@ -159,7 +163,8 @@ def _column(cells: list[str], lines: list[int], name: str, file: Path) -> np.nda
         )
         if not np.isfinite(values[row]):
             raise InputError(
-                f"{file}, line {lines[row]}, column {name!r}: {cell!r} is not a finite number. Mend or remove that row, or leave the column out with --columns."
+                f"{file}, line {lines[row]}, column {name!r}: {cell!r} is not a finite number. "
+                "Mend or remove that row, or leave the column out with --columns."
             )
     return values
 
@@ -173,7 +178,8 @@ def _declared(
         names = fields[0].split()
         if len(names) != width or any(other.split() != names for other in fields):
             raise InputError(
-                f"The FIELDS of {file} change, or do not match its {width} columns. Split it where they change."
+                f"The FIELDS of {file} change, or do not match its {width} columns. Split it where "
+                "they change."
             )
         found = re.findall(r"^#!\s*SET\s+(min|max)_(\S+)\s+(\S+)", text, re.MULTILINE)
         bounds = {(end, name): _bound(value, file) for end, name, value in found}

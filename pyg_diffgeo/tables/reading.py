@@ -84,7 +84,8 @@ def _binary(file: Path) -> Table:
         or any(a.ndim not in (1, 2) or a.dtype.kind not in "fiub" for a in used.values())
     ):
         raise InputError(
-            f"{file} must hold one real array [rows, columns], or columns of one length, but holds {shapes}."
+            f"{file} must hold one real array [rows, columns], or columns of one length, but holds "
+            f"{shapes}."
         )
     names = [
         label
@@ -100,12 +101,14 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
     names, values, notes = list(table.names), table.values, list(table.notes)
     if len(values) < 2:
         raise InputError(
-            f"{file} has {len(values)} row(s) of numbers. Give at least two, with one point in each row."
+            f"{file} has {len(values)} row(s) of numbers. Give at least two, with one point in "
+            "each row."
         )
     time, unit, kept = None, table.ps_per_unit, []
     for place, (name, column) in enumerate(zip(names, values.T, strict=True)):
         label, steps = name.lower().strip(), np.diff(column)
         clock = CLOCK.fullmatch(label)
+        counts = (steps >= 0).all() if clock else label in _COUNTERS and (steps == 1).all()
         even = (
             place == 0
             and len(names) > 1
@@ -123,20 +126,20 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
                 column.astype(float),
                 _PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None,
             )
-        elif wanted or np.isnan(column).all():
-            continue
-        elif (clock and (steps >= 0).all()) or (label in _COUNTERS and (steps == 1).all()):
+        elif wanted or counts or np.isnan(column).all():
             continue
         elif even and label.isdigit():
             time = column.astype(float)
             notes.append(
-                f"{file}: column 1 rises in equal steps, so it is taken as the time. To keep it, list it in --columns."
+                f"{file}: column 1 rises in equal steps, so it is taken as the time. To keep it, "
+                "list it in --columns."
             )
         elif (steps == 0).all() or re.search(
             r"\.(\w*_?r?bias|force2|rct|work)$|^logweights?$", label
         ):
             notes.append(
-                f"{file}: column {name!r} is {'constant' if (steps == 0).all() else 'a bias'}, and is not used."
+                f"{file}: column {name!r} is {'constant' if (steps == 0).all() else 'a bias'}, and "
+                "is not used."
             )
         else:
             kept.append(place)
@@ -151,7 +154,8 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
     bad = np.argwhere(~np.isfinite(values[:, kept]))
     if len(bad):
         raise InputError(
-            f"{file}, row {bad[0, 0] + 1}, column {names[kept[bad[0, 1]]]!r}, is not a finite number. Remove that row."
+            f"{file}, row {bad[0, 0] + 1}, column {names[kept[bad[0, 1]]]!r}, is not a finite "
+            "number. Remove that row."
         )
     return Table(
         values[:, kept],

@@ -32,7 +32,7 @@ class Transform(BaseTransform):
 
     def __call__(self, data: Data) -> Data:
         label = next((f" ({key} {data[key]})" for key in ("name", "idx") if key in data), "")
-        where = f"{type(self).__name__} failed on sample {self._calls}{label}, counting from 0 in the order given to it"
+        where = f"{type(self).__name__} failed on sample {self._calls}{label}, counting from 0"
         self._calls += 1
         with blaming(where):
             if getattr(data, "pos", None) is None:
@@ -52,7 +52,7 @@ def blaming(where: str) -> Iterator[None]:
 def put(
     data: Data, name: str, value: Any, sizes: Tensor | None, shift: Tensor | None = None
 ) -> None:
-    """Set an attribute. A ``Batch`` also learns each graph's share, so that it can be split again."""
+    """Set an attribute. A ``Batch`` also learns each graph's share, so that it can be split."""
     data[name] = value
     if sizes is not None and hasattr(data, "_slice_dict"):
         data._slice_dict = {
@@ -72,7 +72,7 @@ class Features:
 
 
 class CloudTransform(Transform):
-    """Adds features of each cloud's points. With ``cat``, the invariant ones join ``data.x`` too."""
+    """Adds features of each cloud's points. With ``cat``, the invariant ones join ``data.x``."""
 
     cat = False
 
@@ -113,7 +113,7 @@ _last: list[tuple[Tensor, int | None, Geometry]] = []
 
 
 def geometry_of(pos: Tensor, dim: int | None) -> Geometry | None:
-    """None for a single distinct point. The last one is kept, for the next step of a ``Compose``."""
+    """None for a single distinct point. The last one is kept, for the next step in ``Compose``."""
     if bool((pos == pos[0]).all()):
         return None
     for known, known_dim, geometry in _last:

@@ -13,7 +13,8 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 QUICK = [
     "circle", "annulus", "figure eight", "sphere, 400 points", "two touching spheres",
     "torus, 2% outliers", "torus, noise 0.1", "torus, flat in R^4", "genus 2", "Klein bottle",
-    "projective plane", "torus, sphere and circle apart", "Swiss roll", "Gaussian blob in the plane",
+    "projective plane", "torus, sphere and circle apart", "Swiss roll",
+    "Gaussian blob in the plane",
 ]  # fmt: skip
 
 

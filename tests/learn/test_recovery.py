@@ -16,7 +16,8 @@ SETUP = """
 import os, sys, torch, pyg_diffgeo as pdg
 process = pdg.datasets.brownian_torus(20, 500, 5)
 def fit(**options):
-    return pdg.learn.fit_igm(list(process.runs), dt=process.dt, steps=150, batch_size=128, progress=False, **options)
+    options |= dict(dt=process.dt, steps=150, batch_size=128, progress=False)
+    return pdg.learn.fit_igm(list(process.runs), **options)
 """
 
 
@@ -72,9 +73,10 @@ def test_two_processes_reach_the_score_of_one_and_share_the_features(plain, tmp_
 from pyg_diffgeo.learn._objectives import Frames
 from pyg_diffgeo.molecules._features import frame_features
 model = fit()
-model.save(os.path.join(sys.argv[1], os.environ["RANK"]))
+folder = os.path.join(sys.argv[1], os.environ["RANK"])
+model.save(folder)
 features = frame_features(model, Frames([process.runs[0]]), False)
-torch.save(torch.from_numpy(features["mobility"]), os.path.join(sys.argv[1], os.environ["RANK"], "mobility.pt"))
+torch.save(torch.from_numpy(features["mobility"]), os.path.join(folder, "mobility.pt"))
 torch.distributed.destroy_process_group()
 """
     (tmp_path / "train.py").write_text(SETUP + shared)

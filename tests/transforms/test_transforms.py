@@ -24,7 +24,9 @@ def everything():
     return [
         T.DiffusionKernel(16), T.AddLocalGeometry(cat=True), T.AddEigenbasis(8),
         T.AddHeatKernelSignature(count=12, cat=True), T.AddBettiNumbers(), T.AddHarmonicForms(),
-        T.AddHarmonicForms(2, count=2), T.AddCircularCoordinates(), T.AddLearnedGeometry(untrained(), 2),
+        T.AddHarmonicForms(2, count=2), T.AddCircularCoordinates(),
+        T.AddLearnedGeometry(untrained(),
+        2),
     ]  # fmt: skip
 
 
