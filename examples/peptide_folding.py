@@ -32,8 +32,8 @@ frames, names = np.concatenate(trajectory.runs), np.array(trajectory.molecule.na
 alpha = np.flatnonzero(names == "CA")
 if len(alpha) > 4:
     turns = distances(frames, np.c_[alpha[:-4], alpha[4:]]) < 7
-    zipper = distances(frames, np.c_[alpha[:3], alpha[:-4:-1]]) < 8
-    known = {"helix content": turns.float().mean(1), "hairpin contacts": zipper.float().mean(1)}
+    across = distances(frames, np.c_[alpha[:3], alpha[:-4:-1]])
+    known = {"helix content": turns.float().mean(1), "the hairpin's width": across.mean(1)}
 else:
     known = {"cos ψ": dihedrals(frames, [3, 4, 6, 8])[:, 0].cos()}
 for name, values in known.items():

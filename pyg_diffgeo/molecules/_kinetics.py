@@ -16,6 +16,7 @@ _LEAST_REPEATS = 15  # the data must last this many timescales; a random walk la
 _RARE = 0.02  # a process with fewer frames than this on one side is an excursion
 _CORE = 0.1  # a core starts this far in from the mean of its side, as a share of the gap
 _PLATEAU = 1.04  # timescales have converged once a longer lag raises them by less than this
+_SHORT = 10  # with no plateau, a lag within this factor of the timescale lets rare states mix in
 _BLOCKS, _RESAMPLES = 24, 200
 _UNRESOLVED = 4  # an autocorrelation below this many standard errors is noise
 
@@ -100,7 +101,8 @@ def scan(
     for here, later in itertools.pairwise(usable):
         if _PLATEAU**-3 < later.timescales[0] / here.timescales[0] < _PLATEAU:
             return found, later, True
-    return found, (usable or found)[-1], False
+    short = [p for p in usable if _SHORT * p.lag <= p.timescales[0]]
+    return found, (short or found[:1])[-1], False
 
 
 def intervals(basis: sparse.csr_matrix, frames: Frames, found: Processes, seed: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 import csv
 import gzip
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -13,6 +14,10 @@ import numpy as np
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.tables._table import CLOCK, Table
 
+_Row = tuple[int, list[str]]  # a line's number, and its cells
+_COMMENT_MARKS = ("#", "@", "%", "//", "&", '"#', "sep=")
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
+_UNIT = re.compile(r"[(\[].*[)\]]|\S{0,6}")
 _NUMBER = re.compile(
     r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eEdD][-+]?\d+)?|[-+]?(?:nan|inf|infinity)", re.IGNORECASE
 )
@@ -58,56 +63,76 @@ def _separator(lines: list[str]) -> str:
     return " " if by_space == cells > len(sample) or by_space > by_comma else ","
 
 
+def _is_comment(line: str) -> bool:
+    return line.startswith(_COMMENT_MARKS) and not _SPREADSHEET_ERROR.match(line)
+
+
+def _is_unit(cell: str) -> bool:
+    return bool(_UNIT.fullmatch(cell)) and not CLOCK.fullmatch(cell.lower())
+
+
+def _head_and_body(rows: list[_Row], width: int) -> tuple[list[str], list[_Row]]:
+    """Titles are skipped, and a row of units joins the names. A damaged row of data stays data."""
+    head: list[str] = []
+    for place, (_, row) in enumerate(rows):
+        numbers, filled = _numeric(row), sum(map(bool, row))
+        later = "".join(rows[place + 1][1]) if place + 1 < len(rows) else ""
+        if (
+            not head
+            and numbers > 1
+            and [*filter(None, row)] == [*map(str, range(numbers))]
+            and "." in later
+        ):
+            head = row  # pandas numbers nameless columns
+        elif numbers and (
+            2 * numbers >= filled >= width - 1
+            or numbers == filled > 1
+            or (head and len(row) == width)
+        ):
+            return head, [entry for entry in rows[place:] if entry[1] != head]
+        elif len(head) == len(row) == width and all(map(_is_unit, row)):
+            units = (unit.strip("()[]") for unit in row)
+            head = [
+                f"{n} ({unit})" if CLOCK.fullmatch(f"{n} ({unit})".lower()) else n
+                for n, unit in zip(head, units, strict=True)
+            ]
+        elif filled >= width - 1 and len(row) <= width + 1 and (filled > 1 or width <= 2):
+            head = row if len(row) == width or len(head) != width else head
+        elif filled > 1 and 2 * filled == width:
+            head = row  # decimal commas have doubled the cells, which is refused below
+    return head, []
+
+
 def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
-    numbered = [
-        (number, line.strip(" \r\x1a\ufeff"))
-        for number, line in enumerate(_decoded(file).splitlines(), 1)
-    ]
-    marks = ("#", "@", "%", "//", "&", '"#', "sep=")
+    """All columns. One that holds words is NaN, and one that is not ``wanted`` is not parsed."""
+    lines = unicodedata.normalize("NFKC", _decoded(file)).splitlines()
+    numbered = [(number, line.strip(" \x1a\ufeff")) for number, line in enumerate(lines, 1)]
+    comments = [(number, line) for number, line in numbered if _is_comment(line)]
     rows = [
-        (n, line.split(" #")[0])
+        (n, line.split(" # ")[0])
         for n, line in numbered
-        if line.strip(',;\t|" ') and not line.startswith(marks)
+        if line.strip(',;\t|" ') and not _is_comment(line)
     ]
     separator = _separator([line for _, line in rows]) if rows else ","
     cells = [(number, _split(line, separator)) for number, line in rows]
-    counts = Counter(_numeric(row) for _, row in cells if _numeric(row))
-    if not counts:
+    while cells and not any(row[-1] for _, row in cells if len(row) > 1) and len(cells[-1][1]) > 1:
+        cells = [(number, row[:-1] or row) for number, row in cells]  # a separator ends each row
+    widths = Counter(len(row) for _, row in cells if _numeric(row)).most_common(1)
+    head, body = _head_and_body(cells, widths[0][0]) if widths else ([], [])
+    if not body:
         raise InputError(
             f"{file} holds no rows of numbers. Separate them by commas, semicolons, tabs or spaces."
         )
-    usual = counts.most_common(1)[0][0]
-    start = next(
-        i
-        for i, (_, row) in enumerate(cells)
-        if _numeric(row) >= usual or _numeric(row) == sum(map(bool, row)) > 1
-    )
-    if (
-        cells[start][1] in ([str(i) for i in range(usual)], ["", *map(str, range(usual - 1))])
-        and usual > 1
-        and len(cells) > start + 1
-    ):
-        start += any("." in cell for cell in cells[start + 1][1])  # pandas numbers nameless columns
-    head, body, notes = cells[start - 1][1] if start else [], cells[start:], []
-    body = [(number, row) for number, row in body if row != head]
-    width = Counter(len(row) for _, row in body).most_common(1)[0][0]
-    comments = [(number, line) for number, line in numbered if line.startswith(marks)]
-    table = _declared(comments, body[0][0], width, separator, file)
-    names = list(
-        table.names or [""] * (width - len(head)) + head[:width]
-        if table.names or len(head) >= width - 1 > 0 or len(head) == width
-        else []
-    )
-    if (
-        not names
-        and separator == ","
-        and width == 2 * len(head) > 2
-        and not any("." in "".join(row) for _, row in body)
-    ):
+    width, notes = widths[0][0], []
+    if 2 * len(head) == width > 2 and separator == ",":
         raise InputError(
             f"{file} has {width} cells a row under a header of {len(head)}. Decimal commas need "
             "semicolons between cells."
         )
+    table = _declared(comments, body[0][0], width, separator, file)
+    names = list(table.names) or ["", *head][-width:] * (
+        len(head) in (width - 1, width) and bool(head)
+    )
     names = names or [str(i) for i in range(1, width + 1)]
     if len(body[-1][1]) < width and len(body) > 1:
         notes.append(f"{file} is cut off in line {body.pop()[0]}; the whole rows are used.")
@@ -128,7 +153,7 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
         ):
             parsed = np.zeros(len(column))
         elif (parsed := _column(column, [number for number, _ in body], name, file)) is None:
-            notes += [f"{file}: column {name!r} holds no numbers, and is not used."] * any(column)
+            notes += [f"{file}: column {name!r} holds no numbers, and is not used."] * bool(name)
             parsed = np.full(len(column), np.nan)
         kept.append(name)
         values.append(parsed)

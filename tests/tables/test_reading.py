@@ -61,6 +61,11 @@ def test_any_spelling_gives_the_same_points(seed, width, marks, style, encoding,
     assert (table.time is not None) == ("time" in extras)
 
 
+def test_a_row_of_units():
+    table = from_text("Run 7\ntime,a,b\n(ns),nm,nm\n0,１.5,2\n1,3,4\n2,5,7")
+    assert (table.names, table.ps_per_unit, table.values[0, 0]) == (["a", "b"], 1000, 1.5)
+
+
 def test_numpy_files(tmp_path):
     values = np.random.default_rng(0).normal(size=(20, 2))
     np.save(tmp_path / "a.npy", values)
@@ -120,6 +125,8 @@ def test_public_tables(data):
         ("x,y\n1,5,2,5\n3,5,4,5", "header"),
         ("just words\nand more", "no rows of numbers"),
         (b"PK\x03\x04\0\0", "Save a spreadsheet as CSV"),
+        ("x,y,z\nn/a,1,2\n3,4,5\n6,7,8", "line 2, column 'x'"),
+        ("x,y\n#DIV/0!,2\n3,4\n6,7", "line 2, column 'x'"),
         ("x,y\n1,2", "at least two"),
     ],
 )
