@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, eigsh, lobpcg
+from scipy.sparse.linalg import lobpcg
 
 from pyg_diffgeo._inputs import check_size
 from pyg_diffgeo.calculus._laplacian import Laplacian
@@ -14,6 +14,7 @@ from pyg_diffgeo.errors import ConvergenceError
 _DENSE_POINTS = 400
 _GUARD_VECTORS = 6  # beyond the wanted ones, so that no copy of a repeated value is missed
 _RESIDUAL = 1e-4  # of the lowest values' size; the values' own error is about its square
+_BLOCK, _KRYLOV_FACTOR, _TOLERANCE = 8, 8, 1e-10
 _ROUNDS = 3000
 
 
@@ -49,7 +50,7 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
         root = sparse.diags(mass**-0.5)
         matrix = (root @ laplacian.stiffness[rows][:, rows] @ root).tocsr()
         rate, lowest = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
-        if len(rows) <= max(_DENSE_POINTS, 5 * (count + _GUARD_VECTORS)):
+        if len(rows) <= max(_DENSE_POINTS, _KRYLOV_FACTOR * count):
             values, vectors = linalg.eigh(matrix.toarray() / rate, subset_by_index=(0, count - 1))
         elif laplacian.factorizes(len(rows)):
             values, vectors = _shift_invert(matrix / rate, count, lowest)
@@ -61,12 +62,28 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
 
 
 def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[np.ndarray, ...]:
+    """Block Lanczos on the inverse. ARPACK takes one vector at a time, at thrice the cost."""
     n = matrix.shape[0]
     solver = Solver(matrix + shift * sparse.identity(n), direct=True)
-    start = np.random.default_rng(0).standard_normal(n)
-    inverse = LinearOperator((n, n), solver.solve, dtype=float)
-    values, vectors = eigsh(inverse, count + _GUARD_VECTORS, which="LA", v0=start, tol=1e-12)
-    return 1 / values[::-1][:count] - shift, vectors[:, ::-1][:, :count]
+    most = min(n, _KRYLOV_FACTOR * count + 30 * _BLOCK) // _BLOCK * _BLOCK
+    basis, small = np.empty((most, n)), np.zeros((most, most))  # rows that stay unused cost nothing
+    block = _orthonormal(np.random.default_rng(0).standard_normal((_BLOCK, n)))[0]
+    for end in range(_BLOCK, most + 1, _BLOCK):
+        basis[end - _BLOCK : end], known = block, basis[:end]
+        image = solver.solve(block.T).T
+        small[end - _BLOCK : end, :end] = image @ known.T
+        block, link = _orthonormal(image - small[end - _BLOCK : end, :end] @ known)
+        block = _orthonormal(block - (block @ known.T) @ known)[0]  # once is not enough
+        if end >= 2 * count:
+            values, mixing = (x[..., ::-1][..., :count] for x in np.linalg.eigh(small[:end, :end]))
+            if (np.linalg.norm(link @ mixing[-_BLOCK:], axis=0) < _TOLERANCE * values).all():
+                return 1 / values - shift, known.T @ mixing
+    raise ConvergenceError("The eigenvectors did not converge. Remove outliers, or ask for fewer.")
+
+
+def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    q, r = linalg.qr(rows.T, mode="economic", check_finite=False)
+    return q.T, r
 
 
 def _preconditioned(matrix: sparse.csr_matrix, count: int, lowest: float) -> tuple[np.ndarray, ...]:
