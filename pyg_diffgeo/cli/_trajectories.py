@@ -124,8 +124,8 @@ def apply(
             )
         else:
             notes.append(
-                "This is another molecule, so only Γ applies: its shape carries over roughly, and "
-                "its size does not."
+                "This is another molecule, so only Γ applies. Do not rely on it: in the benchmark, "
+                "Γ fitted an unseen peptide worse than an isotropic guess."
             )
         summary = {
             "findings": findings,

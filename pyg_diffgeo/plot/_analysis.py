@@ -100,6 +100,7 @@ def checks(summary: dict[str, Any]) -> go.Figure:
             row=1,
             col=1,
         )
+    tried = [size * entry["lag_frames"] for entry in kinetics["scan"]]
     check = kinetics["chapman_kolmogorov"]
     lags = size * np.array(check["lag_frames"])
     for predicted, counted, color in zip(
@@ -111,8 +112,8 @@ def checks(summary: dict[str, Any]) -> go.Figure:
         result.add_scatter(
             x=lags, y=counted, mode="markers", marker={"color": color, "size": 8}, row=1, col=2
         )
-    result.update_xaxes(title=f"Lag ({unit})", type="log", dtick="D2", row=1, col=1)
-    result.update_yaxes(title=f"Implied timescale ({unit})", type="log", dtick="D2", row=1, col=1)
+    result.update_xaxes(title=f"Lag ({unit})", type="log", tickvals=tried, row=1, col=1)
+    result.update_yaxes(title=f"Implied timescale ({unit})", rangemode="tozero", row=1, col=1)
     result.update_xaxes(title=f"Time ({unit})", row=1, col=2)
     return result.update_yaxes(title="Chance of the same state", range=[0, 1.02], row=1, col=2)
 
@@ -130,6 +131,8 @@ def profile(path: TransitionPath) -> go.Figure:
             "overlaying": "y",
             "side": "right",
             "showgrid": False,
+            "tickmode": "linear",
+            "dtick": 0.25,
         },
     )
 

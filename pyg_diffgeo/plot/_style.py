@@ -28,7 +28,7 @@ def playable(result: go.Figure, labels: list[str], prefix: str) -> go.Figure:
     ]
     play = {"label": "Play", "method": "animate", "args": [None, pace]}
     return result.update_layout(
-        margin={"b": 90},
+        margin={"b": 115},
         sliders=[{"steps": steps, "x": 0.15, "len": 0.8, "currentvalue": {"prefix": prefix}}],
         updatemenus=[{"type": "buttons", "buttons": [play], "x": 0.12, "y": -0.08}],
     )
