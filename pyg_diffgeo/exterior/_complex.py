@@ -22,6 +22,7 @@ from pyg_diffgeo.exterior._whitney import Whitney
 # Overlapping Whitney forms are nearly dependent, and those of too high a degree vanish. A diagonal
 # term gives every cochain some mass, as a share of that of a well-shaped simplex.
 _FLOOR, _FLOOR_ABOVE_DIMENSION = 5e-4, 0.1
+_CUT = 0.01  # λ is cut off here, or as little lower as gives the complex the right Betti numbers
 _PARTS = {"both": (1.0, 1.0), "up": (1.0, 0.0), "down": (0.0, 1.0)}
 _OUT_OF_SIGHT = 1e6  # the unwanted part of a spectrum is moved up by this factor
 _DENSE_SIMPLICES = 300
@@ -42,8 +43,10 @@ class Complex:
         mass: np.ndarray,
     ) -> None:
         self._resolution = resolution
-        levels = np.geomspace(HIGH / 2, LOW, 12)
-        self._level = min(levels, key=lambda level: sum(resolution.alive(level, level)))
+        levels, betti = np.geomspace(_CUT, LOW, 12), np.array(resolution.alive(HIGH, LOW))
+        self._level = min(
+            levels, key=lambda level: abs(betti - resolution.alive(level, level)).sum()
+        )
         self._nerve, self._betti = (
             resolution.nerve.above(self._level),
             resolution.alive(self._level, self._level),

@@ -17,7 +17,9 @@ from pyg_diffgeo.exterior._nerve import MAX_LANDMARKS, TOP, Nerve
 
 Betti = tuple[int, int, int]
 
-HIGH, LOW = 0.02, 0.002  # a class counts if it lives from one of these levels down to the other
+# A class counts if it lives from one of these levels down to the other. A void is born only when
+# the widest gap in its sampling is covered, which can be as late as 0.015.
+HIGH, LOW = 0.008, 0.002
 OVERLAP = 10  # patches at one point
 _FINEST, _FINEST_SOLID, _FINEST_SMOOTH = 6.0, 10.0, 25.0  # points a cell, at the first resolution
 _GENTLE = 0.3  # a surface that leaves its charts at this slope needs the finest cells
