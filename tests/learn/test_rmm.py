@@ -59,7 +59,7 @@ def test_low_rank_losses_equal_the_dense_ones():
 def test_tangents_of_a_sphere_in_many_dimensions(device, tmp_path):
     turn, fresh = torch.linalg.qr(torch.randn(20, 4)).Q, pdg.datasets.sphere(200, 3, seed=1)
     points, x = 50 * pdg.datasets.sphere(3000, 3).pos @ turn.T + 7, 50 * fresh.pos @ turn.T + 7
-    model = fit_rmm(points, steps=300, batch_size=192, device=device, progress=False)
+    model = fit_rmm(points, steps=600, batch_size=192, device=device, progress=False)
     for t in model.info["t_range"][0], None:
         gamma = model.cometric(x, t)
         exact = turn @ fresh.cometric(fresh.pos).dense() @ turn.T
