@@ -8,7 +8,7 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
-from scipy.spatial import cKDTree
+import scipy  # its parts load on first use, which keeps the import of layers quick
 
 from pyg_diffgeo.errors import InputError
 
@@ -114,7 +114,7 @@ def from_coordinates(frames: np.ndarray) -> Molecule:
     Atoms with no partner at a chemical bond's length are taken as beads of a chain, in order.
     """
     atoms = frames.shape[1]
-    pairs = cKDTree(frames[0]).query_pairs(_HEAVY_BOND + 0.3, output_type="ndarray")
+    pairs = scipy.spatial.cKDTree(frames[0]).query_pairs(_HEAVY_BOND + 0.3, output_type="ndarray")
     length = np.linalg.norm(frames[:, pairs[:, 0]] - frames[:, pairs[:, 1]], axis=2).mean(0)
     hydrogen = np.zeros(atoms, bool)
     short = pairs[length < _HYDROGEN_BOND]

@@ -4,14 +4,16 @@ Each works in float64 on clouds that are stored one after another. ``batch`` giv
 each query, in ascending order.
 """
 
+from __future__ import annotations
+
 import functools
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
 
 import numpy as np
+import scipy  # its parts load on first use, which keeps the import of layers quick
 import torch
-from scipy.spatial import cKDTree
 from torch import Tensor
 
 from pyg_diffgeo.errors import DiffGeoWarning
@@ -61,19 +63,23 @@ class Search:
 class TreeSearch(Search):
     """SciPy's k-d tree, one per cloud."""
 
-    def _clouds(self, y: Tensor, batch: Tensor) -> Iterator[tuple[cKDTree, int, int, np.ndarray]]:
+    def _clouds(
+        self, y: Tensor, batch: Tensor
+    ) -> Iterator[tuple[scipy.spatial.cKDTree, int, int, np.ndarray]]:
         """Each cloud's tree, first point, first query, and queries."""
         x, queries, ptr = self.x.cpu().numpy(), y.cpu().numpy(), self.ptr.tolist()
         clouds, counts = batch.unique_consecutive(return_counts=True)
         start = 0
         for cloud, count in zip(clouds.tolist(), counts.tolist(), strict=True):
             if cloud not in self._trees:
-                self._trees[cloud] = cKDTree(x[ptr[cloud] : ptr[cloud + 1]], balanced_tree=False)
+                self._trees[cloud] = scipy.spatial.cKDTree(
+                    x[ptr[cloud] : ptr[cloud + 1]], balanced_tree=False
+                )
             yield self._trees[cloud], ptr[cloud], start, queries[start : start + count]
             start += count
 
     @functools.cached_property
-    def _trees(self) -> dict[int, cKDTree]:
+    def _trees(self) -> dict[int, scipy.spatial.cKDTree]:
         return {}
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
@@ -93,7 +99,9 @@ class TreeSearch(Search):
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
         edges = []
         for tree, offset, start, queries in self._clouds(y, batch):
-            pairs = tree.sparse_distance_matrix(cKDTree(queries), radius, output_type="ndarray")
+            pairs = tree.sparse_distance_matrix(
+                scipy.spatial.cKDTree(queries), radius, output_type="ndarray"
+            )
             edges.append(np.stack([pairs["i"] + offset, pairs["j"] + start]))
         return torch.from_numpy(np.concatenate(edges, 1)).to(y.device, torch.long)
 

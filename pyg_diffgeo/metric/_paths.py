@@ -1,9 +1,10 @@
 """Paths through data points, in the metric of a field."""
 
+from __future__ import annotations
+
 import numpy as np
+import scipy  # its parts load on first use, which keeps the import of layers quick
 import torch
-from scipy import sparse
-from scipy.sparse import csgraph
 from torch import Tensor
 
 from pyg_diffgeo.errors import InputError, LimitError
@@ -29,7 +30,7 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
 @torch.no_grad()
 def edge_lengths(
     field: CometricField, nodes: Tensor, table: Tensor, damping: float
-) -> sparse.csr_matrix:
+) -> scipy.sparse.csr_matrix:
     """√(δᵀ(Γ + damping·λ_max)⁻¹δ) to the neighbours in ``table``, averaged over both ends."""
     n, flat = len(nodes), nodes.flatten(1)
     top = float(field.cometric(nodes[:: max(1, n // 32)]).spectrum(1).mean())
@@ -40,7 +41,7 @@ def edge_lengths(
         steps = (flat[table[rows]] - flat[rows, None]).mT
         lengths.append((steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1))
     values = torch.cat(lengths).clamp(min=1e-30).sqrt().cpu().double().numpy().ravel()
-    graph = sparse.csr_matrix(
+    graph = scipy.sparse.csr_matrix(
         (values, table.cpu().numpy().ravel(), np.arange(0, table.numel() + 1, table.shape[1])),
         (n, n),
     )
@@ -58,8 +59,8 @@ def shortest(
     for k in _NEIGHBORS:
         graph = edge_lengths(field, nodes, nearest(nodes, nodes, k + 1)[1], damping)
         if cost is not None:
-            graph = (sparse.diags(cost) @ graph + graph @ sparse.diags(cost)) / 2
-        parent = csgraph.dijkstra(graph, False, 1, return_predecessors=True)[1]
+            graph = (scipy.sparse.diags(cost) @ graph + graph @ scipy.sparse.diags(cost)) / 2
+        parent = scipy.sparse.csgraph.dijkstra(graph, False, 1, return_predecessors=True)[1]
         if parent[0] >= 0:
             route = [0]
             while route[-1] != 1:

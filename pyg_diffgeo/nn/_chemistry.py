@@ -4,8 +4,8 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
+import scipy  # its parts load on first use, which keeps the import of layers quick
 import torch
-from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo.datasets._molecule import AMINO_ACIDS, Molecule, amino_acid
@@ -52,8 +52,8 @@ def encode(molecule: Molecule, device: torch.device) -> Chemistry:
             molecule.elements, degree, molecule.residue_names, strict=True
         )
     ]
-    reach = sparse.identity(atoms, format="csr")
-    step = reach + sparse.csr_matrix((np.ones(bonds.shape[1]), bonds), (atoms, atoms))
+    reach = scipy.sparse.identity(atoms, format="csr")
+    step = reach + scipy.sparse.csr_matrix((np.ones(bonds.shape[1]), bonds), (atoms, atoms))
     closeness = reach.copy()  # in how many of 0, 1, ..., MAX_HOPS steps a pair is joined
     for _ in range(MAX_HOPS):
         reach = (reach @ step).sign()
