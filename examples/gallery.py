@@ -102,10 +102,8 @@ def best_kernel(train, queries, steps):
 def turning_bars(count, size=16):
     """A small stand-in for real images: a blurred bar that turns and wanders."""
     time, grid = torch.arange(count)[:, None, None], torch.linspace(-1, 1, size)
-    x, y, angle = (
-        grid - 0.3 * (0.23 * time).sin(),
-        grid[:, None] - 0.3 * (0.37 * time).cos(),
-        0.15 * time,
-    )
+    x = grid - 0.3 * (0.23 * time).sin()
+    y = grid[:, None] - 0.3 * (0.37 * time).cos()
+    angle = 0.15 * time
     along, across = x * angle.cos() + y * angle.sin(), y * angle.cos() - x * angle.sin()
     return (-((along / 0.6) ** 4) - (across / 0.2) ** 2).exp()

@@ -14,10 +14,8 @@ options = arguments(
     steps=(0, "optimiser steps; by default 3500 on real data, and 100 on the made-up video"),
 )
 
-steps, name = (
-    options.steps or None,
-    "coil" if options.coil else "weather" if options.weather else "video",
-)
+steps = options.steps or None
+name = "coil" if options.coil else "weather" if options.weather else "video"
 if options.coil:  # each object hides nine views, at its own angle
     objects = torch.tensor(loadmat(options.coil)["X"]).float().view(20, 72, 32, 32).mT
     turned = [views.roll(7 * number, 0) for number, views in enumerate(objects)]

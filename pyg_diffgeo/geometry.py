@@ -116,11 +116,9 @@ class Geometry(Exterior):
         if len(self._space.points) <= _MOST_FORM_POINTS or self._graph is not None:
             return self
         host = Geometry.__new__(Geometry)
-        host._space, host._graph, host._weighted = (
-            self._space.thinned(_MOST_FORM_POINTS),
-            None,
-            False,
-        )
+        host._space = self._space.thinned(_MOST_FORM_POINTS)
+        host._graph = None
+        host._weighted = False
         host._dim, host._k, host._field = self._dim, self._k, self._field
         return host
 

@@ -102,10 +102,8 @@ class Evolution(Calculus):
         """
         u, like = self._space.function(u0, "u0")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
-        step, drag = (
-            None if dt is None else as_positive(dt, "dt"),
-            as_positive(damping, "damping", zero=True),
-        )
+        step = None if dt is None else as_positive(dt, "dt")
+        drag = as_positive(damping, "damping", zero=True)
         states = _pde.wave(self._problem(u, source, dirichlet), u, v, as_times(times), step, drag)
         return self._space.result(states, like, axis=1)
 

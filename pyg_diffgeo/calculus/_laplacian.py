@@ -122,10 +122,8 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
         offsets = directions * (charts.lengths[rows] / radius)[..., None]
         cells, index = _cells.voronoi(offsets.numpy(), charts.adjacent[rows].numpy()), rows.numpy()
         conductance[index] = cells.faces * (radius ** (dim - 1) / length).numpy()
-        rim[index], boundary[index] = (
-            cells.rim_volume * radius[:, 0].numpy() ** dim,
-            cells.on_boundary,
-        )
+        rim[index] = cells.rim_volume * radius[:, 0].numpy() ** dim
+        boundary[index] = cells.on_boundary
     return conductance, rim, boundary
 
 

@@ -40,10 +40,8 @@ class Space:
         if merge and len(x[:, 0].unique()) < len(x):
             _, rows, inverse = np.unique(x.numpy() + 0.0, True, True, axis=0)
             order = np.argsort(rows)
-            first, index = (
-                torch.from_numpy(rows[order]),
-                torch.from_numpy(order.argsort()[inverse.ravel()]),
-            )
+            first = torch.from_numpy(rows[order])
+            index = torch.from_numpy(order.argsort()[inverse.ravel()])
         center = x.mean(0)
         points, basis = x[first] - center, None
         if reduce and 1 < x.shape[1] <= _MAX_REDUCED:
@@ -190,10 +188,8 @@ def read_networkx(
             )
         pos = np.array([np.asarray(pos[node]) for node in nodes])
     points = as_points(as_rows(pos, "pos", len(nodes)), "pos")
-    place, listed = (
-        {node: number for number, node in enumerate(nodes)},
-        list(graph.edges(data=True)),
-    )
+    place = {node: number for number, node in enumerate(nodes)}
+    listed = list(graph.edges(data=True))
     edges = torch.tensor([[place[a], place[b]] for a, b, _ in listed], dtype=torch.long).view(-1, 2)
     weighted = any(weight in values for *_, values in listed)
     weights = [values.get(weight, 1.0) for *_, values in listed] if weighted else None

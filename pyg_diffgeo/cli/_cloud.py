@@ -83,11 +83,9 @@ def _describe(
         except InputError as error:
             warnings.warn(str(error), DiffGeoWarning, stacklevel=1)
         advance()
-        topology, loops, voids = (
-            geo.topology(landmarks),
-            geo.harmonic_forms(1, landmarks),
-            geo.harmonic_forms(2, landmarks),
-        )
+        topology = geo.topology(landmarks)
+        loops = geo.harmonic_forms(1, landmarks)
+        voids = geo.harmonic_forms(2, landmarks)
         features["angles"] = geo.circular_coordinates(landmarks)
         advance()
     if loops:

@@ -83,10 +83,8 @@ def path(
 def _end(text: str, analysis: Analysis) -> End:
     if match := re.fullmatch(r"(\d+)(?::(\d+))?", text):
         return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
-    given, molecule = (
-        molecules.read(Path(text), select=analysis.summary["select"], dt=1),
-        analysis.model.molecule,
-    )
+    given = molecules.read(Path(text), select=analysis.summary["select"], dt=1)
+    molecule = analysis.model.molecule
     if molecule is None or given.molecule is None or given.molecule.names != molecule.names:
         raise InputError(
             f"{text} does not hold the analysed atoms in their order. {given.selection}"
@@ -111,10 +109,8 @@ def apply(
         features = analysis.apply(trajectory)
         if scratch is None:
             return
-        findings, notes = (
-            [f"Described {len(features['run'])} frames. {trajectory.selection}"],
-            list(trajectory.warnings),
-        )
+        findings = [f"Described {len(features['run'])} frames. {trajectory.selection}"]
+        notes = list(trajectory.warnings)
         if "state" in features:
             shares = np.bincount(
                 features["state"], minlength=len(analysis.summary["states"])

@@ -45,16 +45,12 @@ class Process:
 
 def _observed(hidden: np.ndarray, dt: float, dim: int, view: int, periodic: bool) -> Process:
     size = 4 if periodic else 2
-    dim, generator = (
-        as_count(dim, "dim", least=size + 1),
-        torch.Generator().manual_seed(as_count(view, "view", least=0)),
-    )
+    dim = as_count(dim, "dim", least=size + 1)
+    generator = torch.Generator().manual_seed(as_count(view, "view", least=0))
     axes = torch.linalg.qr(torch.randn(dim, dim, generator=generator)).Q
     stretch = 0.4 + torch.rand(size, 1, generator=generator)
-    inner, outer = (
-        torch.randn(size, 8, generator=generator),
-        torch.randn(8, dim - size, generator=generator),
-    )
+    inner = torch.randn(size, 8, generator=generator)
+    outer = torch.randn(8, dim - size, generator=generator)
     layers = stretch * axes[:size], inner, outer @ axes[size:] / (dim - size) ** 0.5 / 1.5
     z = torch.from_numpy(hidden).float()
     return Process(Process(z, z, dt, layers, periodic).observe(z), z, dt, layers, periodic)
@@ -73,10 +69,8 @@ def brownian_torus(
 
     ``seed`` fixes the motion, and ``view`` the map into R^dim.
     """
-    rng, shape = (
-        np.random.default_rng(seed),
-        (as_count(runs, "runs"), as_count(frames, "frames"), 2),
-    )
+    rng = np.random.default_rng(seed)
+    shape = (as_count(runs, "runs"), as_count(frames, "frames"), 2)
     steps = (2 * as_positive(dt, "dt")) ** 0.5 * rng.standard_normal(shape)
     return _observed(
         steps.cumsum(1) + rng.uniform(0, 2 * math.pi, (runs, 1, 2)), dt, dim, view, True

@@ -47,15 +47,11 @@ class Complex:
         self._level = min(
             levels, key=lambda level: abs(betti - resolution.alive(level, level)).sum()
         )
-        self._nerve, self._betti = (
-            resolution.nerve.above(self._level),
-            resolution.alive(self._level, self._level),
-        )
-        self._weights, self._derivatives, self._mass = (
-            resolution.weights[nearest],
-            derivatives,
-            mass,
-        )
+        self._nerve = resolution.nerve.above(self._level)
+        self._betti = resolution.alive(self._level, self._level)
+        self._weights = resolution.weights[nearest]
+        self._derivatives = derivatives
+        self._mass = mass
         self._made: dict[tuple[str, int], sparse.csr_matrix] = {}
         self._solvers: dict[int, Solver] = {}
         self._kernels: dict[int, np.ndarray] = {}

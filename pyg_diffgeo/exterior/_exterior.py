@@ -125,10 +125,8 @@ class Exterior(Evolution):
     def hodge_decomposition(self, x: Array) -> HodgeDecomposition:
         """Split a vector field ``[N, D]`` into a gradient, a curl, and flow round the loops."""
         host, field = self._host, self.flat(x)
-        like, function = (
-            host._space.field(x, "x")[1],
-            potential(host._derivatives, host._laplacian, field._values),
-        )
+        like = host._space.field(x, "x")[1]
+        function = potential(host._derivatives, host._laplacian, field._values)
         exact = Form(1, host, host._derivatives.first(function))
         harmonic, mass = 0.0 * exact, torch.from_numpy(host._laplacian.mass)
         for form in self.harmonic_forms(1):

@@ -99,10 +99,8 @@ def survey(covers: Covers, counts: list[int]) -> tuple[Topology, list[Resolution
 
 def for_operators(covers: Covers, agreeing: list[Resolution]) -> Resolution:
     """A small, smooth cover with the same Betti numbers; smoothness makes spectra accurate."""
-    betti, counts = (
-        agreeing[0].alive(HIGH, LOW),
-        [n for n in _OPERATOR_CELLS if n < agreeing[0].weights.shape[1]],
-    )
+    betti = agreeing[0].alive(HIGH, LOW)
+    counts = [n for n in _OPERATOR_CELLS if n < agreeing[0].weights.shape[1]]
     cells = covers.cells(counts)
     small = (Resolution.of(covers.partition(cells[count])) for count in counts)
     best = next(

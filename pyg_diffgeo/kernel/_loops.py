@@ -138,12 +138,10 @@ def gaussian_moments(
         moment[:] = 0
         for e in range(first, last):
             g = np.exp(rate * length2[e])
-            gaussian[e], total, trace, own = (
-                g,
-                total + g,
-                trace + g * length2[e],
-                own + (g * length2[e]) ** 2,
-            )
+            gaussian[e] = g
+            total = total + g
+            trace = trace + g * length2[e]
+            own = own + (g * length2[e]) ** 2
             for p in range(dim):
                 step[p] = x[src[e], p] - y[i, p]
             for p in range(dim):
@@ -154,13 +152,11 @@ def gaussian_moments(
             for q in range(dim):
                 square += moment[p, q] ** 2
         scale = 1 / trace**2 if trace > 0 else 0.0
-        out[i, 0], out[i, 1], out[i, 2], out[i, 3], first = (
-            spread,
-            total,
-            scale * square,
-            scale * own,
-            last,
-        )
+        out[i, 0] = spread
+        out[i, 1] = total
+        out[i, 2] = scale * square
+        out[i, 3] = scale * own
+        first = last
 
 
 @_compile
@@ -173,11 +169,9 @@ def reweigh(
         last, total, moment = first, 0.0, 0.0
         while last < len(dst) and dst[last] == i:
             weight[last] *= measure[src[last]]
-            total, moment, last = (
-                total + weight[last],
-                moment + weight[last] * length2[last],
-                last + 1,
-            )
+            total = total + weight[last]
+            moment = moment + weight[last] * length2[last]
+            last = last + 1
         scale = 1 / total if total > 0 else 0.0
         for e in range(first, last):
             weight[e] *= scale

@@ -99,10 +99,8 @@ class LaggedPairs:
 
     def joined(self, other: LaggedPairs) -> LaggedPairs:
         frames, shift = Frames([*self.frames.runs, *other.frames.runs]), len(self.frames)
-        first, second = (
-            np.r_[self.first, other.first + shift],
-            np.r_[self.second, other.second + shift],
-        )
+        first = np.r_[self.first, other.first + shift]
+        second = np.r_[self.second, other.second + shift]
         return LaggedPairs(frames, first, second, np.r_[self.t, other.t], other.lag, self.rigid)
 
     def steps(self, samples: np.ndarray, rng: np.random.Generator | None = None) -> Steps:

@@ -50,10 +50,8 @@ class Source:
         rows = spaced(len(training), min(8192, max(_SAMPLE_ENTRIES // size, 64)))
         points = training.frames.take(training.first[rows])
         if isinstance(training, NoisyPoints) and training.centered:
-            rate, fourth_moment = (
-                max(training.dim / size, _LEAST_RATE),
-                size**2 * (1 + 2 / training.dim),
-            )
+            rate = max(training.dim / size, _LEAST_RATE)
+            fourth_moment = size**2 * (1 + 2 / training.dim)
         else:
             sample = training.steps(rows, np.random.default_rng(0))
             if float(sample.increment.abs().max()) <= 1e-6 * float(points.std()):

@@ -98,10 +98,8 @@ class _Task(lightning.LightningModule):
 
     @torch.no_grad()
     def _validation_loss(self, source: Source) -> float:
-        held, rng = (
-            spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size),
-            np.random.default_rng(0),
-        )
+        held = spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size)
+        rng = np.random.default_rng(0)
         parts = np.array_split(held, math.ceil(len(held) / source.batch_size))
         return float(
             torch.cat(

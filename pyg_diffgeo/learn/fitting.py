@@ -108,11 +108,9 @@ def fit_igm(
     if isinstance(validation, float | int):
         training, held = found.split(_share(validation))
     else:
-        training, held = (
-            found,
-            _lagged(
-                _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
-            ),
+        training = found
+        held = _lagged(
+            _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
         )
     source = Source.of(training, held, molecule, batch_size and as_count(batch_size, "batch_size"))
     info = describe_time(

@@ -68,10 +68,8 @@ class LearnedCometric(nn.Module):
         x = centered(x) if molecule else (x - self.center) / self.spread
         if t is None or self.info.get("objective") != "rmm":
             return _as_cometric(self.backbone(x.to(dtype), *rest)), None
-        level, sigma = (
-            (t / self.info["t"]).log().to(dtype) / 2,
-            (2 * t[:, None]).sqrt() / self.spread,
-        )
+        level = (t / self.info["t"]).log().to(dtype) / 2
+        sigma = (2 * t[:, None]).sqrt() / self.spread
         # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
         shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
         denoising = getattr(self.backbone, "denoising", self.backbone)
@@ -130,10 +128,8 @@ class LearnedCometric(nn.Module):
             if t is not None:
                 raise InputError("Only an RMM model takes t; this one's time is its training lag.")
             return None
-        (low, high), time = (
-            self.info["t_range"],
-            self.info["t"] if t is None else as_positive(t, "t"),
-        )
+        low, high = self.info["t_range"]
+        time = self.info["t"] if t is None else as_positive(t, "t")
         if not low * (1 - 1e-6) <= time <= high * (1 + 1e-6):
             raise InputError(
                 f"t must be in the trained range, {low:.4g} to {high:.4g}, but is {t}."

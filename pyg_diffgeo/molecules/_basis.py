@@ -154,10 +154,8 @@ class Cells:
             .topk(min(_OVERLAP, count), largest=False)
             for part in torch.from_numpy(reduced).double().split(_CHUNK_ENTRIES // (count * dim))
         ]
-        values, columns = (
-            (-0.5 * torch.cat([f.values for f in found])).softmax(1),
-            torch.cat([f.indices for f in found]),
-        )
+        values = (-0.5 * torch.cat([f.values for f in found])).softmax(1)
+        columns = torch.cat([f.indices for f in found])
         starts = np.arange(0, values.numel() + 1, values.shape[1])
         return sparse.csr_matrix(
             (values.numpy().ravel(), columns.numpy().ravel(), starts), (len(reduced), count)

@@ -20,10 +20,8 @@ def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> di
     )
     index, size = np.arange(len(frames)), int(np.prod(frames.shape))
     mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
-    table, step = (
-        np.empty((len(mine), size // width + 1), np.float32),
-        max(1, _CHUNK_COORDINATES // size),
-    )
+    table = np.empty((len(mine), size // width + 1), np.float32)
+    step = max(1, _CHUNK_COORDINATES // size)
     with progress_bar("Features", len(mine), progress and rank == 0) as advance:
         for start in range(0, len(mine), step):
             x = frames.take(mine[start : start + step])

@@ -127,10 +127,8 @@ def chapman_kolmogorov(
     rank = len(mixing) - 1
     membership = mixing[0] + basis @ found.modes[:, :rank] @ mixing[1:]
     least, span = membership.min(0), np.ptp(membership, axis=0)  # into [0, 1], by a linear map
-    membership, mixing = (
-        (membership - least) / span,
-        np.vstack([mixing[0] - least, mixing[1:]]) / span,
-    )
+    membership = (membership - least) / span
+    mixing = np.vstack([mixing[0] - least, mixing[1:]]) / span
     reach = min(2 * found.timescales[0], max(map(len, frames.runs)) / 4) / found.lag
     multiples = np.unique(np.linspace(1, max(reach, 2), 6).round().astype(int))
     predicted, counted = [], []

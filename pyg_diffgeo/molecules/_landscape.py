@@ -59,10 +59,8 @@ class Landscape:
     def free_energy(self, at: np.ndarray, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
         """−log of the weight within one cell's width of each point, measured by Γ_θ, in kT."""
         rows = spaced(len(reduced), _DENSITY_FRAMES)
-        data, share = (
-            torch.from_numpy(reduced[rows]),
-            torch.from_numpy(weight[rows] / weight[rows].sum()).float(),
-        )
+        data = torch.from_numpy(reduced[rows])
+        share = torch.from_numpy(weight[rows] / weight[rows].sum()).float()
         cell, density = np.asarray(self.cells.weights(at).argmax(1)).ravel(), np.zeros(len(at))
         for number in np.unique(cell):
             root, center = (

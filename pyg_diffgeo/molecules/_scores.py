@@ -41,10 +41,8 @@ def held_out_scores(
     null = z.new_zeros(len(z), 1, dim)
     if training.rigid:
         reference = mean_structure(frames)
-        (frames, steps), (x, z) = (
-            _in_common_frame(frames, steps, reference),
-            _in_common_frame(x, z, reference),
-        )
+        frames, steps = _in_common_frame(frames, steps, reference)
+        x, z = _in_common_frame(x, z, reference)
         null = rigid_motions(x)
 
     nearest = knn_graph(frames.flatten(1), sizes[-1], query=x.flatten(1))[0].view(len(x), -1)

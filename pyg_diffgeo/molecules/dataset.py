@@ -41,10 +41,8 @@ class TrajectoryDataset(Dataset):
     ) -> None:
         super().__init__(transform=transform, pre_transform=pre_transform)
         self.trajectory = files if isinstance(files, Trajectory) else read(files, top, select, dt)
-        apart, molecule = (
-            0 if lag is None else _clock.lag_frames(lag, self.trajectory.dt),
-            self.trajectory.molecule,
-        )
+        apart = 0 if lag is None else _clock.lag_frames(lag, self.trajectory.dt)
+        molecule = self.trajectory.molecule
         if molecule is None:
             raise InputError(
                 "This is a table of features, which has no atoms. Use its runs directly."

@@ -134,10 +134,8 @@ def _read_tables(items: list[Any], select: str | None, given: float | None) -> T
                 warnings.simplefilter("ignore", DiffGeoWarning)  # its notes are passed on
                 table, name = read_table(item, wanted), str(item)
         else:
-            values, name = (
-                as_points(item, f"Array {number}").detach().cpu().numpy(),
-                f"array {number}",
-            )
+            values = as_points(item, f"Array {number}").detach().cpu().numpy()
+            name = f"array {number}"
             table = Table(values, [str(column + 1) for column in range(values.shape[1])])
         if tables and table.point_names != tables[0].point_names:
             raise InputError(

@@ -84,11 +84,9 @@ class CDCNet(nn.Module):
             raise InputError("x must be None exactly when in_channels is 0.")
         if edge_index is None:
             kernel = MarkovKernel.from_points(pos, self.k, batch=batch)
-            edge_index, edge_weight, diffusion_time = (
-                kernel.edge_index,
-                kernel.edge_weight,
-                kernel.diffusion_time,
-            )
+            edge_index = kernel.edge_index
+            edge_weight = kernel.edge_weight
+            diffusion_time = kernel.diffusion_time
         if batch is None:
             batch, batch_size = pos.new_zeros(len(pos), dtype=torch.long), 1
         graph = edge_index, edge_weight, diffusion_time

@@ -39,10 +39,8 @@ class DynamicCDCConv(nn.Module):
         bias: bool = True,
     ) -> None:
         super().__init__()
-        self.k, self.conv = (
-            as_count(k, "k"),
-            CDCConv(in_channels, out_channels, gamma_channels, bias),
-        )
+        self.k = as_count(k, "k")
+        self.conv = CDCConv(in_channels, out_channels, gamma_channels, bias)
         self.log_bandwidth = nn.Parameter(torch.zeros(()))
 
     def reset_parameters(self) -> None:

@@ -111,10 +111,8 @@ class ResidualMLP(nn.Module):
 
     def _read_noisy(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A few normals damp U and carry the shift: one vector says what many tangents would."""
-        (factor, floor), rows = (
-            self._read(hidden),
-            self.normals(hidden).unflatten(1, (_NORMALS, -1)),
-        )
+        factor, floor = self._read(hidden)
+        rows = self.normals(hidden).unflatten(1, (_NORMALS, -1))
         normals = rows[..., 1:] * (1 + rows[..., 1:].square().sum(2, keepdim=True)).rsqrt()
         return (
             factor - factor @ normals.mT @ normals,

@@ -45,10 +45,8 @@ class UNet(nn.Module):
             nn.Conv2d(a, b, 1) for a, b in ((quarter, half), (half, 2 * full))
         )
         self.up = nn.ModuleList([nn.Conv2d(half, half, 3, padding=1), nn.Conv2d(full, 2 * full, 1)])
-        self.head, self.floor = (
-            nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1),
-            nn.Linear(quarter, 1),
-        )
+        self.head = nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1)
+        self.floor = nn.Linear(quarter, 1)
 
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each image."""

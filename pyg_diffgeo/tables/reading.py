@@ -122,10 +122,8 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
             and (steps > 0).mean() > (0.9 if label == "t" else 0.5)
             and len(names) > 1
         ):
-            time, unit = (
-                column.astype(float),
-                _PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None,
-            )
+            time = column.astype(float)
+            unit = _PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None
         elif wanted or counts or np.isnan(column).all():
             continue
         elif even and label.isdigit():

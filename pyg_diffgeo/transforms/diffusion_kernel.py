@@ -53,10 +53,8 @@ class DiffusionKernel(Transform):
     def forward(self, data: Data) -> Data:
         if self.keep_edges:
             kernel = MarkovKernel.from_data(self._given(data))
-            edges, weight = (
-                data.edge_index,
-                kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()],
-            )
+            edges = data.edge_index
+            weight = kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()]
         else:
             kernel = MarkovKernel.from_points(
                 data.pos,
@@ -71,10 +69,8 @@ class DiffusionKernel(Transform):
         rule, nodes, links = kernel.to_data().diffusion_rule, None, None
         if hasattr(data, "_slice_dict"):
             nodes = data.ptr.diff()
-            links, rule = (
-                torch.bincount(data.batch[edges[1]], minlength=len(nodes)),
-                [rule] * len(nodes),
-            )
+            links = torch.bincount(data.batch[edges[1]], minlength=len(nodes))
+            rule = [rule] * len(nodes)
             data._slice_dict = {
                 key: value for key, value in data._slice_dict.items() if key in data
             }

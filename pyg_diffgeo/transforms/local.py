@@ -38,11 +38,9 @@ class AddLocalGeometry(CloudTransform):
         self.names = (names,) if isinstance(names, str) else tuple(names)
         for name in self.names:
             check_choice(name, "names", _NAMES)
-        self.dim, self.k, self.cat = (
-            None if dim is None else as_count(dim, "dim"),
-            as_count(k, "k"),
-            cat,
-        )
+        self.dim = None if dim is None else as_count(dim, "dim")
+        self.k = as_count(k, "k")
+        self.cat = cat
 
     def features(self, pos: Tensor) -> Features:
         n, ambient = pos.shape

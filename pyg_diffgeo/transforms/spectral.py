@@ -35,10 +35,8 @@ class AddEigenbasis(CloudTransform):
     """
 
     def __init__(self, count: int = 16, dim: int | None = None) -> None:
-        self.count, self.dim = (
-            as_count(count, "count"),
-            None if dim is None else as_count(dim, "dim"),
-        )
+        self.count = as_count(count, "count")
+        self.dim = None if dim is None else as_count(dim, "dim")
 
     def features(self, pos: Tensor) -> Features:
         values, vectors, volume = _eigenbasis(pos, self.count, self.dim)

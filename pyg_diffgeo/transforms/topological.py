@@ -80,10 +80,8 @@ class AddCircularCoordinates(CloudTransform):
     """
 
     def __init__(self, count: int = 4, dim: int | None = None) -> None:
-        self.count, self.dim = (
-            as_count(count, "count"),
-            None if dim is None else as_count(dim, "dim"),
-        )
+        self.count = as_count(count, "count")
+        self.dim = None if dim is None else as_count(dim, "dim")
 
     def features(self, pos: Tensor) -> Features:
         geo = geometry_of(pos, self.dim)

@@ -15,10 +15,8 @@ def turning(pos, axis):
 
 def test_gradient_and_directional_derivative(ball):
     x, y, z = ball.pos.T
-    f, exact = (
-        (3 * x).sin() + y * z,
-        tangential(ball.pos, torch.stack([3 * (3 * x).cos(), z, y], 1)),
-    )
+    f = (3 * x).sin() + y * z
+    exact = tangential(ball.pos, torch.stack([3 * (3 * x).cos(), z, y], 1))
     assert relative_error(ball.grad(f), exact) < 0.002
     field = turning(ball.pos, 2)
     assert relative_error(ball.directional_derivative(f, field), (exact * field).sum(1)) < 0.002

@@ -58,10 +58,8 @@ def test_dimension(shape):
 @pytest.mark.parametrize("noise", [0.0, 0.01])
 def test_a_sphere_joined_to_a_curve(noise):
     shape = sphere_with_tail(5000, noise=noise)
-    geo, gap = (
-        pdg.Geometry.from_points(shape.pos),
-        (shape.pos - torch.tensor([0, 0, 1])).norm(dim=1),
-    )
+    geo = pdg.Geometry.from_points(shape.pos)
+    gap = (shape.pos - torch.tensor([0, 0, 1])).norm(dim=1)
     for dim in (1, 2):
         assert (
             geo.local_dimension()[(shape.dimension == dim) & (gap > 0.3)] == dim

@@ -133,10 +133,8 @@ def test_new_points_agree_with_the_data_and_types_are_kept():
 
 def test_round_trip_through_a_pyg_batch():
     kernels = [MarkovKernel.from_points(randn(n, 3), k=8, center="mean") for n in (30, 50)]
-    both, y = (
-        MarkovKernel.from_data(Batch.from_data_list([k.to_data() for k in kernels])),
-        randn(4, 3),
-    )
+    both = MarkovKernel.from_data(Batch.from_data_list([k.to_data() for k in kernels]))
+    y = randn(4, 3)
     close(both.cometric().dense()[30:], kernels[1].cometric().dense())
     close(both.cometric(y, [1] * 4).dense(), kernels[1].cometric(y).dense())
 

@@ -90,10 +90,8 @@ torch.distributed.destroy_process_group()
         [sys.executable, "-m", *launch, tmp_path / "train.py", tmp_path], check=True, timeout=300
     )
     process, _, model = plain
-    x, exact = (
-        process.runs[:, ::10].flatten(0, 1),
-        process.exact(process.hidden[:, ::10].flatten(0, 1)).dense(),
-    )
+    x = process.runs[:, ::10].flatten(0, 1)
+    exact = process.exact(process.hidden[:, ::10].flatten(0, 1)).dense()
     first, second, alone = (
         m.cometric(x).dense() for m in (pdg.load(tmp_path / "0"), pdg.load(tmp_path / "1"), model)
     )

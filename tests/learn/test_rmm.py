@@ -36,11 +36,9 @@ def test_the_conditional_loss_is_the_true_one_plus_a_constant():
 
 
 def test_low_rank_losses_equal_the_dense_ones():
-    gamma, (x, y, mean), t = (
-        pdg.Cometric(randn(6, 2, 5), floor=randn(6).exp()),
-        randn(3, 6, 5),
-        randn(6).exp(),
-    )
+    gamma = pdg.Cometric(randn(6, 2, 5), floor=randn(6).exp())
+    x, y, mean = randn(3, 6, 5)
+    t = randn(6).exp()
     for loss, other in ((RMMLoss, x), (IGMLoss, y)):
         for center, start in ((None, x + y - other), (mean, mean)):
             delta = (other - start) / (2 * t[:, None]).sqrt()

@@ -45,10 +45,8 @@ def test_every_method_matches_the_dense_matrix(form):
     tangents = gamma.tangents(5)
     close(tangents.mT @ tangents, torch.eye(5).double().expand(4, 5, 5))
     close(dense @ tangents, tangents * gamma.spectrum(5)[:, None], 1e-9)
-    reduced, z = (
-        inner.mT @ dense @ inner + 0.25 * torch.eye(inner.shape[2]),
-        inner.mT @ v[..., None],
-    )
+    reduced = inner.mT @ dense @ inner + 0.25 * torch.eye(inner.shape[2])
+    z = inner.mT @ v[..., None]
     solution = torch.linalg.solve(reduced, z)
     close(gamma.solve(v, damping=0.25), (inner @ solution)[..., 0])
     close(gamma.gaussian_nll(v, 0.25), (reduced.logdet() + (z * solution).sum((1, 2))) / 2)

@@ -57,10 +57,8 @@ def test_ends_that_no_data_join():
 
 @pytest.mark.parametrize("view", [0, 1])
 def test_a_geometry_in_the_process_metric_forgets_the_observation(view):
-    process, hidden = (
-        pdg.datasets.brownian_torus(1, 1, view=view),
-        2 * torch.pi * torch.rand(3000, 2),
-    )
+    process = pdg.datasets.brownian_torus(1, 1, view=view)
+    hidden = 2 * torch.pi * torch.rand(3000, 2)
     pos = process.observe(hidden)
 
     class Exact:

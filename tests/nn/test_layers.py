@@ -94,11 +94,9 @@ def test_compiles_without_a_graph_break(name):
 
 def test_cdc_conv_is_its_formula_on_a_bipartite_graph():
     layer, source, target = CDCConv((4, 2), 5, 3).double(), randn(7, 4), randn(3, 2)
-    edges, p, t = (
-        torch.cartesian_prod(torch.arange(7), torch.arange(3)).T,
-        torch.rand(7, 3).double(),
-        randn(3).exp(),
-    )
+    edges = torch.cartesian_prod(torch.arange(7), torch.arange(3)).T
+    p = torch.rand(7, 3).double()
+    t = randn(3).exp()
     a, b = (layer.lin_pairs(source)[:, None] - layer.lin_target_pairs(target)).chunk(2, 2)
     gamma = ((p / p.sum(0))[..., None] * a * b).sum(0) / (2 * t[:, None])
     exact = (
@@ -112,10 +110,8 @@ def test_cdc_conv_is_its_formula_on_a_bipartite_graph():
 
 def test_heat_conv_follows_the_heat_equation():
     pos = pdg.datasets.sphere(3000).pos
-    kernel, layer = (
-        pdg.MarkovKernel.from_points(pos, 64),
-        HeatConv(1, 2, 200, (0.05, 0.2), bias=False),
-    )
+    kernel = pdg.MarkovKernel.from_points(pos, 64)
+    layer = HeatConv(1, 2, 200, (0.05, 0.2), bias=False)
     torch.nn.init.ones_(layer.lin.weight)
     u = layer(pos[:, 2:], kernel.edge_index, kernel.edge_weight, kernel.diffusion_time).detach()
     assert relative_error(u, pos[:, 2:] * torch.tensor([-0.1, -0.4]).exp()) < 0.08
@@ -124,10 +120,8 @@ def test_heat_conv_follows_the_heat_equation():
 def test_vectors_turn_and_reflect_with_the_points():
     layer, x, v, pos = GradDivConv(4, 5, 2, 3).double(), randn(30, 4), randn(30, 2, 3), randn(30, 3)
     edges = graph_of(pos)[0]
-    (scalars, vectors), moved = (
-        layer(x, v, pos, edges),
-        layer(x, v @ -rotation(), 7 * pos @ -rotation(), edges),
-    )
+    scalars, vectors = layer(x, v, pos, edges)
+    moved = layer(x, v @ -rotation(), 7 * pos @ -rotation(), edges)
     close(moved[0], scalars)
     close(moved[1], vectors @ -rotation())
 
@@ -136,11 +130,9 @@ def test_in_a_sequential_model_on_a_plain_graph():
     steps = [
         (layer, "x, edge_index -> x") for layer in (GCNConv(4, 8), CDCConv(8, 8), HeatConv(8, 2))
     ]
-    model, x, edges = (
-        Sequential("x, edge_index", steps),
-        torch.randn(9, 4),
-        torch.randint(8, (2, 20)),
-    )
+    model = Sequential("x, edge_index", steps)
+    x = torch.randn(9, 4)
+    edges = torch.randint(8, (2, 20))
     expected = x
     for layer, _ in steps:
         expected = layer(expected, edges)

@@ -36,10 +36,8 @@ def from_text(text, name="a.csv", encoding="utf-8", **options):
     ),
 )
 def test_any_spelling_gives_the_same_points(seed, width, marks, style, encoding, ending, extras):
-    values, (separator, point) = (
-        np.random.default_rng(seed).normal(size=(12, width)).round(5),
-        marks,
-    )
+    values = np.random.default_rng(seed).normal(size=(12, width)).round(5)
+    separator, point = marks
     if width == 1 and point == ",":  # "1,5" alone reads as two cells
         return
     rows = [[style.format(x).replace(".", point) for x in row] for row in values]
