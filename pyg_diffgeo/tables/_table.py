@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
 CLOCK = re.compile(
     r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"
 )

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.tables._table import CLOCK, Table
+from pyg_diffgeo.tables._table import CLOCK, COUNTERS, Table
 
 _Row = tuple[int, list[str]]  # a line's number, and its cells
 _COMMENT_MARKS = ("#", "@", "%", "//", "&", '"#', "sep=")
@@ -68,7 +68,11 @@ def _is_comment(line: str) -> bool:
 
 
 def _is_unit(cell: str) -> bool:
-    return bool(_UNIT.fullmatch(cell)) and not CLOCK.fullmatch(cell.lower())
+    """Short words may be units, unless they name a column that must not pass for data."""
+    label = cell.lower()
+    return bool(_UNIT.fullmatch(cell)) and not (
+        CLOCK.fullmatch(label) or (label and label in COUNTERS)
+    )
 
 
 def _head_and_body(rows: list[_Row], width: int) -> tuple[list[str], list[_Row]]:

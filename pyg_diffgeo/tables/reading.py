@@ -10,7 +10,7 @@ import numpy as np
 
 from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.tables._table import CLOCK, Table
+from pyg_diffgeo.tables._table import CLOCK, COUNTERS, Table
 from pyg_diffgeo.tables._text import read_text
 
 ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
@@ -24,7 +24,6 @@ _PS_PER_UNIT = {
     "ms": 1e9,
     "s": 1e12,
 }
-_COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
 
 
 def is_table(path: object) -> bool:
@@ -108,7 +107,7 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
     for place, (name, column) in enumerate(zip(names, values.T, strict=True)):
         label, steps = name.lower().strip(), np.diff(column)
         clock = CLOCK.fullmatch(label)
-        counts = (steps >= 0).all() if clock else label in _COUNTERS and (steps == 1).all()
+        counts = (steps >= 0).all() if clock else label in COUNTERS and (steps == 1).all()
         even = (
             place == 0
             and len(names) > 1

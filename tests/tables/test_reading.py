@@ -64,6 +64,11 @@ def test_a_row_of_units():
     assert (table.names, table.ps_per_unit, table.values[0, 0]) == (["a", "b"], 1000, 1.5)
 
 
+def test_a_title_with_one_word_for_each_column_is_no_header():
+    table = from_text("My three runs\nindex x y\n0 1.5 2\n1 3 4\n2 5 7")
+    assert (table.names, table.values[0].tolist()) == (["x", "y"], [1.5, 2])
+
+
 def test_numpy_files(tmp_path):
     values = np.random.default_rng(0).normal(size=(20, 2))
     np.save(tmp_path / "a.npy", values)
