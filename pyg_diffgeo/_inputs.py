@@ -3,6 +3,7 @@
 import functools
 import math
 import numbers
+import os
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
 
@@ -135,13 +136,24 @@ def as_positive(value: Any, name: str, zero: bool = False) -> float:
     return number
 
 
+def as_device(value: str | torch.device) -> torch.device:
+    """A device that exists. Under ``torchrun`` a bare ``"cuda"`` is this process's own GPU."""
+    try:
+        device = torch.device(value)
+        if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:
+            device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        return torch.empty(0, device=device).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"device={value!r} is not available ({error}). Use 'cpu'.") from error
+
+
 def check_size(shape: Sequence[int], what: str, remedy: str) -> None:
     """Refuse a result that is too large to hold, before any of it is made."""
     if math.prod(shape) > MAX_ENTRIES:
         raise LimitError(
             f"{what} would have shape {list(shape)} and need at least "
-            f"{4e-9 * math.prod(shape):.0f} "
-            f"GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. {remedy}."
+            f"{4e-9 * math.prod(shape):.0f} GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. "
+            f"{remedy}."
         )
 
 

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Any, NamedTuple
 
 from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_points
-from pyg_diffgeo.calculus import _charts, _learned, _space
+from pyg_diffgeo.calculus import _charts, _graphs, _learned, _space
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior._exterior import Exterior
 from pyg_diffgeo.kernel import MarkovKernel
 from pyg_diffgeo.metric import CometricField
 
 _MOST_FORM_POINTS = 100_000  # forms and topology of a larger cloud are computed on a sample
+
+
+class _Recipe(NamedTuple):
+    """What the user said about the points."""
+
+    dim: int | None
+    k: int | None = None
+    field: CometricField | None = None
+    graph: sparse.csr_matrix | None = None
+    weighted: bool = False
 
 
 class Geometry(Exterior):
@@ -32,24 +42,16 @@ class Geometry(Exterior):
         tensor([0., 2., 2., 2., 6.])
     """
 
-    def __init__(
-        self,
-        pos: Tensor,
-        dim: int | None = None,
-        k: int | None = None,
-        graph: sparse.csr_matrix | None = None,
-        weighted: bool = False,
-        cometric: CometricField | None = None,
-    ) -> None:
-        self._space = _space.Space.of(as_points(pos, "pos"), merge=graph is None)
-        rank = self._space.points.shape[1]
-        if not bool(self._space.points.any()):
+    def __init__(self, space: _space.Space, recipe: _Recipe | None = None) -> None:
+        if not isinstance(recipe, _Recipe):
+            raise InputError("Make a Geometry with Geometry.from_points(pos).")
+        if not bool(space.points.any()):
             raise InputError("pos holds only one distinct point. A geometry needs at least two.")
-        self._dim = None if dim is None else as_count(dim, "dim", most=rank)
-        self._k = None if k is None else as_count(k, "k", least=(self._dim or 1) + 2)
-        if cometric is not None and not isinstance(cometric, CometricField):
-            raise InputError("cometric must have a method cometric(x), as models and kernels do.")
-        self._graph, self._weighted, self._field = graph, weighted, cometric
+        if recipe.dim is not None:
+            as_count(recipe.dim, "dim", most=space.points.shape[1])
+        if recipe.k is not None:
+            as_count(recipe.k, "k", least=(recipe.dim or 1) + 2)
+        self._space, self._recipe, self._weighted = space, recipe, recipe.weighted
 
     @classmethod
     def from_points(
@@ -69,7 +71,9 @@ class Geometry(Exterior):
             cometric: measure lengths by this Γ, such as a trained model, and not by the
                 coordinates. Curvature and Hessians are then not available.
         """
-        return cls(as_points(pos, "pos"), dim, k, cometric=cometric)
+        if cometric is not None and not isinstance(cometric, CometricField):
+            raise InputError("cometric must have a method cometric(x), as models and kernels do.")
+        return cls(_space.Space.of(as_points(pos, "pos")), _Recipe(dim, k, cometric))
 
     @classmethod
     def from_data(cls, data: Any, *, dim: int | None = None) -> Geometry:
@@ -78,8 +82,10 @@ class Geometry(Exterior):
         An ``edge_weight`` is a conductance: it says how a node's diffusion is shared among its
         edges, and the coordinates set the speed. Without weights they come from the coordinates.
         """
-        pos, graph, weighted = _space.read_data(data)
-        return cls(pos, dim, None, graph, weighted)
+        pos, graph, weighted = _graphs.read_data(data)
+        return cls(
+            _space.Space.of(pos, graph is None), _Recipe(dim, graph=graph, weighted=weighted)
+        )
 
     @classmethod
     def from_networkx(
@@ -90,8 +96,8 @@ class Geometry(Exterior):
         ``pos`` is the name of a node attribute, a dictionary by node, or an array. ``weight``
         names the edge attribute that holds conductances.
         """
-        points, edges, weighted = _space.read_networkx(graph, pos, weight)
-        return cls(points, dim, None, edges, weighted)
+        points, edges, weighted = _graphs.read_networkx(graph, pos, weight)
+        return cls(_space.Space.of(points, False), _Recipe(dim, graph=edges, weighted=weighted))
 
     @property
     def pos(self) -> Tensor:
@@ -101,26 +107,22 @@ class Geometry(Exterior):
     @functools.cached_property
     def kernel(self) -> MarkovKernel:
         """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ."""
-        return MarkovKernel.from_points(self.pos, self._k)
+        return MarkovKernel.from_points(self.pos, self._recipe.k)
 
     @functools.cached_property
     def _charts(self) -> _charts.Charts:
-        if self._graph is not None:
-            return _charts.from_graph(self._space.points, self._graph, self._dim)
-        if self._field is not None:
-            return _learned.from_field(self._space, self._field, self._dim, self._k)
-        return _charts.from_points(self._space.points, self._dim, self._k)
+        dim, k, field, graph, _ = self._recipe
+        if graph is not None:
+            return _charts.from_graph(self._space.points, graph, dim)
+        if field is not None:
+            return _learned.from_field(self._space, field, dim, k)
+        return _charts.from_points(self._space.points, dim, k)
 
     @functools.cached_property
     def _host(self) -> Geometry:
-        if len(self._space.points) <= _MOST_FORM_POINTS or self._graph is not None:
+        if len(self._space.points) <= _MOST_FORM_POINTS or self._recipe.graph is not None:
             return self
-        host = Geometry.__new__(Geometry)
-        host._space = self._space.thinned(_MOST_FORM_POINTS)
-        host._graph = None
-        host._weighted = False
-        host._dim, host._k, host._field = self._dim, self._k, self._field
-        return host
+        return Geometry(self._space.thinned(_MOST_FORM_POINTS), self._recipe)
 
     def __repr__(self) -> str:
         return f"Geometry(pos={list(self.pos.shape)})"

@@ -47,10 +47,10 @@ def data():
 def edge_loops(request, monkeypatch):
     """Run a test on the compiled loops, and on the torch path in tiny blocks."""
     if request.param == "torch":
-        monkeypatch.setattr(_ops, "_compiled", lambda: None)
+        monkeypatch.setattr(_ops, "compiled", lambda: None)
         monkeypatch.setattr(_ops, "_BLOCK_ENTRIES", 200)
     else:
-        assert _ops._compiled() is not None
+        assert _ops.compiled() is not None
 
 
 @pytest.fixture(scope="session")

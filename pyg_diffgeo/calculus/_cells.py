@@ -25,7 +25,7 @@ def voronoi(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
 
     Only neighbours marked as ``cutting`` have a face; all of them count for the convex hull.
     """
-    length = np.linalg.norm(offsets, axis=2)
+    length = np.sqrt(np.einsum("mkd,mkd->mk", offsets, offsets))
     normal = offsets / np.maximum(length, 1e-300)[..., None]
     bound = np.where(cutting & (length > 0), length / 2, np.inf)
     m, k, dim = offsets.shape

@@ -10,7 +10,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus._patches import Patches, by_dimension, chunks
+from pyg_diffgeo.calculus._linear import squared_norm, take
+from pyg_diffgeo.calculus._patches import Patches, by_dimension, in_chunks
 from pyg_diffgeo.calculus._polynomials import usable_degree
 from pyg_diffgeo.calculus._scale import chart_size, choose_scale, patches_of
 
@@ -54,15 +55,14 @@ class Charts:
 
     def offsets(self, rows: Tensor) -> Tensor:
         """The neighbours' coordinates, ``[m, k, d]``."""
-        return (self.points[self.near.neighbors[rows]] - self.points[rows, None]) @ self.coframes[
-            rows
-        ]
+        steps = take(self.points, self.near.neighbors[rows]) - self.points[rows, None]
+        return steps @ self.coframes[rows]
 
     def edge_lengths(self, i: Tensor, j: Tensor) -> Tensor:
         """The lengths of short segments; a learned metric is averaged over their two ends."""
-        step = self.points[j] - self.points[i]
+        step = take(self.points, j) - take(self.points, i)
         if self.shape is not None:
-            return step.norm(dim=-1)
+            return squared_norm(step).sqrt()
         return (self._length_at(step, i) + self._length_at(step, j)) / 2
 
     def _length_at(self, step: Tensor, end: Tensor) -> Tensor:
@@ -75,8 +75,11 @@ class Charts:
     @functools.cached_property
     def lengths(self) -> Tensor:
         """Distances to the neighbours, ``[n, k]``."""
-        parts = chunks(torch.arange(len(self.points)), self.near.width)
-        return torch.cat([self.edge_lengths(i[:, None], self.near.neighbors[i]) for i in parts])
+
+        def of(rows: Tensor) -> Tensor:
+            return self.edge_lengths(rows[:, None], self.near.neighbors[rows])
+
+        return torch.cat(in_chunks(of, len(self.points), self.near.width))
 
     @functools.cached_property
     def radius(self) -> Tensor:
@@ -167,9 +170,12 @@ def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor
     points = shape.centers
     frames = points.new_zeros(*points.shape, int(dimension.max()))
     shift, residual, extent = torch.zeros_like(points), *points.new_zeros(2, len(points))
-    for dim, rows in by_dimension(dimension, shape.width):
+
+    def fill(dim: int, rows: Tensor) -> None:
         fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy, 1))
         frames[rows, :, :dim], shift[rows] = fit.frames, fit.shift
         residual[rows], extent[rows] = fit.residual, fit.extent
+
+    by_dimension(fill, dimension, shape.width)
     shift[residual > _MISFIT * residual.median()] = 0
     return frames, shift, (residual / extent.clamp(min=1e-300)).clamp(max=1)

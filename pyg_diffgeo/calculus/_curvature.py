@@ -11,22 +11,26 @@ from pyg_diffgeo.errors import InputError
 
 def second_fundamental_form(charts: Charts) -> Tensor:
     """II in the frames, as normal vectors: ``[n, d, d, r]``."""
-    assert charts.shape is not None
+    shape = charts.shape
+    assert shape is not None
     n, ambient, top = charts.frames.shape
     bending = charts.points.new_zeros(n, top, top, ambient)
-    for dim, rows in by_dimension(charts.dimension, charts.shape.width):
+
+    def fill(dim: int, rows: Tensor) -> None:
         if dim == ambient:
-            continue
-        degree = surface_degree(charts.shape, dim, charts.noisy, 2)
+            return
+        degree = surface_degree(shape, dim, charts.noisy, 2)
         if degree < 2:
             raise InputError(
-                f"Curvature in dimension {dim} needs more than {charts.shape.neighbors.shape[1]} "
+                f"Curvature in dimension {dim} needs more than {shape.neighbors.shape[1]} "
                 f"neighbours a point, and a dimension of at most {MAX_CURVED_DIM}. Give more "
                 "points, a larger k or a lower dim."
             )
-        fit = charts.shape.fit(rows, dim, degree)
+        fit = shape.fit(rows, dim, degree)
         turn = fit.frames.mT @ charts.frames[rows]
         bending[rows] = torch.einsum("mabr,mac,mbd->mcdr", fit.bending, turn, turn)
+
+    by_dimension(fill, charts.dimension, shape.width)
     return bending
 
 

@@ -23,30 +23,44 @@ class Derivatives:
     def __init__(self, charts: Charts) -> None:
         self.charts = charts
 
-    def _stencil(self, order: int) -> sparse.csr_matrix:
+    def _weights(self, order: int) -> Tensor:
         charts = self.charts
         n, k = charts.near.neighbors.shape
         weights = charts.points.new_zeros(n, *[charts.top] * order, k)
-        for dim, rows in by_dimension(charts.dimension, charts.near.width):
-            weight = taper(charts.lengths[rows].square(), charts.near.valid[rows])
+        lengths = charts.lengths
+
+        def fill(dim: int, rows: Tensor) -> None:
+            weight = taper(lengths[rows].square(), charts.near.valid[rows])
             degree = usable_degree(dim, k, 2 if charts.noisy else 3)
             fit = LocalFit(charts.offsets(rows)[..., :dim], weight, degree)
             if order == 1:
                 weights[rows, :dim] = fit.first(fit.coefficients())
             else:
                 weights[rows, :dim, :dim] = fit.second(fit.coefficients())
-        columns = np.repeat(charts.near.neighbors.numpy(), charts.top**order, 0).ravel()
-        starts = np.arange(0, len(columns) + 1, k)
-        return sparse.csr_matrix((weights.numpy().ravel(), columns, starts), (len(starts) - 1, n))
+
+        by_dimension(fill, charts.dimension, charts.near.width)
+        return weights
+
+    def _stencil(self, weights: Tensor) -> sparse.csr_matrix:
+        table = self.charts.near.neighbors.numpy()
+        columns = np.repeat(table, weights.numel() // table.size, 0).ravel()
+        starts = np.arange(0, len(columns) + 1, table.shape[1])
+        entries = weights.numpy().flatten()  # a copy, since SciPy may sort it in place
+        return sparse.csr_matrix((entries, columns, starts), (len(starts) - 1, len(table)))
+
+    @functools.cached_property
+    def first_weights(self) -> Tensor:
+        """On the values at each point's neighbours, ``[n, d, k]``."""
+        return self._weights(1)
 
     @functools.cached_property
     def first_stencil(self) -> sparse.csr_matrix:
         """``[n·d, n]``."""
-        return self._stencil(1)
+        return self._stencil(self.first_weights)
 
     @functools.cached_property
     def _second_stencil(self) -> sparse.csr_matrix:
-        return self._stencil(2)
+        return self._stencil(self._weights(2))
 
     def first(self, f: Tensor) -> Tensor:
         """Derivatives along the frames, ``[n, ..., d]``."""

@@ -21,7 +21,7 @@ from torch import Tensor
 
 from pyg_diffgeo.calculus import _cells
 from pyg_diffgeo.calculus._charts import Charts
-from pyg_diffgeo.calculus._linear import Solver
+from pyg_diffgeo.calculus._linear import Solver, squared_norm
 from pyg_diffgeo.calculus._patches import by_dimension, taper
 
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
@@ -54,6 +54,16 @@ class Laplacian:
     def factorizes(self, points: int) -> bool:
         return self.dim <= 2 or points <= _DIRECT_POINTS
 
+    def grounded(self, stiffness: sparse.csr_matrix, among: np.ndarray) -> Solver:
+        """The inverse of a Laplacian on the same edges, up to a constant on each component.
+
+        The first of the points ``among`` in each component is tied to 0.
+        """
+        pinned = np.zeros(len(self.mass))
+        firsts = among[np.unique(self.components[among], return_index=True)[1]]
+        pinned[firsts] = self.stiffness.diagonal().mean()
+        return Solver(stiffness + sparse.diags(pinned), self.factorizes(len(pinned)))
+
     def resolvent(self, time: float, free: np.ndarray) -> Solver:
         """(M + time·L)⁻¹ among the points marked ``free``. The last few are kept."""
         key = (time, np.packbits(free).tobytes())
@@ -79,12 +89,8 @@ def build(charts: Charts, weighted: bool) -> Laplacian:
     j, length = charts.near.neighbors.numpy()[i, slot], lengths.numpy()[i, slot]
     regular = radius <= _OUTLYING * charts.radius[charts.near.neighbors].median(1).values.numpy()
     kept = regular[i] & regular[j] & (length <= _OUTLYING * radius[j])
-    i, j, length, half = (
-        i[kept],
-        j[kept],
-        length[kept],
-        (conductance[i, slot] * thickness[i])[kept] / 2,
-    )
+    half = (conductance[i, slot] * thickness[i])[kept] / 2
+    i, j, length = i[kept], j[kept], length[kept]
     mass = _trace_mass(i, j, half * length**2, dimension) + rim * thickness * regular
     if weighted:
         assert charts.graph is not None
@@ -109,21 +115,24 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
     """Conductances ``[n, k]`` as each point sees them, volumes on the rim, and boundary flags."""
     n, k = lengths.shape
     conductance, rim, boundary = np.zeros((n, k)), np.zeros(n), np.zeros(n, bool)
-    for dim, rows in by_dimension(charts.dimension, charts.near.width):
+    adjacent = charts.adjacent
+
+    def fill(dim: int, rows: Tensor) -> None:
         rows = rows[charts.radius[rows] > 0]
-        radius, length = charts.radius[rows, None], lengths[rows]
+        radius, length, index = charts.radius[rows, None], lengths[rows], rows.numpy()
         if dim > _cells.MAX_DIM:
-            conductance[rows.numpy()] = _kernel_conductances(length, charts.adjacent[rows], dim)
-            continue
+            conductance[index] = _kernel_conductances(length, adjacent[rows], dim)
+            return
         # At their true distance, points of a nearby sheet stay out of the cell.
-        directions = torch.nn.functional.normalize(
-            charts.offsets(rows)[..., :dim], dim=2, eps=1e-300
-        )
+        flat = charts.offsets(rows)[..., :dim]
+        directions = flat / squared_norm(flat).sqrt().clamp(min=1e-300)[..., None]
         offsets = directions * (charts.lengths[rows] / radius)[..., None]
-        cells, index = _cells.voronoi(offsets.numpy(), charts.adjacent[rows].numpy()), rows.numpy()
+        cells = _cells.voronoi(offsets.numpy(), adjacent[rows].numpy())
         conductance[index] = cells.faces * (radius ** (dim - 1) / length).numpy()
         rim[index] = cells.rim_volume * radius[:, 0].numpy() ** dim
         boundary[index] = cells.on_boundary
+
+    by_dimension(fill, charts.dimension, charts.near.width)
     return conductance, rim, boundary
 
 

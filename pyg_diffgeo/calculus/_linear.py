@@ -38,6 +38,16 @@ def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
     return torch.as_tensor(values).view(-1, *[1] * (like.dim() - 1))
 
 
+def take(values: Tensor, table: Tensor) -> Tensor:
+    """``values[table]``, at a third of the cost."""
+    return values.index_select(0, table.flatten()).view(*table.shape, *values.shape[1:])
+
+
+def squared_norm(vectors: Tensor) -> Tensor:
+    """Along the last axis. A product is several times faster there than a short sum."""
+    return vectors.square() @ vectors.new_ones(vectors.shape[-1])
+
+
 class Solver:
     """The inverse of a sparse positive definite matrix: factorised if ``direct``, else by CG.
 
@@ -59,10 +69,14 @@ class Solver:
             return x.copy()
         if not self.direct:
             return _conjugate_gradients(self.matrix, x.reshape(len(x), -1)).reshape(x.shape)
-        if self._factors is None:  # a symmetric ordering with no pivoting has the least fill
-            options = {"SymmetricMode": True}
-            self._factors = splu(self.matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options=options)
+        if self._factors is None:
+            self._factors = factorize(self.matrix)
         return self._factors.solve(x)
+
+
+def factorize(matrix: Any) -> Any:
+    """SuperLU's factors of a symmetric matrix. One order of rows and columns has the least fill."""
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
 def _conjugate_gradients(matrix: Any, b: np.ndarray) -> np.ndarray:

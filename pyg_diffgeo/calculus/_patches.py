@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
+from pyg_diffgeo._threads import each
+from pyg_diffgeo.calculus._linear import squared_norm, take
 from pyg_diffgeo.calculus._polynomials import LocalFit, term_count
 from pyg_diffgeo.kernel import knn_graph
+
+_Result = TypeVar("_Result")
 
 _CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
 _QUERY_EDGES = 2**23
@@ -21,16 +27,19 @@ _LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as 
 _CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
 
 
-def chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
-    """``rows`` in parts that hold a bounded number of entries, at ``width`` a row."""
-    return rows.split(max(1, _CHUNK_ENTRIES // max(width, 1)))
+def in_chunks(work: Callable[[Tensor], _Result], rows: int, width: int) -> list[_Result]:
+    """``work`` on the row numbers, in parts of a bounded size at ``width`` entries a row."""
+    return each(work, _chunks(torch.arange(rows), width))
 
 
-def by_dimension(dimension: Tensor, width: int) -> Iterator[tuple[int, Tensor]]:
-    """Chunks of points that have one dimension."""
+def by_dimension(work: Callable[[int, Tensor], None], dimension: Tensor, width: int) -> None:
+    """``work(dim, rows)`` on such parts of the points that have one dimension."""
     for dim in dimension.unique().tolist():
-        for rows in chunks((dimension == dim).nonzero()[:, 0], width):
-            yield dim, rows
+        each(functools.partial(work, dim), _chunks((dimension == dim).nonzero()[:, 0], width))
+
+
+def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
+    return rows.split(max(1, _CHUNK_ENTRIES // max(width, 1)))
 
 
 def taper(length2: Tensor, valid: Tensor) -> Tensor:
@@ -74,12 +83,15 @@ class Patches:
         table = torch.empty(len(centers), k, dtype=torch.long)
         whole = centers is support and k * len(centers) <= _QUERY_EDGES
         for part in torch.arange(len(centers)).split(max(1, _QUERY_EDGES // k)):
-            table[part] = knn_graph(support, k, query=None if whole else centers[part])[0].view(
-                -1, k
-            )
-        for rows in chunks(torch.arange(len(centers)), k * support.shape[1]):
-            length2 = (support[table[rows]] - centers[rows, None]).square().sum(2)
-            table[rows] = table[rows].gather(1, length2.argsort(dim=1, stable=True))
+            edges = knn_graph(support, k, query=None if whole else centers[part])
+            table[part] = edges[0].view(-1, k)
+
+        def sort(rows: Tensor) -> None:
+            near = table[rows]
+            length2 = squared_norm(take(support, near) - centers[rows, None])
+            table[rows] = near.gather(1, length2.argsort(dim=1, stable=True))
+
+        in_chunks(sort, len(centers), k * support.shape[1])
         return cls(centers, support, table, torch.ones(1, 1, dtype=torch.bool).expand_as(table))
 
     @classmethod
@@ -111,8 +123,8 @@ class Patches:
 
     def steps(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Vectors to the neighbours ``[m, k, r]``, and their weights ``[m, k]``."""
-        steps = self.support[self.neighbors[rows]] - self.centers[rows, None]
-        return steps, taper(steps.square().sum(2), self.valid[rows])
+        steps = take(self.support, self.neighbors[rows]) - self.centers[rows, None]
+        return steps, taper(squared_norm(steps), self.valid[rows])
 
     def radius(self) -> Tensor:
         """The distance to the last neighbour."""
@@ -120,12 +132,13 @@ class Patches:
 
     def lengths(self) -> Tensor:
         """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
-        parts = []
-        for rows in chunks(torch.arange(len(self.centers)), self.width):
+
+        def of(rows: Tensor) -> Tensor:
             factor = _spread(*self.steps(rows))
             small = factor.mT @ factor if factor.shape[2] <= factor.shape[1] else factor @ factor.mT
-            parts.append(torch.linalg.eigvalsh(small).flip(1).clamp(min=0).sqrt())
-        lengths = torch.cat(parts)
+            return torch.linalg.eigvalsh(small).flip(1).clamp(min=0).sqrt()
+
+        lengths = torch.cat(in_chunks(of, len(self.centers), self.width))
         return lengths / lengths[:, :1].clamp(min=1e-300)
 
     def dimension(self, lengths: Tensor) -> Tensor:
@@ -151,7 +164,7 @@ class Patches:
         heights = steps - offsets @ plane.mT
         local = LocalFit(offsets, weight, degree)
         coefficients = local.coefficients(heights)
-        misfit = (heights - local.design.mT @ coefficients).square().sum(2)
+        misfit = squared_norm(heights - local.design.mT @ coefficients)
         freedom = (1 - term_count(dim, degree) * weight.square().sum(1)).clamp(min=0.2)
         residual = ((weight * misfit).sum(1) / freedom).sqrt()
         frames, stretch = torch.linalg.qr(plane + local.first(coefficients).mT)

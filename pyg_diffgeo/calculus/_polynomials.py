@@ -7,6 +7,8 @@ import math
 import torch
 from torch import Tensor
 
+from pyg_diffgeo.calculus._linear import squared_norm
+
 # By degree. Where neighbours cannot tell terms apart, the higher term gives way.
 _RIDGE = (0.0, 1e-13, 1e-9, 1e-7, 1e-6)
 _POINTS_PER_TERM = 1.5
@@ -42,7 +44,7 @@ class LocalFit:
 
     def __init__(self, offsets: Tensor, weight: Tensor, degree: int) -> None:
         self.dim, self.degree = offsets.shape[2], degree
-        size = offsets.square().sum(2).amax(1).sqrt()
+        size = squared_norm(offsets).amax(1).sqrt()
         self.size = torch.where(size > 0, size, 1.0)[:, None, None]
         terms, axes = _terms(self.dim, degree), (offsets / self.size).mT.contiguous()
         self.design = weight.new_empty(len(weight), len(terms), weight.shape[1])

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._patches import Patches, chunks
+from pyg_diffgeo.calculus._patches import Patches, in_chunks
 from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM, term_count, usable_degree
 
 _PROBES = 300  # points at which each scale is tried
@@ -106,8 +106,9 @@ def _appearance(patches: Patches, dim: int | None, ratio: float) -> tuple[int, b
 def _misfit(patches: Patches, dim: int, most: int) -> tuple[Tensor, float]:
     """The residuals of a polynomial surface, and their median share of the patch's extent."""
     degree = usable_degree(dim, patches.neighbors.shape[1], most)
-    parts = chunks(torch.arange(len(patches.centers)), patches.width)
-    fits = [patches.fit(rows, dim, degree) for rows in parts]
+    fits = in_chunks(
+        lambda rows: patches.fit(rows, dim, degree), len(patches.centers), patches.width
+    )
     residual = torch.cat([fit.residual for fit in fits])
     extent = torch.cat([fit.extent for fit in fits]).clamp(min=1e-300)
     return residual, float((residual / extent).median())

@@ -5,15 +5,15 @@ Those are distinct, centred, in float64, and in the smallest subspace that holds
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_edges, as_float, as_points, as_rows, as_tensor
+from pyg_diffgeo._inputs import Array, as_float, as_rows, as_tensor
 from pyg_diffgeo.calculus._linear import by_row
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
@@ -34,17 +34,17 @@ class Space:
     basis: Tensor | None
 
     @classmethod
-    def of(cls, pos: Tensor, merge: bool = True, reduce: bool = True) -> Space:
+    def of(cls, pos: Tensor, merge: bool = True) -> Space:
         x = pos.detach().cpu().double()
         first = index = torch.arange(len(x))
-        if merge and len(x[:, 0].unique()) < len(x):
+        if merge and _may_repeat(x.numpy()):
             _, rows, inverse = np.unique(x.numpy() + 0.0, True, True, axis=0)
             order = np.argsort(rows)
             first = torch.from_numpy(rows[order])
             index = torch.from_numpy(order.argsort()[inverse.ravel()])
         center = x.mean(0)
         points, basis = x[first] - center, None
-        if reduce and 1 < x.shape[1] <= _MAX_REDUCED:
+        if 1 < x.shape[1] <= _MAX_REDUCED:
             variance, axes = torch.linalg.eigh(points.T @ points / len(points))
             rounding = torch.finfo(pos.dtype).eps * x.abs().max()
             used = variance > max(_EMPTY_AXIS**2 * float(variance[-1]), float(rounding) ** 2)
@@ -129,6 +129,12 @@ class Space:
         return self.result(self.lifted(vectors), like)
 
 
+def _may_repeat(x: np.ndarray) -> bool:
+    """Whether the first few coordinates of two points agree; far cheaper than sorting rows."""
+    keys = sum(column * math.pi**power for power, column in enumerate(x.T[:3]))
+    return len(np.unique(keys)) < len(x)
+
+
 def aligned(first: Tensor, second: Tensor, tails: tuple[int, int]) -> tuple[Tensor, Tensor]:
     """Make the axes between the points and the last ``tails`` axes broadcast."""
     pair = (first, second)
@@ -152,59 +158,3 @@ def as_times(value: Any, signed: bool = False) -> list[float]:
     if times.dim() != 1 or len(times) == 0 or (not signed and bool((times < 0).any())):
         raise InputError(f"times must be a list of numbers{'' if signed else ' from 0 on'}.")
     return times.tolist()
-
-
-def read_data(data: Any) -> tuple[Tensor, sparse.csr_matrix | None, bool]:
-    """A PyG ``Data``'s points, its symmetric graph if any, and whether that has weights."""
-    if getattr(data, "pos", None) is None:
-        raise InputError("data needs coordinates in data.pos, shape [nodes, D].")
-    if getattr(data, "batch", None) is not None and int(data.batch.max()) > 0:
-        raise InputError(
-            "data is a batch of graphs. Make a Geometry of each in data.to_data_list()."
-        )
-    pos = as_points(data.pos, "data.pos")
-    edges, weight = getattr(data, "edge_index", None), getattr(data, "edge_weight", None)
-    if edges is None:
-        return pos, None, False
-    edges = as_edges(edges, "data.edge_index", len(pos))
-    if weight is not None and "diffusion_time" in data and "measure" in data:
-        weight = weight * (data.measure / data.diffusion_time)[edges[1]]  # probabilities to fluxes
-    return pos, _symmetric(edges, weight, len(pos), "data.edge_weight"), weight is not None
-
-
-def read_networkx(
-    graph: Any, pos: Any, weight: str | None
-) -> tuple[Tensor, sparse.csr_matrix, bool]:
-    """The same for a networkx graph, with its nodes in their own order."""
-    nodes = list(graph.nodes)
-    if isinstance(pos, str):
-        pos = {node: values[pos] for node, values in graph.nodes(data=True) if pos in values}
-    if isinstance(pos, dict):
-        missing = [node for node in nodes if node not in pos]
-        if missing:
-            raise InputError(
-                f"Node {missing[0]!r} has no coordinates. Give pos as the name of a node "
-                "attribute, a dictionary or an array."
-            )
-        pos = np.array([np.asarray(pos[node]) for node in nodes])
-    points = as_points(as_rows(pos, "pos", len(nodes)), "pos")
-    place = {node: number for number, node in enumerate(nodes)}
-    listed = list(graph.edges(data=True))
-    edges = torch.tensor([[place[a], place[b]] for a, b, _ in listed], dtype=torch.long).view(-1, 2)
-    weighted = any(weight in values for *_, values in listed)
-    weights = [values.get(weight, 1.0) for *_, values in listed] if weighted else None
-    return points, _symmetric(edges.T, weights, len(nodes), "The edge weight"), weighted
-
-
-def _symmetric(edges: Tensor, weight: Array | None, nodes: int, name: str) -> sparse.csr_matrix:
-    i, j = edges.cpu().numpy()
-    values = np.ones(len(i)) if weight is None else as_float(weight, name).detach().cpu().numpy()
-    if values.shape != i.shape or (values < 0).any():
-        raise InputError(f"{name} must be one number of at least 0 for each of {len(i)} edges.")
-    kept = (i != j) & (values > 0)
-    if not kept.any():
-        raise InputError(
-            "The graph has no edges between different nodes. Use Geometry.from_points."
-        )
-    graph = sparse.csr_matrix((values[kept].astype(float), (i[kept], j[kept])), (nodes, nodes))
-    return ((graph + graph.T) / 2).tocsr()

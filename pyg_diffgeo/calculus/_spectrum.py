@@ -1,21 +1,26 @@
 """The lowest solutions of L u = λ M u."""
 
 import warnings
+from collections.abc import Callable
 
 import numpy as np
+import torch
 from scipy import linalg, sparse
 from scipy.sparse.linalg import lobpcg
+from torch import Tensor
 
 from pyg_diffgeo._inputs import check_size
 from pyg_diffgeo.calculus._laplacian import Laplacian
-from pyg_diffgeo.calculus._linear import Solver
+from pyg_diffgeo.calculus._linear import factorize
 from pyg_diffgeo.errors import ConvergenceError
 
 _DENSE_POINTS = 400
 _GUARD_VECTORS = 6  # beyond the wanted ones, so that no copy of a repeated value is missed
 _RESIDUAL = 1e-4  # of the lowest values' size; the values' own error is about its square
 _BLOCK, _KRYLOV_FACTOR, _TOLERANCE = 8, 8, 1e-10
+_INDEPENDENT = 1e-8  # a Gram matrix this well conditioned leaves an error that one repeat removes
 _ROUNDS = 3000
+_FAILED = "The eigenvectors did not converge. Remove outliers, or ask for fewer."
 
 
 def eigenpairs(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -62,27 +67,53 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
 
 
 def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[np.ndarray, ...]:
-    """Block Lanczos on the inverse. ARPACK takes one vector at a time, at thrice the cost."""
+    """Block Lanczos on the inverse. ARPACK takes one vector at a time, at many times the cost."""
     n = matrix.shape[0]
-    solver = Solver(matrix + shift * sparse.identity(n), direct=True)
+    invert, order = _inverse(matrix + shift * sparse.identity(n))
     most = min(n, _KRYLOV_FACTOR * count + 30 * _BLOCK) // _BLOCK * _BLOCK
-    basis, small = np.empty((most, n)), np.zeros((most, most))  # rows that stay unused cost nothing
-    block = _orthonormal(np.random.default_rng(0).standard_normal((_BLOCK, n)))[0]
+    basis = torch.empty(most, n, dtype=torch.float64)  # rows that stay unused cost nothing
+    small = basis.new_zeros(most + _BLOCK, most)
+    block = _orthonormal(torch.from_numpy(np.random.default_rng(0).standard_normal((_BLOCK, n))))[0]
     for end in range(_BLOCK, most + 1, _BLOCK):
-        basis[end - _BLOCK : end], known = block, basis[:end]
-        image = solver.solve(block.T).T
-        small[end - _BLOCK : end, :end] = image @ known.T
-        block, link = _orthonormal(image - small[end - _BLOCK : end, :end] @ known)
-        block = _orthonormal(block - (block @ known.T) @ known)[0]  # once is not enough
+        last = slice(end - _BLOCK, end)
+        basis[last] = block
+        known, recent, image = basis[:end], basis[max(end - 2 * _BLOCK, 0) : end], invert(block)
+        shares = image @ recent.T
+        block, first = _orthonormal(image.addmm_(shares, recent, alpha=-1))
+        block, second = _orthonormal(block.addmm_(block @ known.T, known, alpha=-1))  # rounding
+        link = second @ first
+        small[last, last], small[end : end + _BLOCK, last] = shares[:, -_BLOCK:], link
         if end >= 2 * count:
-            values, mixing = (x[..., ::-1][..., :count] for x in np.linalg.eigh(small[:end, :end]))
-            if (np.linalg.norm(link @ mixing[-_BLOCK:], axis=0) < _TOLERANCE * values).all():
-                return 1 / values - shift, known.T @ mixing
-    raise ConvergenceError("The eigenvectors did not converge. Remove outliers, or ask for fewer.")
+            values, mixing = (x.flip(-1)[..., :count] for x in torch.linalg.eigh(small[:end, :end]))
+            residual = link @ mixing[-_BLOCK:] / values
+            if bool((residual.norm(dim=0) < _TOLERANCE).all()):
+                # Adding the residual applies the inverse once more, which smooths what is left.
+                vectors = (known.T @ mixing).addmm_(block.T, residual)
+                return (1 / values - shift).numpy(), vectors.numpy()[order]
+    raise ConvergenceError(_FAILED)
 
 
-def _orthonormal(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    q, r = linalg.qr(rows.T, mode="economic", check_finite=False)
+def _inverse(matrix: sparse.csr_matrix) -> tuple[Callable[[Tensor], Tensor], np.ndarray]:
+    """The inverse on blocks of rows, in which entry ``order[i]`` belongs to point i."""
+    from pyg_diffgeo.calculus._triangular import solve
+
+    factors = factorize(matrix)  # positive definite, so no pivoting: U is diag(pivots)·Lᵀ
+    lower, pivots = sparse.tril(factors.L, -1, "csc"), factors.U.diagonal()
+
+    def invert(rows: Tensor) -> Tensor:
+        x = rows.T.clone(memory_format=torch.contiguous_format)
+        solve(lower.indptr, lower.indices, lower.data, pivots, x.numpy(), (0,) * _BLOCK)
+        return x.T.contiguous()
+
+    return invert, factors.perm_c.copy()
+
+
+def _orthonormal(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """Orthonormal rows Q, and R with rows = RᵀQ: from the Gram matrix where that is accurate."""
+    values, axes = torch.linalg.eigh(rows @ rows.T)
+    if values[0] > _INDEPENDENT * values[-1]:
+        return (axes / values.sqrt()).T @ rows, (axes * values.sqrt()).T
+    q, r = torch.linalg.qr(rows.T)
     return q.T, r
 
 
@@ -96,7 +127,5 @@ def _preconditioned(matrix: sparse.csr_matrix, count: int, lowest: float) -> tup
         )
     values, vectors = values[:count], vectors[:, :count]
     if np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() > 10 * tolerance:
-        raise ConvergenceError(
-            "The eigenvectors did not converge. Remove outliers, or ask for fewer."
-        )
+        raise ConvergenceError(_FAILED)
     return values, vectors

@@ -10,8 +10,8 @@ import torch
 import typer
 
 from pyg_diffgeo import molecules
+from pyg_diffgeo.learn._fit import default_gnn, default_steps
 from pyg_diffgeo.learn._source import default_batch_size
-from pyg_diffgeo.learn.fitting import default_gnn, default_steps
 from pyg_diffgeo.molecules.reading import read_start
 from pyg_diffgeo.nn import ResidualMLP
 

@@ -13,10 +13,11 @@ import typer
 
 from pyg_diffgeo import molecules, plot
 from pyg_diffgeo._folders import staged, write_manifest
+from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn.fitting import as_device
-from pyg_diffgeo.molecules.analysis import ENTRIES, Analysis, End, write_files, write_path
+from pyg_diffgeo.molecules import _files
+from pyg_diffgeo.molecules.analysis import Analysis, End
 from pyg_diffgeo.tables.reading import last_column
 
 _APPLIED_VERSION = 1
@@ -44,7 +45,7 @@ def analyze(
     options: dict[str, Any],
 ) -> None:
     as_device(options["device"])
-    with _output(out, ENTRIES, overwrite) as scratch:
+    with _output(out, _files.ENTRIES, overwrite) as scratch:
         if log_weights is not None:
             logs = last_column(log_weights)
             options["weights"] = np.exp(logs - logs.max())
@@ -55,7 +56,7 @@ def analyze(
         )
         if scratch is None:
             return
-        write_files(analysis, scratch)
+        _files.write(analysis, scratch)
         plot.report(analysis, scratch / "report.html")
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
@@ -75,7 +76,7 @@ def path(
     analysis = _open(folder, device, out)
     with staged(out, ("path.pdb", "path.csv"), overwrite) as scratch:
         found = analysis.path(_end(start, analysis), _end(end, analysis), count)
-        write_path(analysis, found, scratch / "path")
+        _files.write_path(analysis, found, scratch / "path")
     typer.echo(f"The path climbs {found.free_energy.max() - found.free_energy[0]:.1f} kT.")
     typer.echo(f"Path: {(out / ('path.pdb' if analysis.model.molecule else 'path.csv')).resolve()}")
 

@@ -178,9 +178,12 @@ class Complex:
             link = mass @ self.d(degree - 1)
             matrix = sparse.bmat([[matrix, link], [link.T, -self.mass(degree - 1) / down]])
         solver = Solver(matrix, direct=True)
-        return lambda b: solver(torch.cat([b, b.new_zeros(matrix.shape[0] - size, *b.shape[1:])]))[
-            :size
-        ]
+
+        def solve(b: Tensor) -> Tensor:
+            padding = b.new_zeros(matrix.shape[0] - size, *b.shape[1:])
+            return solver(torch.cat([b, padding]))[:size]
+
+        return solve
 
     def _heat(self, c: Tensor, degree: int, times: list[float]) -> list[Tensor]:
         states = {0.0: c}
@@ -236,17 +239,14 @@ class Complex:
             labels = csgraph.connected_components(self.d(0).T @ self.d(0), directed=False)[1]
             return np.eye(labels.max() + 1)[labels]
         if degree not in self._kernels:
-            c = self._resolution.cocycles[degree][
-                self._resolution.nerve.levels[degree] > self._level
-            ]
+            present = self._resolution.nerve.levels[degree] > self._level
+            c = self._resolution.cocycles[degree][present]
             d, mass = self.d(degree - 1), self.mass(degree)
             stiffness = d.T @ mass @ d
             solver = Solver(
                 stiffness + sparse.diags(1e-9 * stiffness.diagonal() + 1e-300), direct=True
             )
-            for _ in range(
-                3
-            ):  # the shift makes the matrix definite, and repeating undoes its effect
+            for _ in range(3):  # repeating undoes the shift that made the matrix definite
                 c = c - d @ solver.solve(d.T @ (mass @ c))
             self._kernels[degree] = c
         return self._kernels[degree]

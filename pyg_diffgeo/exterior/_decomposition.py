@@ -7,7 +7,6 @@ from torch import Tensor
 
 from pyg_diffgeo.calculus._derivatives import Derivatives
 from pyg_diffgeo.calculus._laplacian import Laplacian
-from pyg_diffgeo.calculus._linear import Solver
 
 
 def potential(derivatives: Derivatives, laplacian: Laplacian, field: Tensor) -> Tensor:
@@ -17,12 +16,8 @@ def potential(derivatives: Derivatives, laplacian: Laplacian, field: Tensor) -> 
     covector = torch.einsum("nd,nrd->nr", field, charts.coframes)
     along = ((covector[i] + covector[j]) * (charts.points[j] - charts.points[i])).sum(1) / 2
     flux, zeros = torch.from_numpy(edges.data) * along, field.new_zeros(len(field))
-    pinned = np.zeros(len(field))  # one point of each component fixes the constant
-    pinned[np.unique(laplacian.components, return_index=True)[1]] = edges.data.mean()
-    solver = Solver(laplacian.stiffness + sparse.diags(pinned), laplacian.factorizes(len(field)))
+    solver = laplacian.grounded(laplacian.stiffness, np.arange(len(field)))
     function = solver(zeros.index_add(0, j, flux).index_add(0, i, -flux))
     part, mass = torch.from_numpy(laplacian.components), torch.from_numpy(laplacian.mass)
-    return (
-        function
-        - zeros.index_add(0, part, mass * function)[part] / zeros.index_add(0, part, mass)[part]
-    )
+    total, volume = (zeros.index_add(0, part, x)[part] for x in (mass * function, mass))
+    return function - total / volume

@@ -12,10 +12,9 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo.calculus._derivatives import Derivatives
-from pyg_diffgeo.calculus._linear import Solver
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
-from pyg_diffgeo.exterior._cover import Covers
+from pyg_diffgeo.exterior._cover import Covers, largest
 from pyg_diffgeo.exterior._topology import Resolution, for_operators
 from pyg_diffgeo.metric._eigen import fix_signs
 
@@ -48,7 +47,7 @@ class Harmonics:
         classes, n = self.resolution.cocycles[1], len(self.laplacian.mass)
         if classes.shape[1] == 0:
             return np.zeros((n, 0))
-        cell = np.asarray(self.resolution.weights.argmax(1)).ravel()[self.covers.nearest]
+        cell = largest(self.resolution.weights, 1)[0][self.covers.nearest, 0]
         edges = sparse.triu(-self.laplacian.stiffness, 1).tocoo()
         a, b = cell[edges.row], cell[edges.col]
         simplex = self.resolution.nerve.find(np.sort(np.c_[a, b], 1))
@@ -61,25 +60,16 @@ class Harmonics:
             (edges.nnz, n),
         )
         flux = d.T @ sparse.diags(edges.data * np.where(trusted, 1, _LOOSE))
-        stiffness = flux @ d
-        pinned = np.zeros(n)  # one point of each component fixes the constant
-        firsts = self.covers.members[
-            np.unique(self.laplacian.components[self.covers.members], True)[1]
-        ]
-        pinned[firsts] = edges.data.mean()
-        solver = Solver(stiffness + sparse.diags(pinned), self.laplacian.factorizes(n))
-        return -solver.solve(flux @ jumps) % 1
+        return -self.laplacian.grounded(flux @ d, self.covers.members).solve(flux @ jumps) % 1
 
     def one_forms(self) -> Tensor:
         """Components ``[n, d, b₁]`` of the derivatives of :attr:`turns`."""
-        charts, turns = self.derivatives.charts, self.turns
-        table = charts.near.neighbors.numpy()
-        stencil = self.derivatives.first_stencil.data.reshape(len(table), charts.top, -1)
-        steps = ((column[table] - column[:, None] + 0.5) % 1 - 0.5 for column in turns.T)
-        slopes = [np.einsum("ndk,nk->nd", stencil, step) for step in steps]
-        return torch.from_numpy(np.array(slopes).reshape(-1, len(table), charts.top)).permute(
-            1, 2, 0
-        )
+        weights, table = self.derivatives.first_weights, self.derivatives.charts.near.neighbors
+        forms = weights.new_empty(*weights.shape[:2], self.turns.shape[1])
+        for number, angle in enumerate(torch.from_numpy(self.turns).T):
+            step = angle[table] - angle[:, None]
+            forms[..., number] = (weights * (step - step.round())[:, None]).sum(2)
+        return forms
 
     @functools.cached_property
     def two_forms(self) -> Tensor:

@@ -5,12 +5,13 @@ import itertools
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from scipy import sparse
+from torch import Tensor
 
 from pyg_diffgeo.calculus._charts import Charts
 from pyg_diffgeo.calculus._laplacian import Laplacian
-from pyg_diffgeo.calculus._patches import chunks
+from pyg_diffgeo.calculus._linear import squared_norm
+from pyg_diffgeo.calculus._patches import in_chunks
 from pyg_diffgeo.exterior import _persistence
 from pyg_diffgeo.exterior._cover import Covers, largest
 from pyg_diffgeo.exterior._nerve import MAX_LANDMARKS, TOP, Nerve
@@ -130,9 +131,10 @@ def ladder(covers: Covers, charts: Charts, laplacian: Laplacian) -> list[int]:
 
 def _steepest(charts: Charts) -> float:
     """The largest height of a neighbour above a tangent plane, over the chart's radius."""
-    steepest = 1e-9
-    for rows in chunks(torch.arange(len(charts.points)), charts.near.width):
-        height2 = charts.lengths[rows].square() - charts.offsets(rows).square().sum(2)
+
+    def of(rows: Tensor) -> float:
+        height2 = charts.lengths[rows].square() - squared_norm(charts.offsets(rows))
         slope = height2.amax(1).clamp(min=0).sqrt() / charts.radius[rows]
-        steepest = max(steepest, float(slope.nan_to_num().max()))
-    return steepest
+        return float(slope.nan_to_num().max())
+
+    return max(1e-9, *in_chunks(of, len(charts.points), charts.near.width))

@@ -38,9 +38,8 @@ class Whitney:
         values, slopes = inside * (values - level).clip(min=1e-12), inside[..., None] * slopes
         total = values.sum(1, keepdims=True)
         self.values = values / total
-        self.slopes = (slopes - self.values[..., None] * slopes.sum(1, keepdims=True)) / total[
-            ..., None
-        ]
+        change = slopes.sum(1, keepdims=True)
+        self.slopes = (slopes - self.values[..., None] * change) / total[..., None]
 
     def matrix(self, nerve: Nerve, degree: int) -> sparse.csr_matrix:
         """From cochains to components at the points: ``[n·C, simplices]``."""

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._gamma import centers, normalize_rows, row_sum, safe_divide, step_factor
+from pyg_diffgeo.kernel._gamma import centers, normalize_rows, step_factor
+from pyg_diffgeo.kernel._ops import row_sum, safe_divide
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Star:
         return values.index_select(0, self.edges[1])
 
     def normalized(self, weight: Tensor) -> Tensor:
-        return normalize_rows(weight, self.edges, len(self.y))
+        return normalize_rows(weight, self.edges, len(self.x), len(self.y))
 
     def softmax(self, logits: Tensor) -> Tensor:
         """Rows of exp(logits) that sum to 1, even where every term would underflow."""
@@ -110,8 +111,8 @@ def automatic(
     tracked = torch.is_grad_enabled() and any(
         x is not None and x.requires_grad for x in (star.x, star.y, measure)
     )
-    plain = radius is None and center == "point" and not tracked and _ops._short(star.x)
-    if plain and star.x.device.type == "cpu" and (loops := _ops._compiled()):
+    plain = radius is None and center == "point" and not tracked and _ops.short(star.x)
+    if plain and (loops := _ops.loops_for(star.edges)):
         return _fused(loops, star, batch, measure)
     length2 = star.squared_lengths()
     if radius is None:
@@ -141,7 +142,7 @@ def _fused(
     """:func:`automatic` in two passes over the edges, for the usual case with no derivatives."""
     edges, x, rows = star.edges, star.x, len(star.y)
     length2, weight = x.new_empty(edges.shape[1]), x.new_empty(edges.shape[1])
-    moments = _ops._run(
+    moments = _ops.run(
         loops.gaussian_moments,
         x.new_empty(rows, 4),
         16,
@@ -150,13 +151,13 @@ def _fused(
         star.y,
         length2,
         weight,
-        _ops._short(x),
+        _ops.short(x),
     )
     spread, total, square, own = moments.unbind(1)
     dim = _dimension(square, own, x.shape[1])
     if measure is None:
         measure = _volumes(_positive(spread, batch), total, dim, batch)
-    variance = _ops._run(loops.reweigh, x.new_empty(rows), 4, edges, measure, length2, weight)
+    variance = _ops.run(loops.reweigh, x.new_empty(rows), 4, edges, measure, length2, weight)
     return weight, _positive(variance / (2 * dim), batch), measure
 
 

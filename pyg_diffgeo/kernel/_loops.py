@@ -2,32 +2,93 @@
 
 Every loop fills the rows ``lo:hi`` of ``out`` and no others, so threads need no locks and the
 result depends neither on their number nor on edges being sorted. ``short`` is a tuple whose
-length, when above zero, is the width of ``f``: a constant that lets the compiler unroll.
+length, when above zero, is a width: a constant that lets the compiler unroll.
 """
 
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 _compile = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+_row = np.uintp  # an unsigned index needs no test for counting from the end
+
+
+@intrinsic
+def registers(_: Any, like: Any, short: Any, short_h: Any) -> Any:
+    """Room on the stack for a small matrix. Unlike an array it can stay in registers."""
+
+    def generate(context: Any, builder: Any, *_: Any) -> Any:
+        entry = context.get_value_type(like.dtype)
+        return cgutils.alloca_once(builder, entry, size=len(short) * len(short_h))
+
+    return numba.types.CPointer(like.dtype)(like, short, short_h), generate
+
+
+@_compile
+def normalize(out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, scale: Any, new: Any) -> None:
+    """Sums the weights into ``out``, and fills ``new``: in one pass, if each target has one run."""
+    e, scattered = 0, False
+    while e < len(dst):
+        i, first, total = dst[_row(e)], e, out.dtype.type(0)
+        if not lo <= i < hi:
+            e += 1
+            continue
+        while e < len(dst) and dst[_row(e)] == i:
+            total, e = total + w[_row(e)], e + 1
+        scattered |= out[i] != 0 or not total > 0
+        out[i] += total
+        if not scattered:
+            factor = scale[i] / total
+            for edge in range(_row(first), _row(e)):
+                new[edge] = w[edge] * factor
+    for e in range(len(dst) if scattered else 0):
+        if lo <= dst[e] < hi:
+            i = _row(dst[e])
+            new[e] = 0.0 if out[i] <= 0 else w[e] * (scale[i] / out[i])
+
+
+@_compile
+def outer_small(
+    out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, f: Any, a: Any, h: Any, b: Any,
+    short: Any, short_h: Any,
+) -> None:  # fmt: skip
+    """Sums each run of edges to one target before it touches ``out``."""
+    width, width_h, e = len(short), len(short_h), 0
+    total = registers(out, short, short_h)
+    while e < len(dst):
+        i = dst[_row(e)]
+        if not lo <= i < hi:
+            e += 1
+            continue
+        for entry in range(width * width_h):
+            total[entry] = 0
+        while e < len(dst) and dst[_row(e)] == i:
+            j, weight, e = _row(src[_row(e)]), w[_row(e)], e + 1
+            for p in range(width):
+                scale = weight * (f[j, p] - a[i, p])
+                for q in range(width_h):
+                    total[p * width_h + q] += scale * (h[j, q] - b[i, q])
+        for p in range(width):
+            for q in range(width_h):
+                out[i, p, q] += total[p * width_h + q]
 
 
 @_compile
 def outer(
-    out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, f: Any, a: Any, h: Any, b: Any,
-    short: Any, short_h: Any,
-) -> None:  # fmt: skip
-    width, width_h = len(short) or f.shape[1], len(short_h) or h.shape[1]
-    step = np.empty(width_h, out.dtype)
+    out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, f: Any, a: Any, h: Any, b: Any
+) -> None:
+    step = np.empty(h.shape[1], out.dtype)
     for e in range(len(src)):
-        i, j = dst[e], src[e]
-        if lo <= i < hi:
-            for q in range(width_h):
+        if lo <= dst[e] < hi:
+            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            for q in range(h.shape[1]):
                 step[q] = h[j, q] - b[i, q]
-            for p in range(width):
-                scale = w[e] * (f[j, p] - a[i, p])
-                for q in range(width_h):
+            for p in range(f.shape[1]):
+                scale = weight * (f[j, p] - a[i, p])
+                for q in range(h.shape[1]):
                     out[i, p, q] += scale * step[q]
 
 
@@ -36,25 +97,27 @@ def outer_diagonal(
     out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, f: Any, a: Any, h: Any, b: Any
 ) -> None:
     for e in range(len(src)):
-        i, j = dst[e], src[e]
-        if lo <= i < hi:
-            weight = w[e]
+        if lo <= dst[e] < hi:
+            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for p in range(f.shape[1]):
                 out[i, p] += weight * (f[j, p] - a[i, p]) * (h[j, p] - b[i, p])
 
 
 @_compile
-def spread(out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any) -> None:
-    step = np.empty(h.shape[1], out.dtype)
+def spread(
+    out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any,
+    short: Any, short_h: Any,
+) -> None:  # fmt: skip
+    width, width_h = len(short) or g.shape[1], len(short_h) or h.shape[1]
+    step = np.empty(width_h, out.dtype)
     for e in range(len(src)):
-        i, j = dst[e], src[e]
-        if lo <= j < hi:
-            weight = w[e]
-            for q in range(h.shape[1]):
+        if lo <= src[e] < hi:
+            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            for q in range(width_h):
                 step[q] = weight * (h[j, q] - b[i, q])
-            for p in range(g.shape[1]):
+            for p in range(width):
                 total = out[j, p]
-                for q in range(h.shape[1]):
+                for q in range(width_h):
                     total += g[i, p, q] * step[q]
                 out[j, p] = total
 
@@ -64,10 +127,10 @@ def spread_transposed(
     out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any
 ) -> None:
     for e in range(len(src)):
-        i, j = dst[e], src[e]
-        if lo <= j < hi:
+        if lo <= src[e] < hi:
+            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for q in range(h.shape[1]):
-                scale = w[e] * (h[j, q] - b[i, q])
+                scale = weight * (h[j, q] - b[i, q])
                 for p in range(g.shape[2]):
                     out[j, p] += scale * g[i, q, p]
 
@@ -77,9 +140,8 @@ def spread_diagonal(
     out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any
 ) -> None:
     for e in range(len(src)):
-        i, j = dst[e], src[e]
-        if lo <= j < hi:
-            weight = w[e]
+        if lo <= src[e] < hi:
+            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for p in range(h.shape[1]):
                 out[j, p] += weight * g[i, p] * (h[j, p] - b[i, p])
 
@@ -89,7 +151,7 @@ def pairing(
     out: Any, lo: int, hi: int, src: Any, dst: Any, g: Any, f: Any, a: Any, h: Any, b: Any
 ) -> None:
     for e in range(lo, hi):
-        i, j = dst[e], src[e]
+        i, j = _row(dst[e]), _row(src[e])
         total = out[e]
         for p in range(f.shape[1]):
             scale = f[j, p] - a[i, p]
@@ -103,7 +165,7 @@ def pairing_diagonal(
     out: Any, lo: int, hi: int, src: Any, dst: Any, g: Any, f: Any, a: Any, h: Any, b: Any
 ) -> None:
     for e in range(lo, hi):
-        i, j = dst[e], src[e]
+        i, j = _row(dst[e]), _row(src[e])
         total = out[e]
         for p in range(f.shape[1]):
             total += g[i, p] * (f[j, p] - a[i, p]) * (h[j, p] - b[i, p])

@@ -9,18 +9,19 @@ operators are the partial derivatives of one scalar, Σ_e w_e δfᵀ g_i δh:
 
 So the derivative of each is made of the others. In the diagonal forms g is ``[targets, F]`` and
 channels do not mix. Compiled loops serve the CPU; blocked torch code serves other devices, and
-the CPU when Numba is absent.
+the CPU when Numba is absent. The loops check no index, so a user's edges must first pass through
+:func:`normalize`.
 """
 
 import functools
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pyg_diffgeo._threads import split_among
 from pyg_diffgeo.errors import InputError
 
 _BLOCK_ENTRIES = 2**22  # numbers that the torch path holds at once
@@ -29,7 +30,7 @@ _UNROLLED = 4  # widths up to this get a loop of their own
 
 
 @functools.cache
-def _compiled() -> ModuleType | None:
+def compiled() -> ModuleType | None:
     try:
         from pyg_diffgeo.kernel import _loops
     except ImportError:
@@ -37,34 +38,32 @@ def _compiled() -> ModuleType | None:
     return _loops
 
 
-def _loops_for(edges: Tensor, sources: int, targets: int) -> ModuleType | None:
-    """The compiled loops if they apply. Checks the edges, since those loops would not."""
-    if edges.numel():
-        low, high = edges.amin(1).tolist(), edges.amax(1).tolist()
-        if min(low) < 0 or high[0] >= sources or high[1] >= targets:
-            raise InputError(
-                f"edge_index runs from {min(low)} to {max(high)}, but there are {sources} source "
-                f"and {targets} target nodes. Pass the features of the graph that it belongs to."
-            )
-    return _compiled() if edges.device.type == "cpu" else None
+def loops_for(edges: Tensor) -> ModuleType | None:
+    """The compiled loops, if they apply."""
+    return compiled() if edges.is_cpu else None
 
 
-def _run(loop: Callable[..., None], out: Tensor, width: int, edges: Tensor, *inputs: Any) -> Tensor:
+def _check_range(index: Tensor, nodes: int, kind: str) -> None:
+    if len(index) == 0:
+        return
+    if index.is_cpu:  # one pass, in which a negative number counts as a huge one
+        outside = index.numpy().view("uint64").max() >= nodes
+    else:
+        outside = ((index < 0) | (index >= nodes)).any()
+    if outside:
+        raise InputError(
+            f"edge_index names {kind} nodes from {int(index.min())} to {int(index.max())}, but "
+            f"there are {nodes}. Pass the features of the graph that it belongs to."
+        )
+
+
+def run(loop: Callable[..., None], out: Tensor, width: int, edges: Tensor, *inputs: Any) -> Tensor:
     """Fill ``out`` with a compiled loop, on as many threads as torch may use."""
     arrays = [
         x.detach().contiguous().numpy() if isinstance(x, Tensor) else x for x in (*edges, *inputs)
     ]
-    threads = max(1, min(torch.get_num_threads(), edges.shape[1] * width // _THREAD_WORK))
-    cuts = [len(out) * part // threads for part in range(threads + 1)]
-
-    def fill(part: int) -> None:
-        loop(out.numpy(), cuts[part], cuts[part + 1], *arrays)
-
-    if threads == 1:
-        fill(0)
-    else:
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(fill, range(threads)))
+    threads = edges.shape[1] * width // _THREAD_WORK
+    split_among(threads, len(out), lambda lo, hi: loop(out.numpy(), lo, hi, *arrays))
     return out
 
 
@@ -75,7 +74,7 @@ def _blocks(edges: Tensor, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]
         yield part, edges[0, part], edges[1, part]
 
 
-def _short(x: Tensor) -> tuple[int, ...]:
+def short(x: Tensor) -> tuple[int, ...]:
     return (0,) * x.shape[1] if x.shape[1] <= _UNROLLED else ()
 
 
@@ -88,17 +87,19 @@ def outer(
     edges: Tensor, w: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor, diagonal: bool
 ) -> Tensor:
     """Σ_{e→i} w_e δf δhᵀ, or its diagonal."""
-    loops = _loops_for(edges, len(f), len(a))
+    loops = loops_for(edges)
     width = f.shape[1] * (1 if diagonal else h.shape[1])
+    if loops and not diagonal and short(f) and short(h):
+        out = f.new_zeros(_outer_shape(a, b, diagonal))
+        return run(loops.outer_small, out, width, edges, w, f, a, h, b, short(f), short(h))
     if loops and not diagonal and f.shape[1] > h.shape[1]:  # keep the long side innermost
         out = f.new_zeros(_outer_shape(b, a, diagonal))
-        _run(loops.outer, out, width, edges, w, h, b, f, a, _short(h), _short(f))
+        run(loops.outer, out, width, edges, w, h, b, f, a)
         return out.mT.clone(memory_format=torch.contiguous_format)
     out = f.new_zeros(_outer_shape(a, b, diagonal))
-    if loops and diagonal:
-        return _run(loops.outer_diagonal, out, width, edges, w, f, a, h, b)
     if loops:
-        return _run(loops.outer, out, width, edges, w, f, a, h, b, _short(f), _short(h))
+        loop = loops.outer_diagonal if diagonal else loops.outer
+        return run(loop, out, width, edges, w, f, a, h, b)
     for part, j, i in _blocks(edges, width):
         df, dh = w[part, None] * (f[j] - a[i]), h[j] - b[i]
         out.index_add_(0, i, df * dh if diagonal else df[:, :, None] * dh[:, None])
@@ -108,14 +109,14 @@ def outer(
 @torch.library.custom_op("pyg_diffgeo::spread", mutates_args=())
 def spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
     """Σ_{j→e} w_e g_i δh."""
-    loops = _loops_for(edges, len(h), len(b))
+    loops = loops_for(edges)
     out, width = h.new_zeros(len(h), g.shape[1]), g.shape[1:].numel()
     if loops and g.dim() == 2:
-        return _run(loops.spread_diagonal, out, width, edges, w, g, h, b)
+        return run(loops.spread_diagonal, out, width, edges, w, g, h, b)
     if loops and g.shape[1] > g.shape[2]:
-        return _run(loops.spread_transposed, out, width, edges, w, g.mT, h, b)
+        return run(loops.spread_transposed, out, width, edges, w, g.mT, h, b)
     if loops:
-        return _run(loops.spread, out, width, edges, w, g, h, b)
+        return run(loops.spread, out, width, edges, w, g, h, b, short(out), short(h))
     for part, j, i in _blocks(edges, width):
         out.index_add_(0, j, _times(g[i], w[part, None] * (h[j] - b[i])))
     return out
@@ -124,17 +125,40 @@ def spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
 @torch.library.custom_op("pyg_diffgeo::pairing", mutates_args=())
 def pairing(edges: Tensor, g: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor) -> Tensor:
     """δfᵀ g_i δh on each edge."""
-    loops = _loops_for(edges, len(f), len(a))
+    loops = loops_for(edges)
     out, width = f.new_zeros(edges.shape[1]), g.shape[1:].numel()
     if loops and g.dim() == 2:
-        return _run(loops.pairing_diagonal, out, width, edges, g, f, a, h, b)
+        return run(loops.pairing_diagonal, out, width, edges, g, f, a, h, b)
     if loops and g.shape[1] > g.shape[2]:
-        return _run(loops.pairing, out, width, edges, g.mT, h, b, f, a)
+        return run(loops.pairing, out, width, edges, g.mT, h, b, f, a)
     if loops:
-        return _run(loops.pairing, out, width, edges, g, f, a, h, b)
+        return run(loops.pairing, out, width, edges, g, f, a, h, b)
     for part, j, i in _blocks(edges, width):
         out[part] = ((f[j] - a[i]) * _times(g[i], h[j] - b[i])).sum(1)
     return out
+
+
+@torch.library.custom_op("pyg_diffgeo::normalize", mutates_args=())
+def normalize(edges: Tensor, w: Tensor, scale: Tensor, sources: int) -> Tensor:
+    """The weights, made to sum to ``scale`` at each target that has any. Checks the edges."""
+    _check_range(edges[0], sources, "source")
+    _check_range(edges[1], len(scale), "target")
+    if loops := loops_for(edges):
+        new = w.new_empty(len(w))
+        run(loops.normalize, w.new_zeros(len(scale)), 2, edges, w, scale, new)
+        return new
+    return w * safe_divide(scale, row_sum(w, edges, len(scale))).index_select(0, edges[1])
+
+
+def row_sum(values: Tensor, edges: Tensor, rows: int) -> Tensor:
+    """Sum per-edge values at their targets."""
+    return values.new_zeros(rows).scatter_add(0, edges[1], values)
+
+
+def safe_divide(top: Tensor, bottom: Tensor) -> Tensor:
+    """top / bottom, and 0 with finite derivatives where bottom is not positive."""
+    positive = bottom > 0
+    return top * positive / torch.where(positive, bottom, 1.0)
 
 
 def mean_step(edges: Tensor, w: Tensor, f: Tensor, a: Tensor) -> Tensor:
@@ -192,9 +216,19 @@ def _pairing_backward(ctx: Any, w: Tensor) -> tuple[Tensor | None, ...]:
     return None, by_g, *first, *_side_grads(needs[4:6], edges, w, _flip(g), f, a)
 
 
+def _normalize_backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
+    edges, w, scale = ctx.saved_tensors
+    total = row_sum(w, edges, len(scale))
+    mean = safe_divide(row_sum(g * w, edges, len(scale)), total)
+    factor = safe_divide(scale, total).index_select(0, edges[1])
+    return None, (g - mean.index_select(0, edges[1])) * factor, mean, None
+
+
+normalize.register_autograd(_normalize_backward, setup_context=_save)
 outer.register_autograd(_outer_backward, setup_context=_save)
 spread.register_autograd(_spread_backward, setup_context=_save)
 pairing.register_autograd(_pairing_backward, setup_context=_save)
+normalize.register_fake(lambda edges, w, scale, sources: w.new_empty(w.shape))
 outer.register_fake(lambda edges, w, f, a, h, b, diag: f.new_empty(_outer_shape(a, b, diag)))
 spread.register_fake(lambda edges, w, g, h, b: h.new_empty(h.shape[0], g.shape[1]))
 pairing.register_fake(lambda edges, g, f, a, h, b: f.new_empty(edges.shape[1]))

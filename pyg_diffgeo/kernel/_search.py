@@ -10,18 +10,21 @@ import functools
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 import scipy  # its parts load on first use, which keeps the import of layers quick
 import torch
 from torch import Tensor
 
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.kernel import _ops
 
 CLUSTER_CUDA_MAX_K = 100  # the size of a fixed array in torch-cluster's CUDA kernel
 _BLOCK_ENTRIES = 2**22  # distances held at once by the matrix product
-_THREADED_QUERIES = 500  # below this SciPy's threads cost more than they save
+_THREADED_QUERIES = 500  # below this another thread costs more than it saves
+_TREE_QUERIES = 4096  # asked at once, so that their answers stay in the cache
 
 
 @functools.cache
@@ -84,17 +87,22 @@ class TreeSearch(Search):
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
         distance, index = np.empty((len(y), k)), np.empty((len(y), k), np.int64)
+        parts, threads = [], torch.get_num_threads()
         for tree, offset, start, queries in self._clouds(y, batch):
             # Asking in the tree's own order keeps its leaves in the cache.
             order = tree.indices if y is self.x else np.arange(len(queries))
-            workers = torch.get_num_threads() if len(queries) > _THREADED_QUERIES else 1
-            found, which = tree.query(queries[order], k, workers=workers)
-            which += offset
-            distance[start + order] = found.reshape(-1, k)
-            index[start + order] = which.reshape(-1, k)
-        return torch.from_numpy(distance).square_().to(y.device), torch.from_numpy(index).to(
-            y.device
-        )
+            size = min(_TREE_QUERIES, max(-(-len(order) // threads), _THREADED_QUERIES))
+            for first in range(0, len(order), size):
+                parts.append((tree, offset, start, queries, order[first : first + size]))
+
+        def fill(part: tuple[Any, ...]) -> None:
+            tree, offset, start, queries, rows = part
+            found, which = tree.query(queries[rows], k)
+            distance[start + rows] = np.square(found, out=found).reshape(-1, k)
+            index[start + rows] = (which + offset).reshape(-1, k)
+
+        each(fill, parts)
+        return torch.from_numpy(distance).to(y.device), torch.from_numpy(index).to(y.device)
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
         edges = []
@@ -167,18 +175,23 @@ class ClusterSearch(Search):
     """torch-cluster, called directly: PyG's own wrappers need pyg-lib."""
 
     def _call(self, name: str, y: Tensor, batch: Tensor, reach: float, **options: int) -> Tensor:
-        sizes = self.ptr.diff()
-        search = getattr(torch_cluster(), name)
-        pairs = search(
-            self.x,
-            y,
-            reach,
-            torch.repeat_interleave(sizes),
-            batch,
-            batch_size=len(sizes),
-            **options,
-        )
-        return pairs.flip(0)  # it puts the queries first
+        """Edges grouped by query. On the CPU it has one thread, so ours each take some clouds."""
+        clouds, search = len(self.ptr) - 1, getattr(torch_cluster(), name)
+        threads = min(torch.get_num_threads(), clouds, len(y) // _THREADED_QUERIES) * y.is_cpu
+        marks = torch.linspace(0, len(self.x), max(threads, 1) + 1, dtype=torch.float64).long()
+        cuts = torch.searchsorted(self.ptr, marks.to(y.device))
+        rows = torch.searchsorted(batch, cuts).tolist()
+
+        def edges(part: int) -> Tensor:
+            first, last = cuts[part : part + 2].tolist()
+            ptr, mine = self.ptr[first : last + 1], slice(rows[part], rows[part + 1])
+            source, target = torch.repeat_interleave(ptr.diff()), batch[mine] - first
+            x = self.x[ptr[0] : ptr[-1]]
+            pairs = search(x, y[mine], reach, source, target, batch_size=last - first, **options)
+            return torch.stack([pairs[1] + ptr[0], pairs[0] + mine.start])
+
+        busy = [part for part in range(len(rows) - 1) if rows[part] < rows[part + 1]]
+        return torch.cat(each(edges, busy), 1)
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if y.is_cuda and k > CLUSTER_CUDA_MAX_K:

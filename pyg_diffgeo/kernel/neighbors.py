@@ -5,14 +5,12 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_batch, as_count, as_points, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
-from pyg_diffgeo.kernel import _ops, _search
+from pyg_diffgeo.kernel import _ops
+from pyg_diffgeo.kernel._backends import BACKENDS, choose_search
 
-BACKENDS = ("auto", "torch_cluster", "scipy", "matmul")
 MAX_EDGES = 400_000_000  # about 16 GB while a kernel is built; 10M points at k = 32 fit
 
 _TIE = 1e-10  # squared distances this close, relatively, are equal: far above float64 rounding
-_TREE_MAX_DIM = 12  # beyond this a k-d tree visits most of its leaves
-_SMALL_CLOUD = 200  # up to this size all distances cost less than building a tree
 _TIE_ENTRIES = 2**23  # candidates held at once while ties are settled
 _SIZE_SAMPLE = 64  # queries whose neighbours are counted to foresee a radius graph's size
 
@@ -54,16 +52,19 @@ def knn_graph(
     distance, index = task.search.nearest(task.y, task.batch, k + 1)
     error = task.search.error(task.y, task.batch)
     tied = distance[:, k].isfinite() & (distance[:, k] <= _tie_reach(distance[:, k - 1], error))
-    table = index[:, :k].masked_fill(distance[:, :k].isinf(), len(task.x))
+    edges = index.new_empty(2, len(index), k)
+    table, short = edges[0].copy_(index[:, :k]), int(task.sizes.min()) < k
+    if short:
+        table.masked_fill_(distance[:, :k].isinf(), len(task.x))
     if bool(tied.any()):
         _settle_ties(task, table, tied.nonzero()[:, 0], error)
-    if table.is_cuda:
-        table = table.sort(1).values
-    else:
+    if table.is_cpu:
         table.numpy().sort(1)  # several times faster than torch on short rows
-    targets = torch.arange(len(table), device=table.device)[:, None].expand_as(table)
-    edges = torch.stack([table, targets]).flatten(1)
-    if int(task.sizes.min()) < k:
+    else:
+        table.copy_(table.sort(1).values)
+    edges[1] = torch.arange(len(table), device=table.device)[:, None]
+    edges = edges.flatten(1)
+    if short:
         edges = edges[:, edges[0] < len(task.x)]
     return task.finish(edges, in_order=True)
 
@@ -119,31 +120,7 @@ class _Task:
                 raise InputError("query_batch names a cloud that has no points in batch.")
         self.batch = torch.searchsorted(labels, self.batch)
         ptr = torch.nn.functional.pad(self.sizes.cumsum(0), (1, 0))
-        self.search = self._choose(backend, k)(self.x, ptr)
-
-    def _choose(self, backend: str, k: int) -> type[_search.Search]:
-        if backend == "torch_cluster":
-            if _search.torch_cluster() is None:
-                raise InputError(
-                    "backend='torch_cluster' needs a working torch-cluster. Install it with `pip "
-                    "install --no-build-isolation torch-cluster`, or use backend='auto'."
-                )
-            return _search.ClusterSearch
-        if backend != "auto":
-            return _search.TreeSearch if backend == "scipy" else _search.MatmulSearch
-        if self.x.shape[1] > _TREE_MAX_DIM:
-            return _search.MatmulSearch
-        if self.x.is_cuda:
-            usable = k < _search.CLUSTER_CUDA_MAX_K and _search.torch_cluster()
-            return _search.ClusterSearch if usable else _search.MatmulSearch
-        if len(self.sizes) == 1:
-            return _search.TreeSearch
-        if int(self.sizes.max()) <= _SMALL_CLOUD and len(self.sizes.unique()) == 1:
-            return _search.MatmulSearch
-        # torch-cluster has one thread but no cost per cloud, so it wins until clouds get large.
-        if len(self.x) <= 1024 * len(self.sizes) and _search.torch_cluster():
-            return _search.ClusterSearch
-        return _search.TreeSearch
+        self.search = choose_search(backend, self.x, ptr, self.y, k)
 
     def count_within(self, row: int, radius: float) -> int:
         cloud = int(self.batch[row])

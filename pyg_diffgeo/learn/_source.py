@@ -74,7 +74,7 @@ class Source:
     def loss(self, model: LearnedCometric, steps: Steps) -> Tensor:
         """At each of the steps."""
         at, t, delta = (x.to(model.rate.device) for x in (steps.at, steps.t, steps.delta))
-        gamma, shift = model.unscaled(at, t, self.molecule)
+        gamma, shift = model._unscaled(at, t, self.molecule)
         if not bool((gamma.factor.detach().square().sum() < 1e20).all()):
             raise ConvergenceError("the network's output is no longer finite")
         extra: Tensor | float = 0.0

@@ -43,7 +43,7 @@ class LearnedCometric(nn.Module):
 
     center: Tensor
     spread: Tensor
-    rate: Tensor
+    rate: Tensor  # the mean of Γ's diagonal
 
     def __init__(
         self, backbone: nn.Module, shape: Sequence[int], molecule: Molecule | None = None
@@ -55,11 +55,9 @@ class LearnedCometric(nn.Module):
             "center", torch.zeros(() if molecule else self.shape, dtype=torch.float64)
         )
         self.register_buffer("spread", torch.ones((), dtype=torch.float64))
-        self.register_buffer(
-            "rate", torch.ones((), dtype=torch.float64)
-        )  # the mean of Γ's diagonal
+        self.register_buffer("rate", torch.ones((), dtype=torch.float64))
 
-    def unscaled(
+    def _unscaled(
         self, x: Tensor, t: Tensor | None = None, molecule: Molecule | None = None
     ) -> tuple[Cometric, Tensor | None]:
         """Γ / ``rate``, and for RMM at the times ``t`` the shift ``[M, D]`` to the local mean."""
@@ -72,7 +70,7 @@ class LearnedCometric(nn.Module):
         sigma = (2 * t[:, None]).sqrt() / self.spread
         # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
         shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
-        denoising = getattr(self.backbone, "denoising", self.backbone)
+        denoising = getattr(self.backbone, "_denoising", self.backbone)
         output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *rest)
         if not isinstance(output, tuple):
             if self.info["center"] == "mean":
@@ -85,7 +83,7 @@ class LearnedCometric(nn.Module):
 
     def forward(self, x: Tensor, t: float | None = None) -> Cometric:
         """Γ at a batch of points, with gradients to the weights."""
-        return self.unscaled(x, self._times(x, t))[0].to(x.dtype) * self.rate
+        return self._unscaled(x, self._times(x, t))[0].to(x.dtype) * self.rate
 
     @full_precision
     def cometric(self, x: Array, t: float | None = None) -> Cometric:
@@ -102,7 +100,7 @@ class LearnedCometric(nn.Module):
     def denoise(self, x: Array, t: float | None = None) -> Tensor:
         """The mean of the data about each point, by an RMM model: a step onto the data."""
         points = self._points(x)
-        shifts = [self.unscaled(part, self._times(part, t))[1] for part in self._chunks(points)]
+        shifts = [self._unscaled(part, self._times(part, t))[1] for part in self._chunks(points)]
         if shifts[0] is None:
             raise InputError("This model has learned no mean. Train one with fit_rmm.")
         return points + torch.cat(shifts).to(points).view_as(points)  # type: ignore[arg-type]
@@ -119,9 +117,12 @@ class LearnedCometric(nn.Module):
             )
         return points
 
+    def _chunk_rows(self) -> int:
+        cached = self.molecule is not None and self.rate.is_cpu
+        return max(1, _CHUNK_COORDINATES * (1 if cached else 8) // math.prod(self.shape))
+
     def _chunks(self, points: Tensor) -> Iterator[Tensor]:
-        rows = max(1, _CHUNK_COORDINATES * (1 if self.molecule else 8) // math.prod(self.shape))
-        return (part.to(self.rate.device) for part in points.split(rows))
+        return (part.to(self.rate.device) for part in points.split(self._chunk_rows()))
 
     def _times(self, x: Tensor, t: float | None) -> Tensor | None:
         if self.info.get("objective") != "rmm":

@@ -15,6 +15,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from pyg_diffgeo.datasets._molecule import Molecule
+from pyg_diffgeo.kernel._sampling import farthest_points
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn._objectives import Frames, LaggedPairs, spaced
 from pyg_diffgeo.metric import pushforward
@@ -165,11 +166,8 @@ class Cells:
 def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
     """Frames spread evenly over space, so that barriers get some, then drawn in from the rim."""
     pool = spaced(len(points), 20_000)
-    sample, chosen, gap = points[pool], [0], np.full(len(pool), np.inf)
-    for _ in range(count - 1):
-        gap = np.minimum(gap, np.square(sample - sample[chosen[-1]]).sum(1))
-        chosen.append(int(gap.argmax()))
-    centers = sample[np.unique(chosen)]
+    sample = points[pool]
+    centers = sample[np.unique(farthest_points(sample, count))]
     for _ in range(4):
         cell = cKDTree(centers).query(sample)[1]
         sizes = np.bincount(cell)
@@ -177,9 +175,8 @@ def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
             np.stack([np.bincount(cell, axis)[sizes > 0] for axis in sample.T], 1)
             / sizes[sizes > 0, None]
         )
-    visit = cKDTree(centers).query(points)[1] * _PERIODS + np.arange(len(points)) * _PERIODS // len(
-        points
-    )
+    period = np.arange(len(points)) * _PERIODS // len(points)
+    visit = cKDTree(centers).query(points)[1] * _PERIODS + period
     periods = np.bincount(np.unique(visit) // _PERIODS, minlength=len(centers))
     kept = periods >= min(_LEAST_PERIODS, np.sort(periods)[-_LEAST_CELLS:][0])
     return pool[np.unique(cKDTree(sample).query(centers[kept])[1])]

@@ -7,29 +7,29 @@ import torch
 from torch import distributed
 
 from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn._objectives import Frames
-
-_CHUNK_COORDINATES = 2**16
 
 
 def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> dict[str, np.ndarray]:
     """Arrays with one row per frame; ``docs/file-formats.md`` describes each."""
-    rank, world = (
-        int(os.environ.get(name, default)) for name, default in (("RANK", 0), ("WORLD_SIZE", 1))
-    )
+    rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
     index, size = np.arange(len(frames)), int(np.prod(frames.shape))
     mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
     table = np.empty((len(mine), size // width + 1), np.float32)
-    step = max(1, _CHUNK_COORDINATES // size)
+    step = model._chunk_rows()
     with progress_bar("Features", len(mine), progress and rank == 0) as advance:
-        for start in range(0, len(mine), step):
+
+        def describe(start: int) -> None:
             x = frames.take(mine[start : start + step])
-            gamma = model.cometric(x.float() if model.molecule else x)
-            traces = gamma.diagonal_blocks().view(len(x), -1, width).sum(2)
+            gamma = model.cometric(x.to(model.rate.device, torch.float32 if width == 3 else None))
+            traces = gamma.diagonal_blocks(width).diagonal(dim1=2, dim2=3).sum(2)
             dimension = traces.sum(1).square() / gamma.squared_norm()
-            table[start : start + step] = torch.cat([dimension[:, None], traces], 1).numpy()
+            table[start : start + step] = torch.cat([dimension[:, None], traces], 1).cpu().numpy()
             advance(len(x))
+
+        each(describe, range(0, len(mine), step))
     if world > 1:
         if not distributed.is_initialized():
             distributed.init_process_group("gloo")

@@ -49,8 +49,7 @@ def findings(analysis: Analysis) -> list[str]:
         atom = int(features["atom_mobility"].mean(0).argmax())
         texts.append(
             f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom "
-            "is "
-            f"{molecule.names[atom]} of {molecule.residue_names[atom]} "
+            f"is {molecule.names[atom]} of {molecule.residue_names[atom]} "
             f"{molecule.residue_ids[atom]}."
         )
     if summary["betti"]:
@@ -63,11 +62,9 @@ def findings(analysis: Analysis) -> list[str]:
         learned, kernel, constant = (scores[name] for name in ("learned", "kernel", "constant"))
         texts.append(
             f"On held-out steps the learned Γ explains {learned['explained']:.1%} of the "
-            "variation; "
-            f"the best kernel explains {kernel['explained']:.1%} and a constant matrix "
+            f"variation; the best kernel explains {kernel['explained']:.1%} and a constant matrix "
             f"{constant['explained']:.1%}. Their NLLs are {learned['nll']:.1f}, "
-            f"{kernel['nll']:.1f} "
-            f"and {constant['nll']:.1f} nats (lower is better)."
+            f"{kernel['nll']:.1f} and {constant['nll']:.1f} nats (lower is better)."
         )
     return texts
 
@@ -150,9 +147,8 @@ def _kinetic_cautions(kinetics: dict[str, Any] | None) -> list[str]:
         return [
             *notes,
             "The slowest motion is not sampled enough: a timescale needs at least "
-            f"{LEAST_TRANSITIONS} "
-            "transitions, runs many times longer than it, and frames closer than it. Populations "
-            "and free energies are not converged either. Simulate for longer.",
+            f"{LEAST_TRANSITIONS} transitions, runs many times longer than it, and frames closer "
+            "than it. Populations and free energies are not converged either. Simulate for longer.",
         ]
     if crossed < FEW_TRANSITIONS:
         notes.append(

@@ -49,9 +49,8 @@ def route(
     nodes = torch.cat([ends.to(sample), sample[::step]])
     reduced = landscape.projection(nodes.double()).numpy()
     energy = landscape.free_energy(reduced, features["reduced"], features["weight"])
-    visited = nodes[
-        _paths.shortest(model, nodes, _DAMPING, np.exp(_COLD * (energy - energy.min())))
-    ]
+    cost = np.exp(_COLD * (energy - energy.min()))
+    visited = nodes[_paths.shortest(model, nodes, _DAMPING, cost)]
     path = _paths.smoothed(visited, sample, count).double()
     if model.molecule is not None and model.molecule.bonds:
         path[1:-1] = _repaired(path[1:-1], sample.double(), model.molecule)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,23 +11,16 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._folders import PathLike, read_manifest, staged, write_manifest
+from pyg_diffgeo._folders import PathLike, staged
 from pyg_diffgeo._inputs import Array, as_count, as_float, as_tensor
-from pyg_diffgeo.errors import FormatError, InputError
-from pyg_diffgeo.learn import LearnedCometric, load
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn._objectives import Frames, spaced
-from pyg_diffgeo.molecules import _features, _landscape, _transition, writers
+from pyg_diffgeo.molecules import _features, _files, _landscape, _transition
 from pyg_diffgeo.molecules._landscape import Landscape
 from pyg_diffgeo.molecules._motion import Motion, motion
 from pyg_diffgeo.molecules._transition import TransitionPath
 from pyg_diffgeo.molecules.reading import Trajectory
-
-FORMAT_VERSION = 1
-ENTRIES = (
-    "model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv",
-    "report.html",
-    "summary.json",
-)  # fmt: skip
 
 End: TypeAlias = int | tuple[int, int] | Array
 _CORE = 0.9  # membership above which a frame is in its state for certain
@@ -46,47 +38,25 @@ class Analysis:
         model: the trained Γ_θ.
         features: the arrays of ``features.npz``, with one row per frame.
         summary: the content of ``summary.json``.
+        main_path: the path between the two main states, or None if the data do not join them.
     """
 
     model: LearnedCometric
     features: dict[str, np.ndarray]
     summary: dict[str, Any]
     _landscape: Landscape
-    _main_path: list[TransitionPath] = field(default_factory=list)
-
-    @property
-    def main_path(self) -> TransitionPath | None:
-        """The path between the two main states, if the data join them."""
-        return self._main_path[0] if self._main_path else None
+    main_path: TransitionPath | None = None
+    _motions: dict[int, Motion] = field(default_factory=dict, init=False)
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
-        with staged(folder, ENTRIES, overwrite) as scratch:
-            write_files(self, scratch)
+        with staged(folder, _files.ENTRIES, overwrite) as scratch:
+            _files.write(self, scratch)
 
     @classmethod
     def load(cls, folder: PathLike) -> Analysis:
         """Open a saved analysis."""
-        path = Path(folder)
-        summary = read_manifest(path / "summary.json", "analysis", FORMAT_VERSION)
-        for key in ("format", "format_version", "written_by"):
-            summary.pop(key, None)
-        try:
-            features, arrays = (
-                dict(np.load(path / name, allow_pickle=False))
-                for name in ("features.npz", "landscape.npz")
-            )
-            if len(features["reduced"]) != summary["frames"]:
-                raise ValueError("features.npz has another number of frames than summary.json")
-            parts = [
-                arrays.get(f"path_{name}") for name in ("frames", "free_energy", "committor", "map")
-            ]
-            main = [] if parts[0] is None else [TransitionPath(*parts)]  # type: ignore[arg-type]
-            return cls(load(path / "model"), features, summary, Landscape.from_arrays(arrays), main)
-        except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-            raise FormatError(
-                f"The analysis in {path} is damaged ({error!r}). Restore it from a copy."
-            ) from error
+        return cls(*_files.read(Path(folder)))
 
     def structure(self, state: int) -> np.ndarray:
         """A real frame from the most crowded part of a state."""
@@ -96,14 +66,13 @@ class Analysis:
     def motion(self, state: int) -> Motion:
         """Γ_θ in a state: modes at its structure, and the rest averaged over its frames."""
         structure, kept = self.structure(state), self._landscape
-        rows = np.flatnonzero(self.features["state"][kept.sample_index] == state)
-        rows = rows[np.argsort(self.features["free_energy"][kept.sample_index[rows]])][
-            : max(len(rows) // 2, 1)
-        ]
-        return motion(
-            self.model,
-            np.concatenate([structure[None], kept.sample[rows[spaced(len(rows), _AVERAGED)]]]),
-        )
+        if state not in self._motions:
+            rows = np.flatnonzero(self.features["state"][kept.sample_index] == state)
+            order = np.argsort(self.features["free_energy"][kept.sample_index[rows]])
+            crowded = rows[order[: max(len(rows) // 2, 1)]]
+            frames = kept.sample[crowded[spaced(len(crowded), _AVERAGED)]]
+            self._motions[state] = motion(self.model, np.concatenate([structure[None], frames]))
+        return self._motions[state]
 
     def committor(self, start: End, end: End) -> np.ndarray:
         """At each frame, the chance of reaching ``end`` before ``start``.
@@ -163,9 +132,8 @@ class Analysis:
 
     def _region(self, end: End) -> np.ndarray:
         if isinstance(end, int | np.integer):
-            share = self.features["membership"][
-                :, as_count(end, "A state", 0, len(self.summary["states"]) - 1)
-            ]
+            state = as_count(end, "A state", 0, len(self.summary["states"]) - 1)
+            share = self.features["membership"][:, state]
             return share >= _CORE * share.max()
         mask = as_tensor(end, "An end")
         if mask.dtype == torch.bool and mask.shape == self.features["run"].shape:
@@ -202,66 +170,3 @@ class Analysis:
         reduced = self.features["reduced"]
         gap = np.square(reduced[self._landscape.sample_index] - reduced[rows[0]]).sum(1)
         return torch.from_numpy(self._landscape.sample[gap.argmin()]).double()
-
-
-def write_path(analysis: Analysis, path: TransitionPath, stem: Path) -> None:
-    """``stem.csv`` with the profile, and for a molecule ``stem.pdb``."""
-    molecule, table = analysis.model.molecule, {"free_energy_kT": path.free_energy}
-    if path.committor is not None:
-        table["committor"] = path.committor
-    if molecule is None:
-        table |= dict(zip(analysis.summary["columns"], path.frames.T, strict=True))
-    else:
-        remarks = [
-            " ".join(f"{name}={values[i]:.3f}" for name, values in table.items())
-            for i in range(len(path.frames))
-        ]
-        writers.write_pdb(f"{stem}.pdb", molecule, path.frames, remarks=remarks)
-    np.savetxt(
-        f"{stem}.csv",
-        np.stack([*table.values()], 1),
-        "%.8g",
-        ",",
-        header=",".join(table),
-        comments="",
-        encoding="utf-8",
-    )
-
-
-def write_files(analysis: Analysis, folder: Path) -> None:
-    """Write an analysis into an empty folder."""
-    model, main, arrays = analysis.model, analysis.main_path, analysis._landscape.arrays()
-    model.save(folder / "model")
-    if main is not None:
-        write_path(analysis, main, folder / "path")
-        arrays |= {f"path_{name}": part for name, part in vars(main).items() if part is not None}
-    if model.molecule is not None:
-        _write_motion(analysis, folder)
-    np.savez(folder / "features.npz", allow_pickle=False, **analysis.features)
-    np.savez(folder / "landscape.npz", allow_pickle=False, **arrays)
-    write_manifest(folder / "summary.json", "analysis", FORMAT_VERSION, analysis.summary)
-
-
-def _write_motion(analysis: Analysis, folder: Path) -> None:
-    model, info = analysis.model, analysis.model.info
-    assert model.molecule is not None
-    (folder / "states").mkdir()
-    groups = {"state": [analysis.motion(state) for state in range(len(analysis.summary["states"]))]}
-    time = info["t"] if info["objective"] == "rmm" else info["lag"] * (info["dt"] or 1)
-    for number, moves in enumerate(groups["state"]):
-        stem = folder / "states" / f"state_{number}"
-        writers.write_pdb(
-            f"{stem}.pdb", model.molecule, moves.structure, 2 * time * moves.ellipsoids
-        )
-        writers.write_nmd(f"{stem}.nmd", model.molecule, moves)
-    if analysis.main_path is not None:
-        steps = spaced(len(analysis.main_path.frames), 9)
-        groups["path"] = [
-            motion(model, analysis.main_path.frames[step].astype(np.float32)) for step in steps
-        ]
-    arrays = {
-        f"{kind}_{name}": np.stack([vars(m)[name] for m in group])
-        for kind, group in groups.items()
-        for name in vars(group[0])
-    }
-    np.savez(folder / "motion.npz", allow_pickle=False, **arrays)

@@ -1,20 +1,22 @@
 """The whole job: from a trajectory to a trained Γ, slow motions, states and a path."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import torch
 from scipy import sparse
+from scipy.spatial import cKDTree
 
 from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo._inputs import Array, as_float, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.learn import LearnedCometric, fit_rmm
+from pyg_diffgeo.learn._fit import describe_time, fit
 from pyg_diffgeo.learn._objectives import Frames, LaggedPairs, spaced
 from pyg_diffgeo.learn._source import Source
-from pyg_diffgeo.learn.fitting import describe_time, fit
 from pyg_diffgeo.molecules import (
     _basis,
     _clock,
@@ -129,7 +131,7 @@ def analyze(
     ]
     summary["path_states"] = _main_states(summary["states"], features)
     try:
-        analysis._main_path.append(analysis.path(*summary["path_states"]))
+        analysis = replace(analysis, main_path=analysis.path(*summary["path_states"]))
     except InputError as error:
         notes.append(f"There is no path between the main states. {error}")
     summary |= {"findings": _findings.findings(analysis), "warnings": notes}
@@ -137,12 +139,19 @@ def analyze(
 
 
 def train(
-    trajectories: Sequence[Trajectory], lag: int | str = 1, **options: Any
+    trajectories: Sequence[Trajectory],
+    lag: int | str = 1,
+    *,
+    steps: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
 ) -> LearnedCometric:
     """One Γ_θ for several molecules, in the first's units; ``for_molecule`` takes it to others.
 
     Each molecule's steps are scaled to size 1, so the model learns the shape of Γ and not its
-    size. ``options`` are ``steps``, ``seed``, ``device``, ``checkpoint`` and ``progress``.
+    size. The other arguments are those of :func:`analyze`.
     """
     if not trajectories or any(trajectory.molecule is None for trajectory in trajectories):
         raise InputError("trajectories must be a list of molecular trajectories from read().")
@@ -151,7 +160,16 @@ def train(
         Source.of(*pairs.split(_TEST_SHARE), t.molecule, None)
         for pairs, t in zip(every, trajectories, strict=True)
     ]
-    return fit(sources, describe_time(every[0].lag, trajectories[0].dt, True), **options)
+    info = describe_time(every[0].lag, trajectories[0].dt, True)
+    return fit(
+        sources,
+        info,
+        steps=steps,
+        seed=seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
 
 
 def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
@@ -162,8 +180,7 @@ def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
     if len(pairs) < _LEAST_PAIRS:
         raise InputError(
             f"There are {len(pairs)} pairs of frames {apart} apart, and at least {_LEAST_PAIRS} "
-            "are "
-            "needed. Give longer runs or a shorter lag."
+            "are needed. Give longer runs or a shorter lag."
         )
     return pairs
 
@@ -241,8 +258,6 @@ def _describe_kinetics(
 
 def _free_energy(landscape: Landscape, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
     """At every frame, from its closest kept frame."""
-    from scipy.spatial import cKDTree
-
     kept = reduced[landscape.sample_index]
     energy = landscape.free_energy(kept, reduced, weight)
     return (energy - energy.min())[cKDTree(kept).query(reduced)[1]].astype(np.float32)

@@ -1,20 +1,16 @@
 """Γ as a message passing layer."""
 
-from typing import Any, TypeAlias
-
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import Adj, OptTensor, PairTensor
-from torch_geometric.utils import is_sparse, to_edge_index
 
 from pyg_diffgeo._inputs import check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._gamma import CENTERS, centers, normalize_rows
-
-Features: TypeAlias = Tensor | PairTensor
+from pyg_diffgeo.kernel._gamma import CENTERS, centers
+from pyg_diffgeo.nn._graph import Features, prepare_graph
 
 
 class CarreDuChamp(MessagePassing):
@@ -61,18 +57,19 @@ class CarreDuChamp(MessagePassing):
         f_source, f_target, h_source, h_target = _features(f, h, self.diagonal)
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f_target)
         inputs = {
-            "rate": weight * (0.5 / time).index_select(0, edges[1]),
+            "rate": _ops.normalize(edges, weight, 0.5 / time, f_source.shape[0]),
             "f": (f_source, centers(edges, weight, f_source, f_target, self.center)),
             "h": (h_source, centers(edges, weight, h_source, h_target, self.center)),
         }
         size = (f_source.shape[0], f_target.shape[0])
         if torch.compiler.is_compiling():  # PyG's dispatch below depends on the edges' values
-            return self.message_and_aggregate(edges, **inputs)  # type: ignore[arg-type]
+            return self.message_and_aggregate(edges, **inputs)
         if self.explain:
             return self.propagate(edges, size=size, **inputs)
-        if bool((edges[1, 1:] < edges[1, :-1]).any()):
+        targets = edges[1].numpy() if edges.is_cpu else edges[1]  # NumPy compares twice as fast
+        if (targets[1:] < targets[:-1]).any():
             order = edges[1].argsort(stable=True)
-            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]  # type: ignore[index]
+            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]
         index = EdgeIndex(edges.contiguous(), sparse_size=size, sort_order="col")
         # propagate_type: (rate: Tensor, f: PairTensor, h: PairTensor)
         return self.propagate(index, size=size, **inputs)
@@ -92,28 +89,6 @@ class CarreDuChamp(MessagePassing):
         return f"{type(self).__name__}(center={self.center!r}, diagonal={self.diagonal})"
 
 
-def prepare_graph(
-    edge_index: Any, edge_weight: OptTensor, time: Tensor | float | None, target: Tensor
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Plain edges, normalised weights and per-target times, in the precision of ``target``."""
-    if is_sparse(edge_index):  # PyG stores the transposed adjacency matrix
-        edge_index, values = to_edge_index(edge_index)
-        edge_index, edge_weight = edge_index.flip(0), values if edge_weight is None else edge_weight
-    edges = (edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index).long()
-    if edges.dim() != 2 or edges.shape[0] != 2:
-        raise InputError(f"edge_index must have shape [2, edges], not {list(edges.shape)}.")
-    rows, count = target.shape[0], edges.shape[1]
-    weight = target.new_ones(count) if edge_weight is None else edge_weight.to(target.dtype)
-    if not isinstance(time, Tensor):
-        time = target.new_full((), 0.5 if time is None else time)
-    if weight.shape != (count,) or (time.numel() != 1 and time.shape != (rows,)):
-        raise InputError(
-            f"edge_weight must have shape [{count}] and diffusion_time [{rows}], but they have "
-            f"{list(weight.shape)} and {list(time.shape)}."
-        )
-    return edges, normalize_rows(weight, edges, rows), time.to(target.dtype).expand(rows)
-
-
 def _features(f: Features, h: Features, diagonal: bool) -> list[Tensor]:
     parts = [*((f, f) if isinstance(f, Tensor) else f), *((h, h) if isinstance(h, Tensor) else h)]
     shapes = [list(part.shape) for part in parts]
@@ -129,8 +104,3 @@ def _features(f: Features, h: Features, diagonal: bool) -> list[Tensor]:
         )
     wide = any(part.dtype == torch.float64 for part in parts)
     return [part.to(torch.float64 if wide else torch.float32) for part in parts]
-
-
-def at_least_float(x: Tensor) -> Tensor:
-    """Half precision, as autocast gives it, cannot resolve the differences between neighbours."""
-    return x if x.dtype == torch.float64 else x.float()

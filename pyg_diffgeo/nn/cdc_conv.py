@@ -6,7 +6,8 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_diffgeo._inputs import as_count
-from pyg_diffgeo.nn.carre_du_champ import CarreDuChamp, Features
+from pyg_diffgeo.nn._graph import Features
+from pyg_diffgeo.nn.carre_du_champ import CarreDuChamp
 
 
 class CDCConv(CarreDuChamp):

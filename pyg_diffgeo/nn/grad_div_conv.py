@@ -8,7 +8,8 @@ from torch_geometric.typing import Adj, OptTensor
 from pyg_diffgeo._inputs import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.nn.carre_du_champ import at_least_float, prepare_graph
+from pyg_diffgeo.kernel._gamma import normalize_rows
+from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
 
 
 class GradDivConv(nn.Module):
@@ -68,18 +69,19 @@ class GradDivConv(nn.Module):
                 f"v must have shape [N, in_vectors, D] to match pos, or be None if in_vectors is "
                 f"0. Here in_vectors is {self.in_vectors} and pos has shape {list(pos.shape)}."
             )
+        if pos.dim() != 2 or pos.shape[0] != x.shape[0]:
+            raise InputError(
+                f"pos must have shape [{x.shape[0]}, D] to match x, not {list(pos.shape)}."
+            )
         width = self.out_vectors
         root, f, gate = self.lin_scalar(x).split([self.out_channels, width, width], 1)
         f = at_least_float(f)
         pos = pos.to(f.dtype)
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f)
+        weight = normalize_rows(weight, edges, f.shape[0], f.shape[0])
         if diffusion_time is None:
-            time = (
-                time.new_zeros(len(f)).index_add(
-                    0, edges[1], weight * _ops.squared_lengths(edges, pos, pos)
-                )
-                / 2
-            )
+            moments = weight * _ops.squared_lengths(edges, pos, pos)
+            time = _ops.row_sum(moments, edges, f.shape[0]) / 2
         rate = weight * torch.where(time > 0, 2 * time, 1.0).rsqrt().index_select(0, edges[1])
         gradient = _ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
         drift = _ops.mean_step(edges, rate, pos, pos)[..., None]

@@ -9,7 +9,8 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_diffgeo._inputs import as_count, as_positive
 from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.nn.carre_du_champ import at_least_float, prepare_graph
+from pyg_diffgeo.kernel._gamma import normalize_rows
+from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
 
 
 class HeatConv(nn.Module):
@@ -66,6 +67,7 @@ class HeatConv(nn.Module):
         mapped = self.lin(x)
         u = at_least_float(mapped)
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, u)
+        weight = normalize_rows(weight, edges, u.shape[0], u.shape[0])
         # r / √(1 + r²) for r = τ / (steps · t): r itself when small, and never above 1.
         share = (
             torch.sigmoid(2 * (self.log_time - (self.steps * time).log()[:, None]))

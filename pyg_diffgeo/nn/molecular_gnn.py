@@ -37,7 +37,7 @@ class MolecularGNN(nn.Module):
         layers: rounds of message passing.
         rank: the number of collective modes.
         k: neighbours per atom, itself included.
-        noisy: add what :meth:`denoising` needs, for RMM.
+        noisy: add what RMM needs.
 
     Shapes:
         - **input:** conformations ``[M, atoms, 3]`` in Å, and their ``Molecule``.
@@ -73,7 +73,7 @@ class MolecularGNN(nn.Module):
         """Γ at each conformation."""
         return self._outputs(pos, molecule, 0.0)[0]
 
-    def denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
+    def _denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, 3·atoms]`` towards the data, at the log noise levels ``[M]``."""
         gamma, vector = self._outputs(pos, molecule, self.level(level[:, None, None]))
         return gamma, gamma._project(self.shift(vector).view(len(pos), 1, -1))[:, 0]
@@ -123,9 +123,9 @@ class MolecularGNN(nn.Module):
         place = (length.log() - low) * ((_RADIAL_SIZE - 1) / (high - low))
         gaps = (place - torch.arange(_RADIAL_SIZE, device=pos.device)).clamp(-5, 5)
         own, other = self.edge_ends(kinds).chunk(2, 1)
-        fixed = self.hop_code(chemistry.hops(neighbors)) + own[:, None]
-        fixed = fixed + nn.functional.embedding(neighbors, other)
-        edge = silu(self.radial(2 * (-0.5 * gaps.square()).exp()) + fixed)
+        fixed = self.hop_code(chemistry.hops(neighbors)).add_(own[:, None])
+        fixed.add_(nn.functional.embedding(neighbors, other))
+        edge = silu(self.radial((gaps.square().mul_(-0.5).add_(math.log(2))).exp_()).add_(fixed))
         if rows is not None:  # fade out at the last neighbour: Γ is continuous when it changes
             edge = edge * (1 - (length2 / (length2.amax(2, keepdim=True) + 1e-12)).square())
         return _Graph(rows, edge, step / length)

@@ -21,7 +21,7 @@ class ResidualMLP(nn.Module):
         channels: the hidden width.
         layers: the number of residual blocks.
         rank: the rows of U; by default D, up to 16.
-        noisy: add what :meth:`denoising` needs, for RMM.
+        noisy: add what RMM needs.
         axes: how many principal axes the network works in; :meth:`for_noise` chooses them.
 
     Shapes:
@@ -67,7 +67,7 @@ class ResidualMLP(nn.Module):
             self.register_buffer("sigma", torch.ones(()))
 
     @classmethod
-    def for_noise(cls, points: Tensor, sigma: float, rank: int) -> "ResidualMLP":
+    def _for_noise(cls, points: Tensor, sigma: float, rank: int) -> "ResidualMLP":
         """For RMM on centred ``points`` ``[N, D]`` with noise about ``sigma``.
 
         It starts from the answer for a Gaussian of the points' covariance, and learns the rest.
@@ -89,10 +89,10 @@ class ResidualMLP(nn.Module):
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each point."""
         if self.options["noisy"]:
-            return self.denoising(x, x.new_zeros(len(x)))[0]
+            return self._denoising(x, x.new_zeros(len(x)))[0]
         return Cometric(*self._read(self._hidden(self.embed(x.flatten(1)))))
 
-    def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
+    def _denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
         x, code = x.flatten(1), self.level(level[:, None])
         if self.options["axes"] is None:

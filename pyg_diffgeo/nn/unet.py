@@ -15,7 +15,7 @@ class UNet(nn.Module):
         colors: the images' own channels.
         channels: the width at full resolution; it grows at a half and a quarter.
         rank: the rows of U.
-        noisy: add what :meth:`denoising` needs, for RMM.
+        noisy: add what RMM needs.
 
     Shapes:
         - **input:** images ``[M, colors, H, W]``, or ``[M, H, W]`` with one colour.
@@ -52,7 +52,7 @@ class UNet(nn.Module):
         """Γ at each image."""
         return Cometric(*self._outputs(x, []))
 
-    def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
+    def _denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
         rows, floor = self._outputs(x, [level.view(-1, 1, 1, 1)])
         shift = self.options["rank"] ** 0.5 * torch.addcmul(rows[:, 0], rows[:, 1], x.flatten(1))

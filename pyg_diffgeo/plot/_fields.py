@@ -8,6 +8,7 @@ from scipy.spatial import cKDTree
 
 from pyg_diffgeo._inputs import Array, as_count, as_float, as_points
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel._sampling import farthest_points
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.plot import _glyphs
 from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure, playable
@@ -66,12 +67,7 @@ class Canvas:
     def sites(self, count: int) -> tuple[np.ndarray, float]:
         """Evenly spread points for glyphs, and their spacing."""
         pool = np.arange(self.count)[self.rows]
-        chosen, gap = [0], np.full(len(pool), np.inf)
-        for _ in range(min(as_count(count, "count"), len(pool)) - 1):
-            gap = np.minimum(
-                gap, np.square(self.points[pool] - self.points[pool[chosen[-1]]]).sum(1)
-            )
-            chosen.append(int(gap.argmax()))
+        chosen = farthest_points(self.points[pool], as_count(count, "count"))
         sites = self.points[pool[chosen]]
         spacing = np.median(cKDTree(sites).query(sites, [2])[0])
         return pool[chosen], float(spacing) if 0 < spacing < np.inf else 1.0

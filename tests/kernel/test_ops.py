@@ -13,7 +13,9 @@ def inputs(width_f, width_h, edges=20, sources=6, targets=4):
 
 
 @pytest.mark.usefixtures("edge_loops")
-@pytest.mark.parametrize(("widths", "diagonal"), [((2, 5), False), ((5, 2), False), ((3, 3), True)])
+@pytest.mark.parametrize(
+    ("widths", "diagonal"), [((2, 5), False), ((3, 2), False), ((5, 2), False), ((3, 3), True)]
+)
 def test_values_and_two_derivatives_on_unsorted_bipartite_edges(widths, diagonal):
     edges, tensors = inputs(*widths)
     w, f, a, h, b = tensors
@@ -29,11 +31,13 @@ def test_values_and_two_derivatives_on_unsorted_bipartite_edges(widths, diagonal
     assert torch.autograd.gradgradcheck(outer, tensors, fast_mode=True)
 
 
-def test_threads_change_no_bit(monkeypatch):
-    edges, tensors = inputs(3, 6, edges=500, sources=40, targets=30)
+@pytest.mark.parametrize("width", [2, 6])
+def test_threads_change_no_bit(width, monkeypatch):
+    edges, tensors = inputs(3, width, edges=500, sources=40, targets=30)
 
     def run():
-        out = _ops.outer(edges, *tensors, False)
+        rate = _ops.normalize(edges, tensors[0].exp(), torch.ones(30).double(), 40)
+        out = _ops.outer(edges, rate, *tensors[1:], False)
         return [out, *torch.autograd.grad(out.square().sum(), tensors)]
 
     alone = run()
@@ -44,5 +48,18 @@ def test_threads_change_no_bit(monkeypatch):
 
 def test_edges_out_of_range_are_refused():
     edges, tensors = inputs(2, 2)
-    with pytest.raises(InputError, match="6 source and 4 target"):
-        _ops.outer(edges + 3, *tensors, False)
+    with pytest.raises(InputError, match="source nodes from 3 to 8, but there are 6"):
+        _ops.normalize(edges + 3, tensors[0], randn(4), 6)
+    with pytest.raises(InputError, match="target nodes from -1"):
+        _ops.normalize(edges - torch.tensor([[0], [1]]), tensors[0], randn(4), 6)
+
+
+@pytest.mark.usefixtures("edge_loops")
+def test_normalised_weights_and_their_derivatives():
+    edges, _ = inputs(1, 1)
+    w, scale = (0.1 + torch.rand(20).double()).requires_grad_(), randn(5).requires_grad_()
+    total = (edges[1] == edges[1, :, None]).double() @ w
+    close(_ops.normalize(edges, w, scale, 6), w * scale[edges[1]] / total)
+    assert _ops.normalize(edges, 0 * w, scale, 6).eq(0).all()
+    assert torch.autograd.gradcheck(_ops.normalize, (edges, w, scale, 6))
+    assert torch.autograd.gradgradcheck(_ops.normalize, (edges, w, scale, 6))

@@ -1,0 +1,52 @@
+"""Work that releases the interpreter's lock, shared among as many threads as torch may use."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import torch
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+_MOST_THREADS = 8  # more would only queue for the lock, and hold more chunks in memory
+
+
+def split_among(most: int, rows: int, work: Callable[[int, int], object]) -> None:
+    """Call a compiled ``work(lo, hi)`` on up to ``most`` ranges that cover the rows, at once."""
+    threads = max(1, min(torch.get_num_threads(), most))
+    cuts = [rows * part // threads for part in range(threads + 1)]
+    if threads == 1:
+        work(0, rows)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        others = pool.map(work, cuts[1:-1], cuts[2:])
+        work(0, cuts[1])
+        list(others)
+
+
+def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+    """``work`` on every item, with one item to a thread and no gradients.
+
+    Torch would share each operation among its threads instead. For many small operations that
+    gains little, and is ten times slower once another program takes a core.
+    """
+    chunks, threads = list(items), torch.get_num_threads()
+    inference = torch.is_inference_mode_enabled()
+
+    def task(item: _Item) -> _Result:
+        with torch.inference_mode(inference), torch.no_grad():
+            return work(item)
+
+    if min(threads, len(chunks)) < 2:
+        return [*map(task, chunks)]
+    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), initializer=_keep_to_one_thread)
+    try:
+        return list(pool.map(task, chunks))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(threads)  # new threads start with the number that was set last
+
+
+def _keep_to_one_thread() -> None:
+    torch.get_num_threads()  # a thread's first call sets its number, so that must come before
+    torch.set_num_threads(1)
