@@ -107,6 +107,27 @@ def test_path_and_apply_use_a_saved_analysis(analysis, tmp_path):
     assert np.load(out / "features.npz")["atom_mobility"].shape == (1, 22)
 
 
+def test_two_ranks_analyze_and_apply(command, tmp_path):
+    def ranks(*arguments):
+        launch = ["--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+        words = [sys.executable, "-m", "torch.distributed.run", *launch, "-m", "pyg_diffgeo.cli"]
+        words += map(str, arguments)
+        return subprocess.run(words, capture_output=True, text=True, timeout=300)
+
+    done = ranks(*command)
+    assert (done.returncode, done.stdout.count("Report: ")) == (0, 1), done.stderr
+    assert not (tmp_path / "out" / "checkpoint").exists()
+    apply = ["apply", tmp_path / "out", tmp_path / "run.dcd", "--top", TOP, "--out"]
+    done = ranks(*apply, tmp_path / "two")
+    assert (done.returncode, done.stdout.count("Features: ")) == (0, 1), done.stderr
+    assert "200/200" in done.stderr  # the first rank's share of the frames
+    assert run(*apply, tmp_path / "one").exit_code == 0
+    alone = np.load(tmp_path / "one" / "features.npz")
+    for shared in (np.load(tmp_path / name / "features.npz") for name in ("out", "two")):
+        for key in ("frame", "atom_mobility", "slow"):
+            np.testing.assert_allclose(shared[key], alone[key], rtol=1e-4, atol=1e-5)
+
+
 def test_inspect_says_what_would_be_read(monkeypatch):
     monkeypatch.setattr("pyg_diffgeo.cli._inspect._COORDINATES", 66 * 100)
     text = run("inspect", *FILES, "--top", TOP).stdout
