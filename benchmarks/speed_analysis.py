@@ -1,6 +1,6 @@
-"""`analyze` on a made-up chain of 200 residues in water, in a file of over 2 GB.
+"""`analyze` on a made-up chain of 200 residues in water: 10,000 frames, and 100,000 in 2 GB.
 
-The argument is the number of frames, 100,000 by default; fewer frames get more water.
+Other numbers of frames may be given as arguments.
 """
 
 import resource
@@ -15,12 +15,12 @@ import numpy as np
 from harness import header, row
 from MDAnalysis.lib.formats.libdcd import DCDFile
 
-RESIDUES, BYTES = 200, 2.1e9
+RESIDUES, ATOMS = 200, 1750
 
 
 def write(folder, frames):
     """A helix that bends in a few slow modes, in a grid of water oxygens."""
-    rng, atoms, along = np.random.default_rng(0), int(BYTES / frames / 12), np.arange(RESIDUES)
+    rng, atoms, along = np.random.default_rng(0), ATOMS, np.arange(RESIDUES)
     helix = np.stack([2.3 * np.cos(1.745 * along), 2.3 * np.sin(1.745 * along), 1.5 * along], 1)
     modes = np.cos(np.pi * np.arange(2, 8)[:, None] * along / RESIDUES)
     positions = 4.0 * np.stack(np.unravel_index(np.arange(atoms), (60, 60, 60)), 1) + 20
@@ -41,28 +41,24 @@ def write(folder, frames):
             state = memory * state + (1 - memory**2) ** 0.5 * rng.normal(size=state.shape)
             positions[:RESIDUES] = helix + modes.T @ state + 0.05 * rng.normal(size=helix.shape)
             file.write(positions)
-    return atoms
+
+
+def measure(frames):
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        write(folder, frames)
+        command = [Path(sys.executable).with_name("pyg-diffgeo"), "analyze", "run.dcd"]
+        command += ["--top", "top.gro", "--dt", "1ps", "--out", "out"]
+        start = time.perf_counter()
+        subprocess.run(command, cwd=folder, check=True)
+        minutes = (time.perf_counter() - start) / 60
+        memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
+        return f"{frames:,}", (folder / "run.dcd").stat().st_size / 1e9, minutes, memory
 
 
 if __name__ == "__main__":
-    frames = int(sys.argv[1]) if len(sys.argv) > 1 else 100_000
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        atoms, start = write(folder, frames), time.perf_counter()
-        command = [
-            Path(sys.executable).with_name("pyg-diffgeo"),
-            "analyze",
-            "run.dcd",
-            "--top",
-            "top.gro",
-        ]
-        subprocess.run([*command, "--dt", "1ps", "--out", "out"], cwd=folder, check=True)
-        header("Frames", "Atoms with water", "File (GB)", "Minutes", "Peak memory (GB)")
-        memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e9
-        row(
-            frames,
-            atoms,
-            (folder / "run.dcd").stat().st_size / 1e9,
-            (time.perf_counter() - start) / 60,
-            memory,
-        )
+    sizes = sorted(map(int, sys.argv[1:])) or [10_000, 100_000]  # the peak is over all runs so far
+    results = [*map(measure, sizes)]
+    header("Frames", "File (GB)", "Minutes", "Peak memory (GB)")
+    for result in results:
+        row(*result)

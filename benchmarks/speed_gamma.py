@@ -41,7 +41,7 @@ def main():
 
         for label, work in ((name, forward), (f"{name}, with backward", both)):
             calls = [functools.partial(work, layer) for layer in layers]
-            fused, scatter = side_by_side(*calls)
+            fused, scatter = side_by_side(*calls, repeats=9 if h is x else 3)
             row(label, fused, scatter, scatter / fused, *map(peak_mb, calls))
 
 

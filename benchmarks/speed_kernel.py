@@ -35,19 +35,20 @@ def searches():
         "torch-cluster",
         "Automatic / best",
     )
+    turn = torch.linalg.qr(torch.randn(64, 3)).Q.T
     cases = {  # with the back ends that would take minutes left out
-        "100k in 3-D": (torch.randn(100_000, 3), None, "matmul"),
-        "32 clouds of 1,024": (torch.randn(32 * 1024, 3), torch.arange(32 * 1024) // 1024, ""),
-        "4k in 64-D": (torch.randn(4000, 64), None, ""),
-        "2k in 784-D": (torch.randn(2000, 784), None, ""),
+        "100k in 3-D": (torch.randn(100_000, 3), None, ["matmul"]),
+        "32 clouds of 1,024": (torch.randn(32 * 1024, 3), torch.arange(32 * 1024) // 1024, []),
+        "10k in 64-D": (torch.randn(10_000, 64), None, ["torch_cluster"]),
+        "10k on a torus in 64-D": (pdg.datasets.torus(10_000).pos @ turn, None, []),
+        "2k in 784-D": (torch.randn(2000, 784), None, []),
     }
+    names = ["auto", "scipy", "matmul", "torch_cluster"]
+    absent = [] if _search.torch_cluster() else ["torch_cluster"]
     for name, (x, batch, skipped) in cases.items():
-        names = ["auto", "scipy", "matmul", "torch_cluster"]
-        used = [
-            b for b in names if b != skipped and (b != "torch_cluster" or _search.torch_cluster())
-        ]
+        used = [backend for backend in names if backend not in skipped + absent]
         calls = (functools.partial(knn_graph, x, 32, batch, backend=backend) for backend in used)
-        times = dict(zip(used, side_by_side(*calls), strict=True))
+        times = dict(zip(used, side_by_side(*calls, repeats=7), strict=True))
         row(
             name,
             *(times.get(backend, "") for backend in names),

@@ -1,5 +1,7 @@
 """Independent answers and small helpers that several test files share."""
 
+from contextlib import contextmanager
+
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
@@ -9,6 +11,16 @@ DEVICES = [
     "cpu",
     pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
 ]
+
+
+@contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def randn(*shape):

@@ -5,7 +5,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyg_diffgeo.kernel._loops import registers
+from pyg_diffgeo.kernel._intrinsics import registers
 
 _row = np.uintp  # an unsigned index needs no test for counting from the end
 

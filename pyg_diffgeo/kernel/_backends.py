@@ -16,7 +16,8 @@ _TREE_MAX_DIM = 12  # beyond this it visits most of its leaves, if the data fill
 _SMALL_CLOUD = 200  # in 3-D, all distances cost less than a tree up to this size
 _LARGE_CLOUD = 4096  # above this SciPy's cost per cloud no longer counts
 _RACED_QUERIES, _RACED_PER_DIM = 4000, 16  # with so many, a trial costs a tenth of the search
-_TREE_TRIAL, _MATMUL_TRIAL, _TRIAL_K = 16, 128, 32
+_TREE_TRIAL, _MATMUL_TRIAL, _TRIAL_K = 16, 128, 16
+_LEAF = 64  # points that a query reads for each cell of the tree that it enters
 
 
 def choose_search(backend: str, x: Tensor, ptr: Tensor, y: Tensor, k: int) -> Search:
@@ -32,7 +33,7 @@ def choose_search(backend: str, x: Tensor, ptr: Tensor, y: Tensor, k: int) -> Se
     dim, single = x.shape[1], len(ptr) == 2
     many = min(len(x), len(y)) >= _RACED_QUERIES + _RACED_PER_DIM * dim
     if x.is_cpu and single and dim > _LOW_DIM and many:
-        return _faster(TreeSearch(x, ptr), MatmulSearch(x, ptr), y, k or _TRIAL_K)
+        return _faster(TreeSearch(x, ptr), MatmulSearch(x, ptr), y, max(k, _TRIAL_K))
     return _by_shape(x, ptr.diff(), k)(x, ptr)
 
 
@@ -54,13 +55,17 @@ def _by_shape(x: Tensor, sizes: Tensor, k: int) -> type[Search]:
 def _faster(tree: Search, matmul: Search, y: Tensor, k: int) -> Search:
     """Try both on a few queries: a tree's cost depends on the data's own dimension."""
 
-    def seconds_each(search: Search, count: int) -> float:
+    def trial(search: Search, count: int) -> tuple[float, Tensor]:
         queries = y[:: len(y) // count][:count]
         batch = torch.zeros(count, dtype=torch.long)
         search.nearest(queries[:1], batch[:1], k)  # builds what is kept
         start = time.perf_counter()
-        search.nearest(queries, batch, k)
-        return (time.perf_counter() - start) / count
+        found = search.nearest(queries, batch, k)[0]
+        return (time.perf_counter() - start) / count, found
 
-    by_tree = seconds_each(tree, _TREE_TRIAL) / torch.get_num_threads()  # a trial gets one thread
-    return tree if by_tree < seconds_each(matmul, _MATMUL_TRIAL) else matmul
+    by_matmul, length2 = trial(matmul, _MATMUL_TRIAL)
+    dimension = 2 / (length2[:, -1:] / length2[:, 1:-1]).log().mean()  # of Levina and Bickel
+    if _LEAF * 2**dimension > len(tree.x):  # the cells about one query would hold every point
+        return matmul
+    by_tree = trial(tree, _TREE_TRIAL)[0] / torch.get_num_threads()  # a trial gets one thread
+    return tree if by_tree < by_matmul else matmul

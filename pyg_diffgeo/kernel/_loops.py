@@ -9,22 +9,24 @@ from typing import Any
 
 import numba
 import numpy as np
-from numba.core import cgutils
-from numba.extending import intrinsic
+
+from pyg_diffgeo.kernel._intrinsics import fetch_row, registers
 
 _compile = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
 _row = np.uintp  # an unsigned index needs no test for counting from the end
+_AHEAD = 12  # edges
 
 
-@intrinsic
-def registers(_: Any, like: Any, short: Any, short_h: Any) -> Any:
-    """Room on the stack for a small matrix. Unlike an array it can stay in registers."""
+@numba.njit(inline="always")
+def _coming(src: Any, e: int) -> Any:
+    return src[_row(min(e + _AHEAD, len(src) - 1))]
 
-    def generate(context: Any, builder: Any, *_: Any) -> Any:
-        entry = context.get_value_type(like.dtype)
-        return cgutils.alloca_once(builder, entry, size=len(short) * len(short_h))
 
-    return numba.types.CPointer(like.dtype)(like, short, short_h), generate
+@numba.njit(inline="always")
+def _fetch_own(out: Any, h: Any, j: int, lo: int, hi: int) -> None:
+    """Never another thread's row of ``out``, which that would have to give up."""
+    fetch_row(out, min(max(j, lo), hi - 1))
+    fetch_row(h, min(max(j, lo), hi - 1))
 
 
 @_compile
@@ -66,6 +68,7 @@ def outer_small(
         for entry in range(width * width_h):
             total[entry] = 0
         while e < len(dst) and dst[_row(e)] == i:
+            fetch_row(h, _coming(src, e))
             j, weight, e = _row(src[_row(e)]), w[_row(e)], e + 1
             for p in range(width):
                 scale = weight * (f[j, p] - a[i, p])
@@ -84,6 +87,8 @@ def outer(
     for e in range(len(src)):
         if lo <= dst[e] < hi:
             i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            fetch_row(f, _coming(src, e))
+            fetch_row(h, _coming(src, e))
             for q in range(h.shape[1]):
                 step[q] = h[j, q] - b[i, q]
             for p in range(f.shape[1]):
@@ -99,6 +104,8 @@ def outer_diagonal(
     for e in range(len(src)):
         if lo <= dst[e] < hi:
             i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            fetch_row(f, _coming(src, e))
+            fetch_row(h, _coming(src, e))
             for p in range(f.shape[1]):
                 out[i, p] += weight * (f[j, p] - a[i, p]) * (h[j, p] - b[i, p])
 
@@ -111,6 +118,7 @@ def spread(
     width, width_h = len(short) or g.shape[1], len(short_h) or h.shape[1]
     step = np.empty(width_h, out.dtype)
     for e in range(len(src)):
+        _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
             i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for q in range(width_h):
@@ -127,6 +135,7 @@ def spread_transposed(
     out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any
 ) -> None:
     for e in range(len(src)):
+        _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
             i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for q in range(h.shape[1]):
@@ -140,6 +149,7 @@ def spread_diagonal(
     out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, g: Any, h: Any, b: Any
 ) -> None:
     for e in range(len(src)):
+        _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
             i, j, weight = _row(dst[e]), _row(src[e]), w[e]
             for p in range(h.shape[1]):
@@ -191,6 +201,7 @@ def gaussian_moments(
     for i in range(lo, hi):
         last, spread = first, 0.0
         while last < len(dst) and dst[last] == i:
+            fetch_row(x, _coming(src, last))
             size = 0.0
             for p in range(dim):
                 size += np.float64(x[src[last], p] - y[i, p]) ** 2

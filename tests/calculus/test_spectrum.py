@@ -1,5 +1,6 @@
 import pytest
 import torch
+from scipy.linalg import eigh
 from truth import close, randn
 
 import pyg_diffgeo as pdg
@@ -84,3 +85,13 @@ def test_two_blobs_are_two_components():
 def test_outliers_add_no_slow_mode():
     shape = sphere(4000)
     assert error(shape, torch.cat([shape.pos, 5 * sphere(6).pos])) < 0.02
+
+
+@pytest.mark.parametrize("shape", ["circle", "flat torus"])
+def test_every_copy_of_a_repeated_value_is_found_on_a_regular_grid(shape):
+    angle = torch.arange(900 if shape == "circle" else 30).double()
+    ring = torch.view_as_real(torch.exp(2j * torch.pi * angle / len(angle)))
+    pairs = torch.cartesian_prod(torch.arange(30), torch.arange(30))
+    geo = pdg.Geometry.from_points(ring if shape == "circle" else ring[pairs].flatten(1))
+    stiffness, mass = geo._laplacian.stiffness.toarray(), torch.diag(geo.measure()).numpy()
+    close(geo.eigenpairs(40)[0], torch.tensor(eigh(stiffness, mass)[0][:40]), 1e-9)

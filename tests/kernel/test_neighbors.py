@@ -5,10 +5,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from truth import BACKENDS, DEVICES, randn, squared_distances
+from truth import BACKENDS, DEVICES, randn, squared_distances, threads
 
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
-from pyg_diffgeo.kernel import _search, knn_graph, radius_graph
+from pyg_diffgeo.kernel import _backends, _search, knn_graph, radius_graph
 
 
 def brute_knn(x, k, batch=None, y=None, at=None):
@@ -128,3 +128,29 @@ def test_graphs_too_large_are_refused_before_any_search():
 def test_refusals(call, words):
     with pytest.raises(InputError, match=words):
         call()
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_threads_share_uneven_clouds_and_change_no_edge(backend, monkeypatch):
+    x, batch = randn(400, 3), torch.repeat_interleave(torch.tensor([5, 300, 40, 1, 54]))
+    y, at = randn(90, 3), torch.tensor([1, 4]).repeat(45)
+
+    def graphs(backend):
+        return (
+            knn_graph(x, 7, batch, backend=backend),
+            knn_graph(x, 7, batch, query=y, query_batch=at, backend=backend),
+            radius_graph(x, 0.8, batch, query=y, query_batch=at, backend=backend),
+        )
+
+    exact = graphs("matmul")
+    monkeypatch.setattr(_search, "_THREADED_QUERIES", 10)
+    with threads(3):
+        assert all(map(torch.equal, graphs(backend), exact))
+
+
+@pytest.mark.parametrize("filled", [2, 20])
+def test_a_trial_of_back_ends_changes_no_edge(filled, monkeypatch):
+    x = randn(600, filled) @ randn(filled, 20)
+    monkeypatch.setattr(_backends, "_RACED_QUERIES", 0)
+    table = squared_distances(x, x).topk(5, largest=False).indices.sort(1).values
+    assert torch.equal(knn_graph(x, 5)[0], table.flatten())
