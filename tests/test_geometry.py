@@ -124,3 +124,8 @@ def test_results_keep_precision_and_device(device):
 def test_refusals(call, message):
     with pytest.raises(InputError, match=message):
         call(pdg.Geometry.from_points(sphere(100).pos))
+
+
+def test_the_constructor_points_to_from_points():
+    with pytest.raises(InputError, match="from_points"):
+        pdg.Geometry(randn(20, 3))

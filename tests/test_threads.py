@@ -32,3 +32,11 @@ def test_a_geometry_does_not_depend_on_threads_or_inference_mode(monkeypatch):
     with threads(2), torch.inference_mode():
         for shared, exact in zip(results(), alone, strict=True):
             close(shared, exact, 1e-9)
+
+
+def test_threads_keep_conformations_in_order():
+    molecule = pdg.molecules.Molecule(["C"] * 300, [(0, 1)])
+    model = pdg.learn.LearnedCometric(pdg.nn.MolecularGNN(8, 1, 2), (300, 3), molecule)
+    x = 5 * torch.randn(30, 300, 3)
+    with threads(2):
+        close(model.cometric(x).factor, model(x).factor.detach(), 1e-4)

@@ -37,9 +37,8 @@ def second_fundamental_form(charts: Charts) -> Tensor:
 def ricci(bending: Tensor) -> Tensor:
     """Ric_ab = Σ_c II_cc·II_ab − II_ac·II_cb, ``[n, d, d]``."""
     mean = bending.diagonal(dim1=1, dim2=2).sum(-1)
-    return torch.einsum("nr,nabr->nab", mean, bending) - torch.einsum(
-        "nacr,nbcr->nab", bending, bending
-    )
+    squares = torch.einsum("nacr,nbcr->nab", bending, bending)
+    return torch.einsum("nr,nabr->nab", mean, bending) - squares
 
 
 def sectional(bending: Tensor, x: Tensor, y: Tensor) -> Tensor:

@@ -39,7 +39,8 @@ class Star:
 
     def is_narrow(self) -> bool:
         """Whether D×D matrices take less room than one row per neighbour."""
-        return self.x.shape[1] <= int(torch.bincount(self.edges[1], minlength=1).max())
+        dim, mean = self.x.shape[1], self.edges.shape[1] / len(self.y)
+        return dim <= mean or dim <= int(torch.bincount(self.edges[1], minlength=1).max())
 
 
 def cloud_mean(values: Tensor, where: Tensor, batch: Tensor | None, default: float) -> Tensor:

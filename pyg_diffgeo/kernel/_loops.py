@@ -184,51 +184,37 @@ def pairing_diagonal(
 
 @_compile
 def gaussian_moments(
-    out: Any,
-    lo: int,
-    hi: int,
-    src: Any,
-    dst: Any,
-    x: Any,
-    y: Any,
-    length2: Any,
-    gaussian: Any,
+    out: Any, lo: int, hi: int, src: Any, dst: Any, x: Any, y: Any, length2: Any, gaussian: Any,
     short: Any,
-) -> None:
+) -> None:  # fmt: skip
     """For edges sorted by target: the spread, Σg, and the two traces of ``local_dimension``."""
     dim, first = len(short), np.searchsorted(dst, lo)
-    moment, step = np.empty((dim, dim)), np.empty(dim)
+    moment = registers(np.empty(0), short, short)
     for i in range(lo, hi):
         last, spread = first, 0.0
-        while last < len(dst) and dst[last] == i:
+        while last < len(dst) and dst[_row(last)] == i:
             fetch_row(x, _coming(src, last))
-            size = 0.0
+            j, size = _row(src[_row(last)]), 0.0
             for p in range(dim):
-                size += np.float64(x[src[last], p] - y[i, p]) ** 2
-            length2[last], spread, last = size, spread + size, last + 1
+                size += np.float64(x[j, p] - y[i, p]) ** 2
+            length2[_row(last)], spread, last = size, spread + size, last + 1
         spread = spread / (last - first) if last > first else 0.0
         rate, total, trace, own = -1 / spread if spread > 0 else 0.0, 0.0, 0.0, 0.0
-        moment[:] = 0
-        for e in range(first, last):
-            g = np.exp(rate * length2[e])
-            gaussian[e] = g
-            total = total + g
-            trace = trace + g * length2[e]
-            own = own + (g * length2[e]) ** 2
-            for p in range(dim):
-                step[p] = x[src[e], p] - y[i, p]
+        for e in range(_row(first), _row(last)):
+            gaussian[e] = np.exp(out.dtype.type(rate * length2[e]))
+        for entry in range(dim * dim):
+            moment[entry] = 0
+        for e in range(_row(first), _row(last)):
+            j, g = _row(src[e]), np.float64(gaussian[e])
+            total, trace, own = total + g, trace + g * length2[e], own + (g * length2[e]) ** 2
             for p in range(dim):
                 for q in range(dim):
-                    moment[p, q] += g * step[p] * step[q]
+                    moment[p * dim + q] += g * (x[j, p] - y[i, p]) * (x[j, q] - y[i, q])
         square = 0.0
-        for p in range(dim):
-            for q in range(dim):
-                square += moment[p, q] ** 2
+        for entry in range(dim * dim):
+            square += moment[entry] ** 2
         scale = 1 / trace**2 if trace > 0 else 0.0
-        out[i, 0] = spread
-        out[i, 1] = total
-        out[i, 2] = scale * square
-        out[i, 3] = scale * own
+        out[i, 0], out[i, 1], out[i, 2], out[i, 3] = spread, total, scale * square, scale * own
         first = last
 
 

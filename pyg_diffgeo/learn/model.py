@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from pyg_diffgeo._folders import PathLike, read_manifest, staged, write_manifest
 from pyg_diffgeo._inputs import Array, as_float, as_positive, full_precision
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import FormatError, InputError
 from pyg_diffgeo.metric._rigid import centered
@@ -92,8 +93,15 @@ class LearnedCometric(nn.Module):
         An RMM model takes any ``t`` in ``info["t_range"]``, and uses ``info["t"]`` by default.
         """
         points = self._points(x)
-        with torch.set_grad_enabled(points.requires_grad and torch.is_grad_enabled()):
-            return concatenate([self(part, t).to(points.device) for part in self._chunks(points)])
+        tracked = points.requires_grad and torch.is_grad_enabled()
+
+        def at(part: Tensor) -> Cometric:
+            return self(part, t).to(points.device)
+
+        if not tracked and self.rate.is_cpu and isinstance(self.backbone, MolecularGNN):
+            return concatenate(each(at, self._chunks(points)))
+        with torch.set_grad_enabled(tracked):
+            return concatenate([*map(at, self._chunks(points))])
 
     @full_precision
     @torch.no_grad()

@@ -8,8 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.tables._table import PS_PER_UNIT
 
-_PS_PER_UNIT = {"fs": 1e-3, "ps": 1.0, "ns": 1e3, "us": 1e6, "µs": 1e6, "μs": 1e6, "ms": 1e9}
+# No frames are seconds apart, so "10s" is a slip for another unit.
+_PS_PER_UNIT = {unit: size for unit, size in PS_PER_UNIT.items() if unit != "s"}
 _QUANTITY = re.compile(r"\s*(\+?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?)\s*([^\W\d]*)\s*")
 SAME_TIME = 1e-3  # relative difference below which two durations are taken as equal
 

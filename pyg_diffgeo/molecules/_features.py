@@ -23,7 +23,7 @@ def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> di
 
         def describe(start: int) -> None:
             x = frames.take(mine[start : start + step])
-            gamma = model.cometric(x.to(model.rate.device, torch.float32 if width == 3 else None))
+            gamma = model.cometric((x.float() if model.molecule else x).to(model.rate.device))
             traces = gamma.diagonal_blocks(width).diagonal(dim1=2, dim2=3).sum(2)
             dimension = traces.sum(1).square() / gamma.squared_norm()
             table[start : start + step] = torch.cat([dimension[:, None], traces], 1).cpu().numpy()

@@ -13,21 +13,8 @@ from pyg_diffgeo.errors import InputError
 _COVALENT_RADIUS = {"H": 0.31, "C": 0.76, "N": 0.71, "O": 0.66, "F": 0.57, "P": 1.07, "S": 1.05,
                     "Cl": 1.02, "Se": 1.2, "Br": 1.2, "I": 1.39}  # fmt: skip
 _BOND_SLACK = 0.4  # Å beyond the sum of covalent radii
-_WATER = {
-    "HOH",
-    "WAT",
-    "SOL",
-    "H2O",
-    "DOD",
-    "TIP",
-    "TIP3",
-    "TIP4",
-    "TIP5",
-    "T3P",
-    "T4P",
-    "SPC",
-    "W",
-}
+_WATER = {"HOH", "WAT", "SOL", "H2O", "DOD", "TIP", "TIP3", "TIP4", "TIP5", "T3P", "T4P", "SPC",
+          "W"}  # fmt: skip
 _ION_NAMES = {"SOD": "Na", "CLA": "Cl", "POT": "K", "CAL": "Ca", "CES": "Cs", "LIT": "Li"}
 _SOLVENT_COPIES = 20  # a kind of free molecule this common is solvent or lipid, not a ligand
 _BEADS = ("CA", "BB")

@@ -1,5 +1,6 @@
 """The path between two conformations that is shortest in Γ_θ, weighed by the free energy."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,7 +17,7 @@ _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
 _MOST_NODE_ATOMS = 150_000  # Γ_θ is evaluated at every node
 _SPREAD = 1.0  # standard deviations that a bond may be off its mean
-_REPAIR_ROUNDS = 200
+_REPAIR_ROUNDS, _MEASURED_FRAMES = 200, 500
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,7 +46,7 @@ def route(
 ) -> Tensor:
     """Lengths count e^{3F} times: the path of greatest flux at a third of the temperature."""
     ends, sample = landscape.projection.aligned(ends), torch.from_numpy(landscape.sample)
-    step = -(-sample.numel() // (3 * _MOST_NODE_ATOMS))
+    step = math.ceil(sample.numel() / (3 * _MOST_NODE_ATOMS))
     nodes = torch.cat([ends.to(sample), sample[::step]])
     reduced = landscape.projection(nodes.double()).numpy()
     energy = landscape.free_energy(reduced, features["reduced"], features["weight"])
@@ -66,7 +67,8 @@ def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
     i, j = (
         torch.from_numpy(ends).long() for ends in sparse.triu(bonds + bonds @ bonds, 1).nonzero()
     )
-    seen = (sample[:: -(-len(sample) // 500), i] - sample[:: -(-len(sample) // 500), j]).norm(dim=2)
+    some = sample[:: math.ceil(len(sample) / _MEASURED_FRAMES)]
+    seen = (some[:, i] - some[:, j]).norm(dim=2)
     bonded = torch.from_numpy(np.asarray(bonds[i.numpy().copy(), j.numpy().copy()]).ravel() > 0)
     low = torch.where(bonded, seen.mean(0) - _SPREAD * seen.std(0), seen.amin(0))
     high = torch.where(bonded, seen.mean(0) + _SPREAD * seen.std(0), seen.amax(0))

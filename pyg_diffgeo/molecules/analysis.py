@@ -103,7 +103,10 @@ class Analysis:
         )
 
     def apply(self, trajectory: Trajectory, progress: bool = True) -> dict[str, np.ndarray]:
-        """The features of new runs, with no training. Another molecule gets only those of Γ_θ."""
+        """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
+
+        Under ``torchrun`` the ranks share the frames, so each of them must make the call.
+        """
         mine, theirs, frames = self.model.molecule, trajectory.molecule, Frames(trajectory.runs)
         if (mine is None) != (theirs is None) or (
             mine is None and list(trajectory.columns) != self.summary["columns"]

@@ -58,7 +58,7 @@ def analyze(
             kinetics. ``"auto"`` takes RMM only if the frames show no time order.
         weights: one for each frame of a biased run. They apply to free energies and populations;
             no timescale is then reported.
-        model: a Γ_θ trained on this system, to use in place of training.
+        model: a Γ_θ trained on this system, to use in place of training. It stays on its device.
         steps, seed, device, checkpoint, progress: as in :func:`pyg_diffgeo.learn.fit_igm`.
     """
     check_choice(objective, "objective", ("auto", "igm", "rmm"))

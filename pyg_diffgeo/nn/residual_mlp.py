@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import silu, softplus
 
 from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 
 _MOST_AXES, _NORMALS = 256, 2
@@ -22,7 +23,7 @@ class ResidualMLP(nn.Module):
         layers: the number of residual blocks.
         rank: the rows of U; by default D, up to 16.
         noisy: add what RMM needs.
-        axes: how many principal axes the network works in; :meth:`for_noise` chooses them.
+        axes: with ``noisy``, how many principal axes the network works in; ``fit_rmm`` sets it.
 
     Shapes:
         - **input:** points ``[M, D]``, or any shape that flattens to it.
@@ -44,6 +45,8 @@ class ResidualMLP(nn.Module):
     ) -> None:
         super().__init__()
         dim = as_count(dim, "dim")
+        if axes is not None and not noisy:
+            raise InputError("axes serves RMM alone. Leave it out, or give noisy=True.")
         width = dim if axes is None else as_count(axes, "axes", most=dim)
         rank = min(width, 16) if rank is None else as_count(rank, "rank")
         self.options: dict[str, Any] = {
@@ -105,31 +108,25 @@ class ResidualMLP(nn.Module):
         hidden = self._hidden(self.embed(along * signal * total.rsqrt()) + code)
         factor, floor, shift = self._read_noisy(hidden)
         mean = (signal * (signal * along + sigma * shift)) @ self.basis
-        return Cometric((factor * signal[:, None]) @ self.basis, floor), (
-            stretch * mean - x
-        ) / sigma
+        gamma = Cometric((factor * signal[:, None]) @ self.basis, floor)
+        return gamma, (stretch * mean - x) / sigma
 
     def _read_noisy(self, hidden: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """A few normals damp U and carry the shift: one vector says what many tangents would."""
         factor, floor = self._read(hidden)
         rows = self.normals(hidden).unflatten(1, (_NORMALS, -1))
         normals = rows[..., 1:] * (1 + rows[..., 1:].square().sum(2, keepdim=True)).rsqrt()
-        return (
-            factor - factor @ normals.mT @ normals,
-            floor,
-            self.shift(hidden) + (rows[..., :1] * normals).sum(1),
-        )
+        shift = self.shift(hidden) + (rows[..., :1] * normals).sum(1)
+        return factor - factor @ normals.mT @ normals, floor, shift
 
     def _hidden(self, hidden: Tensor) -> Tensor:
         for gate, update in zip(self.gates, self.updates, strict=True):
             a, b = gate(hidden).chunk(2, 1)
-            hidden = hidden + update(
-                silu(a) * b / (1 + hidden.square().mean(1, keepdim=True)).sqrt()
-            )
+            size = (1 + hidden.square().mean(1, keepdim=True)).sqrt()
+            hidden = hidden + update(silu(a) * b / size)
         return hidden
 
     def _read(self, hidden: Tensor) -> tuple[Tensor, Tensor]:
         rank = self.options["rank"]
-        return self.factor(hidden).unflatten(1, (rank, -1)) / rank**0.5, softplus(
-            self.floor(hidden)[:, 0] - 3
-        )
+        factor = self.factor(hidden).unflatten(1, (rank, -1)) / rank**0.5
+        return factor, softplus(self.floor(hidden)[:, 0] - 3)

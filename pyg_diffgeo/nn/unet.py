@@ -50,6 +50,8 @@ class UNet(nn.Module):
 
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each image."""
+        if self.options["noisy"]:
+            return self._denoising(x, x.new_zeros(len(x)))[0]
         return Cometric(*self._outputs(x, []))
 
     def _denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:

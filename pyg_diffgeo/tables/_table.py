@@ -6,6 +6,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+PS_PER_UNIT = {
+    "fs": 1e-3,
+    "ps": 1.0,
+    "ns": 1e3,
+    "us": 1e6,
+    "µs": 1e6,
+    "μs": 1e6,
+    "ms": 1e9,
+    "s": 1e12,
+}
 COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
 CLOCK = re.compile(
     r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"

@@ -134,9 +134,9 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
             "semicolons between cells."
         )
     table = _declared(comments, body[0][0], width, separator, file)
-    names = list(table.names) or ["", *head][-width:] * (
-        len(head) in (width - 1, width) and bool(head)
-    )
+    names = list(table.names)
+    if not names and head and len(head) in (width - 1, width):
+        names = ["", *head][-width:]  # R gives the row labels no name
     names = names or [str(i) for i in range(1, width + 1)]
     if len(body[-1][1]) < width and len(body) > 1:
         notes.append(f"{file} is cut off in line {body.pop()[0]}; the whole rows are used.")
@@ -146,7 +146,7 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
                 f"{file}, line {number}, has {len(row)} cells where other rows have {width}. Mend "
                 "that row; decimal commas need semicolons between cells."
             )
-    kept, values = [], []
+    values = []
     parsed: np.ndarray | None
     for place, name in enumerate(names):
         column = [row[place] for _, row in body]
@@ -159,9 +159,8 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
         elif (parsed := _column(column, [number for number, _ in body], name, file)) is None:
             notes += [f"{file}: column {name!r} holds no numbers, and is not used."] * bool(name)
             parsed = np.full(len(column), np.nan)
-        kept.append(name)
         values.append(parsed)
-    return replace(table, values=np.stack(values, 1), names=kept, notes=notes)
+    return replace(table, values=np.stack(values, 1), names=names, notes=notes)
 
 
 def _column(cells: list[str], lines: list[int], name: str, file: Path) -> np.ndarray | None:

@@ -10,20 +10,10 @@ import numpy as np
 
 from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.tables._table import CLOCK, COUNTERS, Table
+from pyg_diffgeo.tables._table import CLOCK, COUNTERS, PS_PER_UNIT, Table
 from pyg_diffgeo.tables._text import read_text
 
 ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
-_PS_PER_UNIT = {
-    "fs": 1e-3,
-    "ps": 1.0,
-    "ns": 1e3,
-    "us": 1e6,
-    "µs": 1e6,
-    "μs": 1e6,
-    "ms": 1e9,
-    "s": 1e12,
-}
 
 
 def is_table(path: object) -> bool:
@@ -39,10 +29,7 @@ def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
     counters, constant columns and PLUMED's biases. Anything ambiguous is refused.
     """
     file = Path(path)
-    if not file.is_file():
-        raise InputError(f"{file} is not a file. Check the path.")
-    table = _binary(file) if file.suffix.lower() in (".npy", ".npz") else read_text(file, columns)
-    table = _chosen(table, columns, file)
+    table = _chosen(_all_columns(file, columns), columns, file)
     for note in table.notes:
         warnings.warn(note, DiffGeoWarning, stacklevel=2)
     return table
@@ -50,11 +37,13 @@ def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
 
 def last_column(path: Path) -> np.ndarray:
     """The last column of a table, whatever it is named."""
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Check the path.")
-    return (
-        _binary(path) if path.suffix.lower() in (".npy", ".npz") else read_text(path, None)
-    ).values[:, -1]
+    return _all_columns(path, None).values[:, -1]
+
+
+def _all_columns(file: Path, wanted: Sequence[str] | None) -> Table:
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Check the path.")
+    return _binary(file) if file.suffix.lower() in (".npy", ".npz") else read_text(file, wanted)
 
 
 def _binary(file: Path) -> Table:
@@ -122,7 +111,7 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
             and len(names) > 1
         ):
             time = column.astype(float)
-            unit = _PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None
+            unit = PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None
         elif wanted or counts or np.isnan(column).all():
             continue
         elif even and label.isdigit():
