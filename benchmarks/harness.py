@@ -43,8 +43,12 @@ def public_data():
 
 
 def side_by_side(*works, repeats=3):
-    """The median time of each call, taken in turns after a warm-up, so that all meet one load."""
-    times = [[seconds(work, 1, warm_up=not turn) for work in works] for turn in range(repeats)]
+    """The median time of each call, taken in turns after a warm-up, so that all meet one load.
+
+    A short call is warmed up in every turn, or it would pay for the caches that its rival emptied.
+    """
+    short = [seconds(work, 1, warm_up=False) < 1 for work in works]
+    times = [[*map(seconds, works, [1] * len(works), short)] for _ in range(repeats)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from pathlib import Path
 
 import MDAnalysis
@@ -33,7 +34,8 @@ def write(folder, frames):
         universe.add_TopologyAttr(name, [solute] * RESIDUES + [water] * (atoms - RESIDUES))
     universe.add_TopologyAttr("resids", np.arange(atoms) + 1)
     universe.atoms.positions = positions
-    universe.atoms.write(folder / "top.gro")
+    with warnings.catch_warnings(action="ignore"):  # that there is no box
+        universe.atoms.write(folder / "top.gro")
     state, memory = rng.normal(size=(6, 3)), np.exp(-(np.arange(1, 7) ** 2) / 100)[:, None]
     with DCDFile(str(folder / "run.dcd"), "w") as file:
         file.write_header("made up", atoms, 0, 1, 1.0, 0)

@@ -4,6 +4,7 @@ import functools
 
 import torch
 from harness import header, peak_mb, row, side_by_side
+from scipy.spatial import cKDTree
 from speed_geometry import all_forms
 
 import pyg_diffgeo as pdg
@@ -18,6 +19,10 @@ def gamma(pos):
     return lambda: kernel.gamma(pos, features)
 
 
+def gamma_in_order(pos):
+    return gamma(pos[cKDTree(pos.numpy()).indices])
+
+
 def eigenpairs(pos):
     return lambda: pdg.Geometry.from_points(pos).eigenpairs(64)
 
@@ -29,6 +34,7 @@ def forms(pos):
 CASES = [
     ("Points to cometric", cometric, 100_000),
     ("Γ(x,F), 64 channels", gamma, 100_000),
+    ("The same, points in a k-d tree's order", gamma_in_order, 100_000),
     ("64 eigenpairs", eigenpairs, 10_000),
     ("Betti numbers and harmonic forms", forms, 10_000),
     ("Betti numbers and harmonic forms", forms, 100_000),

@@ -55,11 +55,8 @@ def entry(name, item):
 
 
 def reference(pdg):
-    parts, top = (
-        ["# API reference", "`make docs` writes this page from the docstrings."],
-        {name: getattr(pdg, name) for name in pdg.__all__},
-    )
-    parts.append("## `pdg`")
+    parts = ["# API reference", "`make docs` writes this page from the docstrings.", "## `pdg`"]
+    top = {name: getattr(pdg, name) for name in pdg.__all__}
     for name, item in top.items():
         parts += [] if inspect.ismodule(item) else entry(name, item)
     for prefix, module in top.items():
