@@ -7,10 +7,11 @@ that lies furthest out.
 
 from typing import Any
 
-import numba
 import numpy as np
 
-_compile = numba.njit(nogil=True, cache=True)
+from pyg_diffgeo.kernel._intrinsics import compiler
+
+_compile = compiler(reorder=False)
 _REACH = 2.0
 _SAME = 1e-11  # of two planes that agree this well, the first one owns the face
 

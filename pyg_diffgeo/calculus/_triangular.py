@@ -2,15 +2,14 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
-from pyg_diffgeo.kernel._intrinsics import registers
+from pyg_diffgeo.kernel._intrinsics import compiler, registers
 
 _row = np.uintp  # an unsigned index needs no test for counting from the end
 
 
-@numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+@compiler(reorder=True)
 def solve(starts: Any, rows: Any, entries: Any, pivots: Any, x: Any, columns: Any) -> None:
     """Turn ``x`` ``[n, len(columns)]`` into (L·diag(pivots)·Lᵀ)⁻¹x.
 

@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from pyg_diffgeo.kernel._intrinsics import compiler
 
-@numba.njit(nogil=True, cache=True)
+
+@compiler(reorder=False)
 def add_landmarks(
     starts: Any, ends: Any, lengths: Any, distance: Any, cell: Any, first: int, last: int
 ) -> None:

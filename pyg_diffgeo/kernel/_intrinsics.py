@@ -1,5 +1,6 @@
-"""Two things that Numba's own language cannot say, for the compiled loops."""
+"""What the compiled loops share: Numba's options, and two things that its language cannot say."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -8,6 +9,19 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 _CACHE_LINE, _MOST_BYTES = 64, 512  # the processor fetches the rest of a long row by itself
+
+
+def compiler(reorder: bool) -> Callable[[Any], Any]:
+    """A decorator for loops that run beside other threads, and may ``reorder`` their sums."""
+    options = {"nogil": True, "fastmath": {"reassoc", "contract"} if reorder else False}
+
+    def compiled(loop: Any) -> Any:
+        try:
+            return numba.njit(cache=True, **options)(loop)
+        except RuntimeError:  # nowhere to write, as in a read-only container
+            return numba.njit(**options)(loop)
+
+    return compiled
 
 
 @intrinsic

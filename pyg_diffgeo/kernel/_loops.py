@@ -10,9 +10,9 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyg_diffgeo.kernel._intrinsics import fetch_row, registers
+from pyg_diffgeo.kernel._intrinsics import compiler, fetch_row, registers
 
-_compile = numba.njit(nogil=True, cache=True, fastmath={"reassoc", "contract"})
+_compile = compiler(reorder=True)
 _row = np.uintp  # an unsigned index needs no test for counting from the end
 _AHEAD = 12  # edges
 

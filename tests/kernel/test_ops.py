@@ -4,6 +4,7 @@ from truth import close, randn
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import _ops
+from pyg_diffgeo.kernel._intrinsics import compiler
 
 
 def inputs(width_f, width_h, edges=20, sources=6, targets=4):
@@ -63,3 +64,9 @@ def test_normalised_weights_and_their_derivatives():
     assert _ops.normalize(edges, 0 * w, scale, 6).eq(0).all()
     assert torch.autograd.gradcheck(_ops.normalize, (edges, w, scale, 6))
     assert torch.autograd.gradgradcheck(_ops.normalize, (edges, w, scale, 6))
+
+
+def test_a_loop_compiles_where_it_cannot_be_cached():
+    names = {}
+    exec("def double(x): return 2 * x", names)  # with no file, Numba finds no place for a cache
+    assert compiler(reorder=True)(names["double"])(21) == 42
