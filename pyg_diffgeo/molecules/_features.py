@@ -29,7 +29,12 @@ def frame_features(model: LearnedCometric, frames: Frames, progress: bool) -> di
             table[start : start + step] = torch.cat([dimension[:, None], traces], 1).cpu().numpy()
             advance(len(x))
 
-        each(describe, range(0, len(mine), step))
+        starts = range(0, len(mine), step)
+        if model.rate.is_cpu:
+            each(describe, starts)
+        else:  # threads would only multiply the memory that a GPU needs
+            for start in starts:
+                describe(start)
     if world > 1:
         if not distributed.is_initialized():
             distributed.init_process_group("gloo")
