@@ -47,11 +47,11 @@ class Geometry(Exterior):
             raise InputError("Make a Geometry with Geometry.from_points(pos).")
         if not bool(space.points.any()):
             raise InputError("pos holds only one distinct point. A geometry needs at least two.")
-        if recipe.dim is not None:
-            as_count(recipe.dim, "dim", most=space.points.shape[1])
-        if recipe.k is not None:
-            as_count(recipe.k, "k", least=(recipe.dim or 1) + 2)
-        self._space, self._recipe, self._weighted = space, recipe, recipe.weighted
+        rank = space.points.shape[1]
+        dim = None if recipe.dim is None else as_count(recipe.dim, "dim", most=rank)
+        k = None if recipe.k is None else as_count(recipe.k, "k", least=(dim or 1) + 2)
+        self._space, self._weighted = space, recipe.weighted
+        self._recipe = recipe._replace(dim=dim, k=k)
 
     @classmethod
     def from_points(

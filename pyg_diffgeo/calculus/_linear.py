@@ -39,12 +39,12 @@ def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
 
 
 def take(values: Tensor, table: Tensor) -> Tensor:
-    """``values[table]``, at a third of the cost."""
+    """``values[table]``, without the overhead of general indexing."""
     return values.index_select(0, table.flatten()).view(*table.shape, *values.shape[1:])
 
 
 def squared_norm(vectors: Tensor) -> Tensor:
-    """Along the last axis. A product is several times faster there than a short sum."""
+    """Along the last axis. It is a product, since torch is slow at short sums."""
     return vectors.square() @ vectors.new_ones(vectors.shape[-1])
 
 

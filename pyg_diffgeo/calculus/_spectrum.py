@@ -67,7 +67,7 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
 
 
 def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[np.ndarray, ...]:
-    """Block Lanczos on the inverse. ARPACK takes one vector at a time, at many times the cost."""
+    """Block Lanczos on the inverse. ARPACK takes one vector at a time, which is slower."""
     n = matrix.shape[0]
     invert, order = _inverse(matrix + shift * sparse.identity(n))
     most = min(n, _KRYLOV_FACTOR * count + 30 * _BLOCK) // _BLOCK * _BLOCK

@@ -2,11 +2,7 @@
 
 from typing import Any
 
-import numpy as np
-
-from pyg_diffgeo.kernel._intrinsics import compiler, registers
-
-_row = np.uintp  # an unsigned index needs no test for counting from the end
+from pyg_diffgeo.kernel._intrinsics import compiler, registers, unsigned
 
 
 @compiler(reorder=True)
@@ -21,15 +17,15 @@ def solve(starts: Any, rows: Any, entries: Any, pivots: Any, x: Any, columns: An
     for j in range(len(x)):
         for c in range(width):
             own[c] = x[j, c]
-        for e in range(_row(starts[j]), _row(starts[j + 1])):
-            i, entry = _row(rows[e]), entries[e]
+        for e in range(unsigned(starts[j]), unsigned(starts[j + 1])):
+            i, entry = unsigned(rows[e]), entries[e]
             for c in range(width):
                 x[i, c] -= entry * own[c]
     for j in range(len(x) - 1, -1, -1):
         for c in range(width):
             own[c] = x[j, c] / pivots[j]
-        for e in range(_row(starts[j]), _row(starts[j + 1])):
-            i, entry = _row(rows[e]), entries[e]
+        for e in range(unsigned(starts[j]), unsigned(starts[j + 1])):
+            i, entry = unsigned(rows[e]), entries[e]
             for c in range(width):
                 own[c] -= entry * x[i, c]
         for c in range(width):

@@ -4,10 +4,12 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+unsigned = np.uintp  # such an index needs no test for counting from the end
 _CACHE_LINE, _MOST_BYTES = 64, 512  # the processor fetches the rest of a long row by itself
 
 

@@ -1,8 +1,9 @@
 """Compiled CPU loops behind :mod:`pyg_diffgeo.kernel._ops`, which defines what each computes.
 
 Every loop fills the rows ``lo:hi`` of ``out`` and no others, so threads need no locks and the
-result depends neither on their number nor on edges being sorted. ``short`` is a tuple whose
-length, when above zero, is a width: a constant that lets the compiler unroll.
+result does not depend on their number. Edges may be in any order unless a loop says otherwise.
+``short`` is a tuple whose length, when above zero, is a width: a constant that lets the compiler
+unroll.
 """
 
 from typing import Any
@@ -10,16 +11,15 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyg_diffgeo.kernel._intrinsics import compiler, fetch_row, registers
+from pyg_diffgeo.kernel._intrinsics import compiler, fetch_row, registers, unsigned
 
 _compile = compiler(reorder=True)
-_row = np.uintp  # an unsigned index needs no test for counting from the end
 _AHEAD = 12  # edges
 
 
 @numba.njit(inline="always")
 def _coming(src: Any, e: int) -> Any:
-    return src[_row(min(e + _AHEAD, len(src) - 1))]
+    return src[unsigned(min(e + _AHEAD, len(src) - 1))]
 
 
 @numba.njit(inline="always")
@@ -34,21 +34,21 @@ def normalize(out: Any, lo: int, hi: int, src: Any, dst: Any, w: Any, scale: Any
     """Sums the weights into ``out``, and fills ``new``: in one pass, if each target has one run."""
     e, scattered = 0, False
     while e < len(dst):
-        i, first, total = dst[_row(e)], e, out.dtype.type(0)
+        i, first, total = dst[unsigned(e)], e, out.dtype.type(0)
         if not lo <= i < hi:
             e += 1
             continue
-        while e < len(dst) and dst[_row(e)] == i:
-            total, e = total + w[_row(e)], e + 1
+        while e < len(dst) and dst[unsigned(e)] == i:
+            total, e = total + w[unsigned(e)], e + 1
         scattered |= out[i] != 0 or not total > 0
         out[i] += total
         if not scattered:
             factor = scale[i] / total
-            for edge in range(_row(first), _row(e)):
+            for edge in range(unsigned(first), unsigned(e)):
                 new[edge] = w[edge] * factor
     for e in range(len(dst) if scattered else 0):
         if lo <= dst[e] < hi:
-            i = _row(dst[e])
+            i = unsigned(dst[e])
             new[e] = 0.0 if out[i] <= 0 else w[e] * (scale[i] / out[i])
 
 
@@ -61,15 +61,15 @@ def outer_small(
     width, width_h, e = len(short), len(short_h), 0
     total = registers(out, short, short_h)
     while e < len(dst):
-        i = dst[_row(e)]
+        i = dst[unsigned(e)]
         if not lo <= i < hi:
             e += 1
             continue
         for entry in range(width * width_h):
             total[entry] = 0
-        while e < len(dst) and dst[_row(e)] == i:
+        while e < len(dst) and dst[unsigned(e)] == i:
             fetch_row(h, _coming(src, e))
-            j, weight, e = _row(src[_row(e)]), w[_row(e)], e + 1
+            j, weight, e = unsigned(src[unsigned(e)]), w[unsigned(e)], e + 1
             for p in range(width):
                 scale = weight * (f[j, p] - a[i, p])
                 for q in range(width_h):
@@ -86,7 +86,7 @@ def outer(
     step = np.empty(h.shape[1], out.dtype)
     for e in range(len(src)):
         if lo <= dst[e] < hi:
-            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            i, j, weight = unsigned(dst[e]), unsigned(src[e]), w[e]
             fetch_row(f, _coming(src, e))
             fetch_row(h, _coming(src, e))
             for q in range(h.shape[1]):
@@ -103,7 +103,7 @@ def outer_diagonal(
 ) -> None:
     for e in range(len(src)):
         if lo <= dst[e] < hi:
-            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            i, j, weight = unsigned(dst[e]), unsigned(src[e]), w[e]
             fetch_row(f, _coming(src, e))
             fetch_row(h, _coming(src, e))
             for p in range(f.shape[1]):
@@ -120,7 +120,7 @@ def spread(
     for e in range(len(src)):
         _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
-            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            i, j, weight = unsigned(dst[e]), unsigned(src[e]), w[e]
             for q in range(width_h):
                 step[q] = weight * (h[j, q] - b[i, q])
             for p in range(width):
@@ -137,7 +137,7 @@ def spread_transposed(
     for e in range(len(src)):
         _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
-            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            i, j, weight = unsigned(dst[e]), unsigned(src[e]), w[e]
             for q in range(h.shape[1]):
                 scale = weight * (h[j, q] - b[i, q])
                 for p in range(g.shape[2]):
@@ -151,7 +151,7 @@ def spread_diagonal(
     for e in range(len(src)):
         _fetch_own(out, h, _coming(src, e), lo, hi)
         if lo <= src[e] < hi:
-            i, j, weight = _row(dst[e]), _row(src[e]), w[e]
+            i, j, weight = unsigned(dst[e]), unsigned(src[e]), w[e]
             for p in range(h.shape[1]):
                 out[j, p] += weight * g[i, p] * (h[j, p] - b[i, p])
 
@@ -161,7 +161,7 @@ def pairing(
     out: Any, lo: int, hi: int, src: Any, dst: Any, g: Any, f: Any, a: Any, h: Any, b: Any
 ) -> None:
     for e in range(lo, hi):
-        i, j = _row(dst[e]), _row(src[e])
+        i, j = unsigned(dst[e]), unsigned(src[e])
         total = out[e]
         for p in range(f.shape[1]):
             scale = f[j, p] - a[i, p]
@@ -175,7 +175,7 @@ def pairing_diagonal(
     out: Any, lo: int, hi: int, src: Any, dst: Any, g: Any, f: Any, a: Any, h: Any, b: Any
 ) -> None:
     for e in range(lo, hi):
-        i, j = _row(dst[e]), _row(src[e])
+        i, j = unsigned(dst[e]), unsigned(src[e])
         total = out[e]
         for p in range(f.shape[1]):
             total += g[i, p] * (f[j, p] - a[i, p]) * (h[j, p] - b[i, p])
@@ -192,20 +192,20 @@ def gaussian_moments(
     moment = registers(np.empty(0), short, short)
     for i in range(lo, hi):
         last, spread = first, 0.0
-        while last < len(dst) and dst[_row(last)] == i:
+        while last < len(dst) and dst[unsigned(last)] == i:
             fetch_row(x, _coming(src, last))
-            j, size = _row(src[_row(last)]), 0.0
+            j, size = unsigned(src[unsigned(last)]), 0.0
             for p in range(dim):
                 size += np.float64(x[j, p] - y[i, p]) ** 2
-            length2[_row(last)], spread, last = size, spread + size, last + 1
+            length2[unsigned(last)], spread, last = size, spread + size, last + 1
         spread = spread / (last - first) if last > first else 0.0
         rate, total, trace, own = -1 / spread if spread > 0 else 0.0, 0.0, 0.0, 0.0
-        for e in range(_row(first), _row(last)):
+        for e in range(unsigned(first), unsigned(last)):
             gaussian[e] = np.exp(out.dtype.type(rate * length2[e]))
         for entry in range(dim * dim):
             moment[entry] = 0
-        for e in range(_row(first), _row(last)):
-            j, g = _row(src[e]), np.float64(gaussian[e])
+        for e in range(unsigned(first), unsigned(last)):
+            j, g = unsigned(src[e]), np.float64(gaussian[e])
             total, trace, own = total + g, trace + g * length2[e], own + (g * length2[e]) ** 2
             for p in range(dim):
                 for q in range(dim):
