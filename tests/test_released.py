@@ -1,0 +1,105 @@
+"""The two promises: released programs keep working, and what they stored still opens."""
+
+import dataclasses
+import importlib
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import released
+import torch
+
+import pyg_diffgeo as pdg
+
+FIXTURES = Path(__file__).parent / "fixtures"
+RELEASES = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("api-*.json")}
+each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
+
+
+def accepts(new, old):
+    """Whether each call that fits ``old`` means the same to ``new``."""
+
+    def same(now, before):
+        return before in (star + text for text in (now, now.split("=")[0]) for star in ("", "*"))
+
+    placed = [before for before in old if before[0] != "*"]
+    kept = {now for now in new for before in old if same(now, before)}
+    return (
+        len(kept) == len(old)
+        and all(map(same, new, placed))
+        and all("=" in now for now in set(new) - kept)
+    )
+
+
+@pytest.mark.parametrize(
+    ("new", "fits"),
+    [
+        ("a b=1 *c=2", True),
+        ("a=0 b=1 d=3 c=2", True),
+        ("a b=2 *c=2", False),
+        ("a b=1", False),
+        ("a *b=1 *c=2", False),
+        ("a d=3 b=1 *c=2", False),
+        ("a b=1 *c=2 *d", False),
+        ("x b=1 *c=2", False),
+    ],
+)
+def test_what_counts_as_a_break(new, fits):
+    assert accepts(new.split(), ["a", "b=1", "*c=2"]) == fits
+
+
+@each_release
+def test_names_and_signatures(release):
+    now = released.calls()
+    assert set(release["calls"]) - set(now) == set()
+    changed = {name: (old, now[name]) for name, old in release["calls"].items() if old is not None}
+    assert {name: pair for name, pair in changed.items() if not accepts(*pair[::-1])} == {}
+
+
+@each_release
+def test_import_paths(release):
+    items = released.exported()
+    for name, module in release["homes"].items():
+        assert getattr(importlib.import_module(module), name.split(".")[-1]) is items[name]
+
+
+@each_release
+def test_command_line_flags(release):
+    now = released.commands()
+    for command, flags in release["commands"].items():
+        assert {flag: now[command].get(flag) for flag in flags} == flags
+        assert not any(p["required"] for flag, p in now[command].items() if flag not in flags)
+
+
+def test_a_cometric_is_still_made_of_its_parts():
+    factor, floor = torch.randn(4, 2, 5), torch.rand(4)
+    gamma = dataclasses.replace(pdg.Cometric(factor), floor=floor)
+    assert (gamma.factor, gamma.floor, gamma.blocks, gamma.null) == (factor, floor, None, None)
+    exact = factor.mT @ factor + floor[:, None, None] * torch.eye(5)
+    torch.testing.assert_close(gamma.dense(), exact)
+
+
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-1*/")), ids=lambda path: path.name)
+def test_format_1_gives_the_same_gamma(folder, tmp_path):
+    stored = np.load(FIXTURES / "gamma-1.npz")
+    pdg.load(folder).save(tmp_path)
+    for model in map(pdg.load, (folder, tmp_path)):
+        gamma, exact = model.cometric(stored[f"{folder.name} x"]), stored[f"{folder.name} gamma"]
+        np.testing.assert_allclose(gamma.dense(), exact, atol=1e-4 * abs(exact).max())
+
+
+def test_an_analysis_of_format_1_opens_whole(tmp_path):
+    folder = FIXTURES / "analysis-1"
+    pdg.molecules.Analysis.load(folder).save(tmp_path)
+    stored = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    for found in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
+        for key, value in stored.items():
+            assert re.match("format|written", key) or found.summary[key] == value
+        for name, array in np.load(folder / "features.npz").items():
+            np.testing.assert_array_equal(found.features[name], array)
+        motion = np.load(folder / "motion.npz")
+        np.testing.assert_allclose(found.motion(1).coupling, motion["state_coupling"][1], atol=1e-4)
+        frames = np.load(folder / "landscape.npz")["path_frames"]
+        np.testing.assert_array_equal(found.main_path.frames, frames)
