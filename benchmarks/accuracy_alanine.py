@@ -9,8 +9,8 @@ from pathlib import Path
 from harness import header, public_data, row
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.learn._objectives import LaggedPairs
-from pyg_diffgeo.molecules._scores import held_out_scores
+from pyg_diffgeo.learn.scores import held_out_scores
+from pyg_diffgeo.series.pairs import LaggedPairs
 
 
 def main(out):
@@ -25,7 +25,7 @@ def main(out):
     scores = held_out_scores(pdg.load(out), known, held)
     header("Γ", "Explained", "NLL")
     for name in ("constant", "kernel", "learned"):
-        row(name, scores[name]["explained"], f"{scores[name]['nll']:.2f}")
+        row(name, getattr(scores, name).explained, f"{getattr(scores, name).nll:.2f}")
 
 
 if __name__ == "__main__":

@@ -3,10 +3,10 @@
 from harness import header, public_data, row
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.learn._objectives import LaggedPairs
-from pyg_diffgeo.learn._source import Source
-from pyg_diffgeo.metric._rigid import rigid_motions
-from pyg_diffgeo.molecules._scores import held_out_scores
+from pyg_diffgeo.learn.scores import held_out_scores
+from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.rigid import rigid_motions
 
 
 class Isotropic(pdg.learn.LearnedCometric):

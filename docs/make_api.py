@@ -7,6 +7,13 @@ import re
 import textwrap
 from pathlib import Path
 
+from pyg_diffgeo.calculus.differential import CriticalPoints
+from pyg_diffgeo.exterior.hodge import Complex, HodgeDecomposition, Topology
+from pyg_diffgeo.molecules.analysis import Motion, TransitionPath
+
+# Classes that calls return, and that users do not build.
+RESULTS = Complex, Topology, HodgeDecomposition, CriticalPoints, TransitionPath, Motion
+
 
 def signature(function):
     """The arguments as the source has them, without annotations."""
@@ -69,27 +76,8 @@ def reference(pdg):
                 if name not in top
                 for part in entry(f"{prefix}.{name}", getattr(module, name))
             ]
-    complex_ = inspect.getmodule(pdg.Geometry.complex).Complex
-    parts += [
-        "## Results",
-        *(part for kind in results(pdg, complex_) for part in entry(kind.__name__, kind)),
-    ]
+    parts += ["## Results", *(part for kind in RESULTS for part in entry(kind.__name__, kind))]
     return "\n\n".join(filter(None, parts)) + "\n"
-
-
-def results(pdg, complex_):
-    """Classes that calls return, and that users do not build."""
-    forms, calculus, analysis = map(
-        inspect.getmodule, (pdg.Geometry.betti, pdg.Geometry.grad, pdg.molecules.Analysis)
-    )
-    return (
-        complex_,
-        forms.Topology,
-        forms.HodgeDecomposition,
-        calculus.CriticalPoints,
-        analysis.TransitionPath,
-        analysis.Motion,
-    )
 
 
 if __name__ == "__main__":

@@ -1,9 +1,11 @@
 """Work that releases the interpreter's lock, shared among as many threads as torch may use."""
 
+import functools
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+import threadpoolctl
 import torch
 
 _Item = TypeVar("_Item")
@@ -39,14 +41,20 @@ def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Resu
 
     if min(threads, len(chunks)) < 2:
         return [*map(task, chunks)]
-    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), initializer=_keep_to_one_thread)
+    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), "", _keep_to_one_thread, (_openmp(),))
     try:
         return list(pool.map(task, chunks))
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(threads)  # new threads start with the number that was set last
 
 
-def _keep_to_one_thread() -> None:
+@functools.cache
+def _openmp() -> threadpoolctl.ThreadpoolController:
+    """The OpenMP runtimes in which a limit binds only the thread that sets it."""
+    return threadpoolctl.ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"])
+
+
+def _keep_to_one_thread(openmp: threadpoolctl.ThreadpoolController) -> None:
+    """Never by ``torch.set_num_threads``: after it, batched LU hangs in the whole process."""
     torch.get_num_threads()  # a thread's first call sets its number, so that must come before
-    torch.set_num_threads(1)
+    openmp.limit(limits=1)

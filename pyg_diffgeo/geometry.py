@@ -3,38 +3,48 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_points
-from pyg_diffgeo.calculus import _charts, _graphs, _learned, _space
+from pyg_diffgeo.calculus import graphs
+from pyg_diffgeo.calculus.differential import Calculus
+from pyg_diffgeo.calculus.evolution import Evolution
+from pyg_diffgeo.calculus.operators import Operators
+from pyg_diffgeo.calculus.space import Space
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.exterior._exterior import Exterior
+from pyg_diffgeo.exterior import Form
+from pyg_diffgeo.exterior.hodge import Exterior
 from pyg_diffgeo.kernel import MarkovKernel
 from pyg_diffgeo.metric import CometricField
 
 _MOST_FORM_POINTS = 100_000  # forms and topology of a larger cloud are computed on a sample
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
 
 
-class _Recipe(NamedTuple):
-    """What the user said about the points."""
+def _ask(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Geometry, _P], _R]:
+    """A method of one of a geometry's parts, as a method of the geometry."""
+    part = "_" + method.__qualname__.split(".")[0].lower()
 
-    dim: int | None
-    k: int | None = None
-    field: CometricField | None = None
-    graph: sparse.csr_matrix | None = None
-    weighted: bool = False
+    @functools.wraps(method)
+    def call(self: Geometry, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
+        return method(getattr(self, part), *args, **kwargs)
+
+    return call
 
 
-class Geometry(Exterior):
+class Geometry:
     """Calculus, curvature, PDEs and topology on a point cloud or a graph with coordinates.
 
     Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
     built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
     ``[N, ..., D]``. Results are differentiable in those, and have their precision and device; the
-    work itself is done in float64 on the CPU.
+    work itself is done in float64 on the CPU. Where a call takes ``landmarks``, that number of
+    patches overrides the chosen resolution.
 
     Example:
         >>> from pyg_diffgeo.datasets import sphere
@@ -42,16 +52,19 @@ class Geometry(Exterior):
         tensor([0., 2., 2., 2., 6.])
     """
 
-    def __init__(self, space: _space.Space, recipe: _Recipe | None = None) -> None:
-        if not isinstance(recipe, _Recipe):
+    def __init__(self, ops: Operators) -> None:
+        if not isinstance(ops, Operators):
             raise InputError("Make a Geometry with Geometry.from_points(pos).")
-        if not bool(space.points.any()):
+        if not bool(ops.space.points.any()):
             raise InputError("pos holds only one distinct point. A geometry needs at least two.")
-        rank = space.points.shape[1]
-        dim = None if recipe.dim is None else as_count(recipe.dim, "dim", most=rank)
-        k = None if recipe.k is None else as_count(recipe.k, "k", least=(dim or 1) + 2)
-        self._space, self._weighted = space, recipe.weighted
-        self._recipe = recipe._replace(dim=dim, k=k)
+        dim = None if ops.dim is None else as_count(ops.dim, "dim", most=ops.space.points.shape[1])
+        k = None if ops.k is None else as_count(ops.k, "k", least=(dim or 1) + 2)
+        self._ops = replace(ops, dim=dim, k=k)
+        self._calculus, self._evolution = Calculus(self._ops), Evolution(self._ops)
+
+    @functools.cached_property
+    def _exterior(self) -> Exterior:
+        return Exterior(self._ops.thinned(_MOST_FORM_POINTS))
 
     @classmethod
     def from_points(
@@ -73,7 +86,7 @@ class Geometry(Exterior):
         """
         if cometric is not None and not isinstance(cometric, CometricField):
             raise InputError("cometric must have a method cometric(x), as models and kernels do.")
-        return cls(_space.Space.of(as_points(pos, "pos")), _Recipe(dim, k, cometric))
+        return cls(Operators(Space.of(as_points(pos, "pos")), dim, k, cometric))
 
     @classmethod
     def from_data(cls, data: Any, *, dim: int | None = None) -> Geometry:
@@ -82,10 +95,8 @@ class Geometry(Exterior):
         An ``edge_weight`` is a conductance: it says how a node's diffusion is shared among its
         edges, and the coordinates set the speed. Without weights they come from the coordinates.
         """
-        pos, graph, weighted = _graphs.read_data(data)
-        return cls(
-            _space.Space.of(pos, graph is None), _Recipe(dim, graph=graph, weighted=weighted)
-        )
+        pos, graph, weighted = graphs.read_data(data)
+        return cls(Operators(Space.of(pos, graph is None), dim, graph=graph, weighted=weighted))
 
     @classmethod
     def from_networkx(
@@ -96,33 +107,85 @@ class Geometry(Exterior):
         ``pos`` is the name of a node attribute, a dictionary by node, or an array. ``weight``
         names the edge attribute that holds conductances.
         """
-        points, edges, weighted = _graphs.read_networkx(graph, pos, weight)
-        return cls(_space.Space.of(points, False), _Recipe(dim, graph=edges, weighted=weighted))
+        points, edges, weighted = graphs.read_networkx(graph, pos, weight)
+        return cls(Operators(Space.of(points, False), dim, graph=edges, weighted=weighted))
 
     @property
     def pos(self) -> Tensor:
         """The points, ``[N, D]``."""
-        return self._space.pos
+        return self._ops.space.pos
 
-    @functools.cached_property
+    @property
     def kernel(self) -> MarkovKernel:
-        """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ."""
-        return MarkovKernel.from_points(self.pos, self._recipe.k)
+        """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ.
 
-    @functools.cached_property
-    def _charts(self) -> _charts.Charts:
-        dim, k, field, graph, _ = self._recipe
-        if graph is not None:
-            return _charts.from_graph(self._space.points, graph, dim)
-        if field is not None:
-            return _learned.from_field(self._space, field, dim, k)
-        return _charts.from_points(self._space.points, dim, k)
+        With ``cometric``, its neighbours, weights and times are measured in that metric.
+        """
+        return self._ops.kernel
 
-    @functools.cached_property
-    def _host(self) -> Geometry:
-        if len(self._space.points) <= _MOST_FORM_POINTS or self._recipe.graph is not None:
-            return self
-        return Geometry(self._space.thinned(_MOST_FORM_POINTS), self._recipe)
+    def dot(self, x: Form | Array, y: Form | Array) -> Tensor:
+        """The pointwise inner product of two forms, or of vector fields ``[N, ..., D]``."""
+        if isinstance(x, Form) or isinstance(y, Form):
+            return self._exterior.dot(x, y)
+        return self._calculus.dot(x, y)
+
+    def inner(self, f: Form | Array, h: Form | Array) -> Tensor:
+        """The L² inner product of two forms, or ``[F, H]`` of ``[N, F]`` and ``[N, H]``."""
+        if isinstance(f, Form) or isinstance(h, Form):
+            return self._exterior.inner(f, h)
+        return self._calculus.inner(f, h)
 
     def __repr__(self) -> str:
         return f"Geometry(pos={list(self.pos.shape)})"
+
+    dimension = _ask(Calculus.dimension)
+    local_dimension = _ask(Calculus.local_dimension)
+    tangents = _ask(Calculus.tangents)
+    cometric = _ask(Calculus.cometric)
+    metric = _ask(Calculus.metric)
+    singularity = _ask(Calculus.singularity)
+    boundary = _ask(Calculus.boundary)
+    components = _ask(Calculus.components)
+    measure = _ask(Calculus.measure)
+    integrate = _ask(Calculus.integrate)
+    grad = _ask(Calculus.grad)
+    directional_derivative = _ask(Calculus.directional_derivative)
+    div = _ask(Calculus.div)
+    laplacian = _ask(Calculus.laplacian)
+    hessian = _ask(Calculus.hessian)
+    covariant_derivative = _ask(Calculus.covariant_derivative)
+    lie_bracket = _ask(Calculus.lie_bracket)
+    connection_laplacian = _ask(Calculus.connection_laplacian)
+    critical_points = _ask(Calculus.critical_points)
+    eigenpairs = _ask(Calculus.eigenpairs)
+    diffusion_map = _ask(Calculus.diffusion_map)
+    second_fundamental_form = _ask(Calculus.second_fundamental_form)
+    sectional_curvature = _ask(Calculus.sectional_curvature)
+    ricci_curvature = _ask(Calculus.ricci_curvature)
+    scalar_curvature = _ask(Calculus.scalar_curvature)
+    distance = _ask(Calculus.distance)
+
+    heat = _ask(Evolution.heat)
+    heat_step = _ask(Evolution.heat_step)
+    wave = _ask(Evolution.wave)
+    wave_step = _ask(Evolution.wave_step)
+    energy = _ask(Evolution.energy)
+    transport = _ask(Evolution.transport)
+    integral_curves = _ask(Evolution.integral_curves)
+
+    betti = _ask(Exterior.betti)
+    topology = _ask(Exterior.topology)
+    complex = _ask(Exterior.complex)
+    harmonic_forms = _ask(Exterior.harmonic_forms)
+    circular_coordinates = _ask(Exterior.circular_coordinates)
+    cup_product = _ask(Exterior.cup_product)
+    hodge_decomposition = _ask(Exterior.hodge_decomposition)
+    form = _ask(Exterior.form)
+    flat = _ask(Exterior.flat)
+    wedge = _ask(Exterior.wedge)
+    interior = _ask(Exterior.interior)
+    d = _ask(Exterior.d)
+    codifferential = _ask(Exterior.codifferential)
+    hodge_laplacian = _ask(Exterior.hodge_laplacian)
+    hodge_spectrum = _ask(Exterior.hodge_spectrum)
+    form_heat = _ask(Exterior.form_heat)

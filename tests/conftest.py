@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.kernel import _ops, _search
+from pyg_diffgeo.kernel import _search, ops
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -47,10 +47,10 @@ def data():
 def edge_loops(request, monkeypatch):
     """Run a test on the compiled loops, and on the torch path in tiny blocks."""
     if request.param == "torch":
-        monkeypatch.setattr(_ops, "compiled", lambda: None)
-        monkeypatch.setattr(_ops, "_BLOCK_ENTRIES", 200)
+        monkeypatch.setattr(ops, "compiled", lambda: None)
+        monkeypatch.setattr(ops, "_BLOCK_ENTRIES", 200)
     else:
-        assert _ops.compiled() is not None
+        assert ops.compiled() is not None
 
 
 @pytest.fixture(scope="session")

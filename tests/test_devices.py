@@ -11,10 +11,10 @@ from torch_geometric.data import Batch, Data
 from truth import close
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.kernel import _ops, _search
-from pyg_diffgeo.learn._objectives import LaggedPairs
-from pyg_diffgeo.learn._source import Source
+from pyg_diffgeo.kernel import _search, ops
+from pyg_diffgeo.learn.source import Source
 from pyg_diffgeo.nn import _chemistry
+from pyg_diffgeo.series.pairs import LaggedPairs
 
 POINTS = pdg.datasets.sphere(300).pos.double()
 NEEDS_GPU = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
@@ -33,7 +33,7 @@ def agrees(request, monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # a mode binds one thread
         monkeypatch.setattr(_search, "torch_cluster", lambda: None)
         for name in ("outer", "spread", "pairing", "normalize"):  # or the mode would not see inside
-            monkeypatch.setattr(_ops, name, getattr(_ops, name)._init_fn)
+            monkeypatch.setattr(ops, name, getattr(ops, name)._init_fn)
         with PretendGPU():
             return compare(work("cuda"), exact, tolerance)
 

@@ -6,7 +6,7 @@ from truth import close, threads
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.calculus import _patches
+from pyg_diffgeo.calculus import patches
 
 
 def test_each_item_has_one_thread_and_the_callers_number_survives_an_error():
@@ -28,7 +28,7 @@ def test_a_geometry_does_not_depend_on_threads_or_inference_mode(monkeypatch):
 
     with threads(1):
         alone = results()
-    monkeypatch.setattr(_patches, "_CHUNK_ENTRIES", 20_000)
+    monkeypatch.setattr(patches, "_CHUNK_ENTRIES", 20_000)
     with threads(2), torch.inference_mode():
         for shared, exact in zip(results(), alone, strict=True):
             close(shared, exact, 1e-9)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._derivatives import Derivatives
+from pyg_diffgeo.calculus.derivatives import Derivatives
 
 _REACH = 0.6  # of a chart's radius: every place in a random cloud is this close to some point
 _DEGENERATE = 1e-7  # of the function's size: less change than this across a chart is rounding

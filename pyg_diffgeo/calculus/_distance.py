@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
-from pyg_diffgeo.calculus._charts import Charts
+from pyg_diffgeo.calculus.charts import Charts
 
 _ZIGZAG = 0.08  # the most that an arc may take off a run of hops; more would cut a real corner
 _GRAPH_ZIGZAG = 0.3  # a graph of few edges a node, such as a grid, zigzags far more

@@ -7,8 +7,8 @@ import torch
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from pyg_diffgeo.calculus._derivatives import Derivatives
-from pyg_diffgeo.calculus._pde import check_steps
+from pyg_diffgeo.calculus.derivatives import Derivatives
+from pyg_diffgeo.calculus.pde import check_steps
 
 _REACH = 0.6  # of a chart's radius: beyond it a curve would leave the data, so it is held there
 _STEP = 0.7  # of a chart's radius, for the fastest point

@@ -5,12 +5,13 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._charts import Charts
-from pyg_diffgeo.calculus._patches import Patches
 from pyg_diffgeo.calculus._scale import chart_size
-from pyg_diffgeo.calculus._space import Space
+from pyg_diffgeo.calculus.charts import Charts
+from pyg_diffgeo.calculus.patches import Patches
+from pyg_diffgeo.calculus.space import Space
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import CometricField
+from pyg_diffgeo.metric.dimension import widest_gap
 
 _CANDIDATES = 4  # times as many ambient neighbours are searched for the nearest in the metric
 _MOST_DIM = 32
@@ -45,5 +46,4 @@ def from_field(space: Space, field: CometricField, dim: int | None, k: int | Non
 def _dimension(field: CometricField, sample: Tensor) -> int:
     lengths = field.cometric(sample).spectrum(min(sample.shape[1], _MOST_DIM + 1)).sqrt()
     typical = (lengths / lengths[:, :1].clamp(min=1e-30)).median(0).values
-    padded = torch.nn.functional.pad(typical, (0, 1), value=_LAST_LENGTH) + _GAP_FLOOR
-    return int((padded[:-1] / padded[1:])[:_MOST_DIM].argmax()) + 1
+    return int(widest_gap(typical, _GAP_FLOOR, _LAST_LENGTH, _MOST_DIM)[0])

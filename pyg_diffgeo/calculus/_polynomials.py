@@ -7,7 +7,7 @@ import math
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._linear import squared_norm
+from pyg_diffgeo.calculus.linear import squared_norm
 
 # By degree. Where neighbours cannot tell terms apart, the higher term gives way.
 _RIDGE = (0.0, 1e-13, 1e-9, 1e-7, 1e-6)
@@ -59,7 +59,7 @@ class LocalFit:
     def coefficients(self, values: Tensor | None = None) -> Tensor:
         """``[m, terms, F]`` for values ``[m, k, F]``; with none, the weights that give them."""
         moments = self.weighted if values is None else self.weighted @ values
-        return torch.linalg.solve(self.gram, moments)
+        return torch.cholesky_solve(moments, torch.linalg.cholesky_ex(self.gram).L)
 
     def first(self, coefficients: Tensor) -> Tensor:
         """First derivatives at the origin, ``[m, d, F]``."""

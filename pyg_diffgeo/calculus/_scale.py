@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._patches import Patches, in_chunks
 from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM, term_count, usable_degree
+from pyg_diffgeo.calculus.patches import Patches, in_chunks
 
 _PROBES = 300  # points at which each scale is tried
 _MOST_NEIGHBORS = 256  # wider patches take this many from a thinned cloud

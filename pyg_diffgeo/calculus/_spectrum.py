@@ -10,8 +10,8 @@ from scipy.sparse.linalg import lobpcg
 from torch import Tensor
 
 from pyg_diffgeo._inputs import check_size
-from pyg_diffgeo.calculus._laplacian import Laplacian
-from pyg_diffgeo.calculus._linear import factorize
+from pyg_diffgeo.calculus.laplacian import Laplacian
+from pyg_diffgeo.calculus.linear import factorize
 from pyg_diffgeo.errors import ConvergenceError
 
 _DENSE_POINTS = 400

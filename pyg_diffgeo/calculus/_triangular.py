@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pyg_diffgeo.kernel._intrinsics import compiler, registers, unsigned
+from pyg_diffgeo.kernel.intrinsics import compiler, registers, unsigned
 
 
 @compiler(reorder=True)

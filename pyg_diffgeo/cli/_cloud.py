@@ -8,15 +8,15 @@ import numpy as np
 import torch
 
 from pyg_diffgeo import plot
-from pyg_diffgeo._folders import staged, write_manifest
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.geometry import Geometry
-from pyg_diffgeo.plot._report import cloud_report
+from pyg_diffgeo.io.folders import staged
+from pyg_diffgeo.io.formats import CLOUD
+from pyg_diffgeo.plot.reports import cloud_report
 from pyg_diffgeo.tables import read_table
 
-FORMAT_VERSION = 1
 _EIGENPAIRS, _DRAWN_FORMS = 16, 4
 _DENSE_TWO_FORMS = 4  # coordinates; above this only their norms are written
 _LEAST_POINTS = 10
@@ -33,7 +33,7 @@ def cloud(
 ) -> None:
     if (out / "model").exists():
         raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
-    with staged(out, ("features.npz", "report.html", "summary.json"), overwrite) as scratch:
+    with staged(out, CLOUD.entries, overwrite) as scratch:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DiffGeoWarning)
             table = read_table(
@@ -59,7 +59,7 @@ def cloud(
             "columns": table.point_names,
         }
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
-        write_manifest(scratch / "summary.json", "cloud", FORMAT_VERSION, summary)
+        CLOUD.write(scratch, summary)
         cloud_report(summary, figures, scratch / "report.html")
     conclude(summary, f"Report: {(out / 'report.html').resolve()}")
 
@@ -76,7 +76,7 @@ def _describe(
             "volume": geo.measure(),
         }
         advance()
-        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, len(geo._space.points)))
+        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, len(pos.unique(dim=0))))
         advance()
         try:
             features["curvature"] = geo.scalar_curvature()

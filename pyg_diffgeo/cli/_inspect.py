@@ -10,9 +10,9 @@ import torch
 import typer
 
 from pyg_diffgeo import molecules
-from pyg_diffgeo.learn._fit import default_gnn, default_steps
-from pyg_diffgeo.learn._source import default_batch_size
-from pyg_diffgeo.molecules.reading import read_start
+from pyg_diffgeo.io.trajectories import read_start
+from pyg_diffgeo.learn.fit import default_gnn, default_steps
+from pyg_diffgeo.learn.source import default_batch_size
 from pyg_diffgeo.nn import ResidualMLP
 
 _COORDINATES = 20_000_000  # read from each file; this takes a few seconds

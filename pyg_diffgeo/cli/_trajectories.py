@@ -12,15 +12,15 @@ import numpy as np
 import typer
 
 from pyg_diffgeo import molecules, plot
-from pyg_diffgeo._folders import staged, write_manifest
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.molecules import _files
+from pyg_diffgeo.io.folders import staged
+from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
+from pyg_diffgeo.io.tables import last_column
 from pyg_diffgeo.molecules.analysis import Analysis, End
-from pyg_diffgeo.tables.reading import last_column
+from pyg_diffgeo.molecules.files import write, write_path
 
-_APPLIED_VERSION = 1
 _CHECKPOINTS = "checkpoint"
 
 
@@ -45,7 +45,7 @@ def analyze(
     options: dict[str, Any],
 ) -> None:
     as_device(options["device"])
-    with _output(out, _files.ENTRIES, overwrite) as scratch:
+    with _output(out, ANALYSIS.entries, overwrite) as scratch:
         if log_weights is not None:
             logs = last_column(log_weights)
             options["weights"] = np.exp(logs - logs.max())
@@ -56,7 +56,7 @@ def analyze(
         )
         if scratch is None:
             return
-        _files.write(analysis, scratch)
+        write(analysis, scratch)
         plot.report(analysis, scratch / "report.html")
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
@@ -76,7 +76,7 @@ def path(
     analysis = _open(folder, device, out)
     with staged(out, ("path.pdb", "path.csv"), overwrite) as scratch:
         found = analysis.path(_end(start, analysis), _end(end, analysis), count)
-        _files.write_path(analysis, found, scratch / "path")
+        write_path(analysis, found, scratch / "path")
     typer.echo(f"The path climbs {found.free_energy.max() - found.free_energy[0]:.1f} kT.")
     typer.echo(f"Path: {(out / ('path.pdb' if analysis.model.molecule else 'path.csv')).resolve()}")
 
@@ -103,7 +103,7 @@ def apply(
     overwrite: bool,
 ) -> None:
     analysis = _open(folder, device, out)
-    with _output(out, ("features.npz", "summary.json"), overwrite) as scratch:
+    with _output(out, APPLIED.entries, overwrite) as scratch:
         trajectory = molecules.read(
             list(files), top, select or analysis.summary["select"], progress=scratch is not None
         )
@@ -131,5 +131,5 @@ def apply(
             "units": analysis.summary["units"],
         }
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
-        write_manifest(scratch / "summary.json", "features", _APPLIED_VERSION, summary)
+        APPLIED.write(scratch, summary)
     conclude(summary, f"Features: {(out / 'features.npz').resolve()}")

@@ -11,13 +11,13 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 
 from pyg_diffgeo._inputs import as_count, check_choice
-from pyg_diffgeo.calculus import _pde
-from pyg_diffgeo.calculus._derivatives import Derivatives
-from pyg_diffgeo.calculus._linear import Solver, by_row, multiply
+from pyg_diffgeo.calculus import pde
+from pyg_diffgeo.calculus.derivatives import Derivatives
+from pyg_diffgeo.calculus.linear import Solver, by_row, multiply
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior._nerve import TOP
-from pyg_diffgeo.exterior._topology import HIGH, LOW, Resolution
 from pyg_diffgeo.exterior._whitney import Whitney
+from pyg_diffgeo.exterior.topology import HIGH, LOW, Resolution
 
 # Overlapping Whitney forms are nearly dependent, and those of too high a degree vanish. A diagonal
 # term gives every cochain some mass, as a share of that of a well-shaped simplex.
@@ -187,14 +187,14 @@ class Complex:
 
     def _heat(self, c: Tensor, degree: int, times: list[float]) -> list[Tensor]:
         states = {0.0: c}
-        for gamma, group in _pde.time_groups(times):
+        for gamma, group in pde.time_groups(times):
             solve = self._resolvent(degree, gamma, gamma)
 
             def resolve(x: Tensor, solve: Callable[[Tensor], Tensor] = solve) -> Tensor:
                 return solve(multiply(self.mass(degree), x))
 
-            changes = _pde.resolvent_series(
-                resolve(c) - c, resolve, [t / gamma for t in group], _pde.DEGREE
+            changes = pde.resolvent_series(
+                resolve(c) - c, resolve, [t / gamma for t in group], pde.DEGREE
             )
             states.update((time, c + change) for time, change in zip(group, changes, strict=True))
         return [states[time] for time in times]

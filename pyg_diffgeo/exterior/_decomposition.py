@@ -5,8 +5,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus._derivatives import Derivatives
-from pyg_diffgeo.calculus._laplacian import Laplacian
+from pyg_diffgeo.calculus.derivatives import Derivatives
+from pyg_diffgeo.calculus.laplacian import Laplacian
 
 
 def potential(derivatives: Derivatives, laplacian: Laplacian, field: Tensor) -> Tensor:

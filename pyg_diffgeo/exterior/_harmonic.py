@@ -11,12 +11,12 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus._derivatives import Derivatives
+from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
 from pyg_diffgeo.exterior._cover import Covers, largest
-from pyg_diffgeo.exterior._topology import Resolution, for_operators
-from pyg_diffgeo.metric._eigen import fix_signs
+from pyg_diffgeo.exterior.topology import Resolution, for_operators
+from pyg_diffgeo.metric.eigen import fix_signs
 
 _LOOSE = 1e-6  # of its conductance, for an edge that the cover does not vouch for
 _SAME_SHEET = 0.5  # tangent planes that turn more than this cosine belong to crossing sheets

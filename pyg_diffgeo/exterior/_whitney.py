@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from scipy import sparse
 
-from pyg_diffgeo.calculus._derivatives import Derivatives
+from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._cover import largest
 from pyg_diffgeo.exterior._nerve import Nerve
-from pyg_diffgeo.exterior._topology import OVERLAP
+from pyg_diffgeo.exterior.topology import OVERLAP
 
 
 class Whitney:

@@ -13,8 +13,8 @@ from pyg_diffgeo.exterior import _algebra
 
 if TYPE_CHECKING:
     from pyg_diffgeo.exterior._complex import Complex
-    from pyg_diffgeo.exterior._exterior import Exterior
     from pyg_diffgeo.exterior._harmonic import Harmonics
+    from pyg_diffgeo.exterior.hodge import Exterior
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,18 +35,18 @@ class Form:
 
     def dense(self) -> Tensor:
         """Values at the points: ``[N]``, ``[N, D]``, or antisymmetric ``[N, D, D]``."""
-        space = self._host._space
+        space = self._host.space
         check_size(
             (len(space.pos), *[space.pos.shape[1]] * self.degree),
             "The form",
             "Use norm() or interior()",
         )
-        coframes = space.lifted(self._host._charts.coframes.mT)
+        coframes = space.lifted(self._host.ops.charts.coframes.mT)
         return space.result(_algebra.to_dense(self._values, coframes, self.degree))
 
     def norm(self) -> Tensor:
         """The size at each point, ``[N]``."""
-        return self._host._space.result(self._values.norm(dim=1))
+        return self._host.space.result(self._values.norm(dim=1))
 
     def sharp(self) -> Tensor:
         """The vector field of a 1-form, ``[N, D]``."""
@@ -54,7 +54,7 @@ class Form:
             raise InputError(
                 f"Only a 1-form has a vector field; for a {self.degree}-form use dense()."
             )
-        return self._host._space.vector_result(self._host._charts.vectors(self._values))
+        return self._host.space.vector_result(self._host.ops.charts.vectors(self._values))
 
     def coefficients(self) -> Tensor:
         """One float64 number per simplex; the best fit, if the form is not from the complex."""
@@ -91,7 +91,7 @@ class Form:
             return replace(self, _values=scale * self._values, _cochain=cochain)
         if scale.dim() > 1:
             raise InputError("A form is multiplied by a number or by one function, shape [N].")
-        function = self._host._space.function(scale, "factor")[0]
+        function = self._host.space.function(scale, "factor")[0]
         return Form(self.degree, self._host, function[:, None] * self._values)
 
     __rmul__ = __mul__

@@ -1,4 +1,4 @@
-"""Compiled CPU loops behind :mod:`pyg_diffgeo.kernel._ops`, which defines what each computes.
+"""Compiled CPU loops behind :mod:`pyg_diffgeo.kernel.ops`, which defines what each computes.
 
 Every loop fills the rows ``lo:hi`` of ``out`` and no others, so threads need no locks and the
 result does not depend on their number. Edges may be in any order unless a loop says otherwise.
@@ -11,7 +11,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyg_diffgeo.kernel._intrinsics import compiler, fetch_row, registers, unsigned
+from pyg_diffgeo.kernel.intrinsics import compiler, fetch_row, registers, unsigned
 
 _compile = compiler(reorder=True)
 _AHEAD = 12  # edges

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import DiffGeoWarning
-from pyg_diffgeo.kernel import _ops
+from pyg_diffgeo.kernel import ops
 
 CLUSTER_CUDA_MAX_K = 100  # the size of a fixed array in torch-cluster's CUDA kernel
 _BLOCK_ENTRIES = 2**22  # distances held at once by the matrix product
@@ -199,7 +199,7 @@ class ClusterSearch(Search):
         edges = self._call("knn", y, batch, k)  # grouped by query, nearest first
         found = torch.arange(k, device=y.device) < self.ptr.diff()[batch, None]
         distance = y.new_full((len(y), k), torch.inf)
-        distance.masked_scatter_(found, _ops.squared_lengths(edges, self.x, y))
+        distance.masked_scatter_(found, ops.squared_lengths(edges, self.x, y))
         return distance, batch.new_zeros(len(y), k).masked_scatter_(found, edges[0])
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:

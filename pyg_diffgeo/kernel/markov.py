@@ -22,9 +22,9 @@ from pyg_diffgeo._inputs import (
     full_precision,
 )
 from pyg_diffgeo.errors import InputError, LimitError
-from pyg_diffgeo.kernel import _bandwidth
-from pyg_diffgeo.kernel._bandwidth import Star
-from pyg_diffgeo.kernel._gamma import CENTERS, carre_du_champ, centers, step_factor
+from pyg_diffgeo.kernel import bandwidth
+from pyg_diffgeo.kernel.bandwidth import Star
+from pyg_diffgeo.kernel.gamma import CENTERS, carre_du_champ, centers, step_factor
 from pyg_diffgeo.kernel.neighbors import knn_graph, radius_graph
 from pyg_diffgeo.metric import Cometric
 
@@ -91,10 +91,10 @@ class _Rule:
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Weights, times, and the data's measure, which is estimated when None."""
         if self.t is None:
-            return _bandwidth.automatic(star, self.radius, self.center, batch, measure)
+            return bandwidth.automatic(star, self.radius, self.center, batch, measure)
         logits = star.squared_lengths() / (-4 * self.t)
         if measure is None:
-            measure = _bandwidth.cloud_shares(-star.sum(logits.exp()).log(), batch)
+            measure = bandwidth.cloud_shares(-star.sum(logits.exp()).log(), batch)
         return star.softmax(logits), logits.new_full((len(star.y),), self.t), measure
 
 
@@ -192,19 +192,19 @@ class MarkovKernel:
         order = edges[1].argsort(stable=True)
         star, rule = Star(edges[:, order], pos, pos), _stored_rule(data)
         if data.edge_weight is None:
-            weight, time, measure = _bandwidth.automatic(star, None, rule.center, batch, None)
+            weight, time, measure = bandwidth.automatic(star, None, rule.center, batch, None)
             return cls(pos, star.edges, weight, time, measure, batch, _Rule(center=rule.center))
         weight = star.normalized(_stored(data, "edge_weight", len(order), zero=True).to(pos)[order])
         if "diffusion_time" in data:
             time = _stored(data, "diffusion_time", len(pos)).to(pos)
         else:
             length2 = star.squared_lengths()
-            dim = _bandwidth.local_dimension(star, weight, length2, rule.center)
-            time = _bandwidth.calibrated_time(star, weight, length2, dim, rule.center, batch)
+            dim = bandwidth.local_dimension(star, weight, length2, rule.center)
+            time = bandwidth.calibrated_time(star, weight, length2, dim, rule.center, batch)
         if "measure" in data:
             measure = _stored(data, "measure", len(pos)).to(pos)
         else:
-            measure = _bandwidth.automatic(star, None, rule.center, batch, None)[2]
+            measure = bandwidth.automatic(star, None, rule.center, batch, None)[2]
         return cls(pos, star.edges, weight, time, measure, batch, rule)
 
     def to_data(self) -> Data:

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_batch, as_count, as_points, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
-from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._backends import BACKENDS, choose_search
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.backends import BACKENDS, choose_search
 
 MAX_EDGES = 400_000_000  # about 16 GB while a kernel is built; 10M points at k = 32 fit
 
@@ -89,7 +89,7 @@ def radius_graph(
         found = sum(task.count_within(row, radius) for row in rows.tolist())
         _check_size(found * len(task.y) // _SIZE_SAMPLE, "Use a smaller radius, or k")
     edges = task.search.within(task.y, task.batch, radius * (1 + _TIE))
-    inside = _ops.squared_lengths(edges, task.x, task.y) <= radius**2 * (1 + _TIE)
+    inside = ops.squared_lengths(edges, task.x, task.y) <= radius**2 * (1 + _TIE)
     return task.finish(edges[:, inside], in_order=False)
 
 
@@ -176,7 +176,7 @@ def _settle_ties(task: _Task, table: Tensor, rows: Tensor, error: Tensor) -> Non
             part, y, index, found = part[whole], y[whole], index[whole], distance[whole].isfinite()
             index = index * found
             targets = torch.arange(len(part), device=y.device)[:, None].expand_as(index)
-            exact = _ops.squared_lengths(torch.stack([index, targets]).flatten(1), task.x, y)
+            exact = ops.squared_lengths(torch.stack([index, targets]).flatten(1), task.x, y)
             exact = exact.view_as(index).masked_fill(~found, torch.inf)
             last = exact.kthvalue(k, keepdim=True).values
             rank = index.masked_fill(exact < last * (1 - _TIE), -1)

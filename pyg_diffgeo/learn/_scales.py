@@ -7,8 +7,9 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
-from pyg_diffgeo.learn._objectives import Frames, spaced
-from pyg_diffgeo.metric._rigid import mean_structure, superpose
+from pyg_diffgeo.metric.dimension import neighbor_dimension
+from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.structure.rigid import mean_structure, superpose
 
 _SAMPLE_ENTRIES, _MOST_POINTS, _QUERIES, _NEIGHBORS = 2**23, 10_000, 500, 12
 _OVER_SPACING = 1.0  # noise must reach a point's neighbours, or Γ sees the point alone
@@ -27,8 +28,7 @@ def noise_level(frames: Frames, rigid: bool) -> tuple[float, float]:
     if len(points) < 4:
         raise InputError(f"There are {len(points)} distinct points, and RMM needs at least 4.")
     gaps = _neighbor_distances(points)
-    # The maximum-likelihood dimension of Levina and Bickel.
-    dim = float((1 / (gaps[:, -1:] / gaps[:, :-1]).log().mean()).clamp(1, min(points.shape)))
+    dim = float(neighbor_dimension(gaps).clamp(1, min(points.shape)))
     extent = float(points.var(0).sum() / dim) ** 0.5
     sigma = _OVER_SPACING * float(gaps[:, 0].median()) / dim**0.5
     return min(max(sigma, _LEAST_SHARE * extent), _MOST_SHARE * extent), dim

@@ -20,9 +20,9 @@ from torch.utils.data import DataLoader
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import ConvergenceError, FormatError, InputError
 from pyg_diffgeo.learn._muon import Muon
-from pyg_diffgeo.learn._objectives import spaced
-from pyg_diffgeo.learn._source import Source
 from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.series.frames import spaced
 
 _ROUNDS = 25  # validations and checkpoints in a full training
 _ROUND_STEPS = 50  # at least, so that validation takes a small share of the time

@@ -8,15 +8,17 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo._inputs import as_count, as_positive, as_tensor, check_choice
-from pyg_diffgeo.datasets._molecule import Molecule, from_coordinates
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn import _arrays, _scales
-from pyg_diffgeo.learn._fit import LEARNING_RATE, describe_time, fit
-from pyg_diffgeo.learn._objectives import Frames, LaggedPairs, NoisyPoints
-from pyg_diffgeo.learn._source import Source
+from pyg_diffgeo.learn._objectives import NoisyPoints
+from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit
 from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
 
 
 def fit_igm(

@@ -6,27 +6,23 @@ import copy
 import hashlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._folders import PathLike, read_manifest, staged, write_manifest
+from pyg_diffgeo import nn as networks
 from pyg_diffgeo._inputs import Array, as_float, as_positive, full_precision
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import FormatError, InputError
-from pyg_diffgeo.metric._rigid import centered
+from pyg_diffgeo.io.folders import PathLike, staged
+from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.rigid import centered
 
-FORMAT_VERSION = 1
-_WEIGHTS, _MANIFEST = "weights.safetensors", "model.json"
-_BACKBONES: dict[str, type[nn.Module]] = {
-    kind.__name__: kind for kind in (MolecularGNN, ResidualMLP, UNet)
-}
+_WEIGHTS, _MANIFEST = MODEL.entries
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
 
 
@@ -98,7 +94,7 @@ class LearnedCometric(nn.Module):
         def at(part: Tensor) -> Cometric:
             return self(part, t).to(points.device)
 
-        if not tracked and self.rate.is_cpu and isinstance(self.backbone, MolecularGNN):
+        if not tracked and self.rate.is_cpu and isinstance(self.backbone, networks.MolecularGNN):
             return concatenate(each(at, self._chunks(points)))
         with torch.set_grad_enabled(tracked):
             return concatenate([*map(at, self._chunks(points))])
@@ -163,19 +159,19 @@ class LearnedCometric(nn.Module):
                 for name, x in self.state_dict().items()
             }
         )
+        name = type(self.backbone).__name__
+        ours = name in BACKBONE_KEYS and type(self.backbone) is getattr(networks, name)
         description = {
-            "backbone": type(self.backbone).__name__,
-            "options": self.backbone.options
-            if type(self.backbone) in _BACKBONES.values()
-            else None,
+            "backbone": name,
+            "options": _pick(self.backbone.options, BACKBONE_KEYS[name]) if ours else None,
             "shape": self.shape,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "info": self.info,
-            "molecule": asdict(self.molecule) if self.molecule else None,
+            "molecule": self.molecule and _pick(vars(self.molecule), MOLECULE_KEYS),
         }
-        with staged(folder, (_WEIGHTS, _MANIFEST), overwrite) as scratch:
+        with staged(folder, MODEL.entries, overwrite) as scratch:
             (scratch / _WEIGHTS).write_bytes(weights)
-            write_manifest(scratch / _MANIFEST, "model", FORMAT_VERSION, description)
+            MODEL.write(scratch, description)
 
 
 def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric:
@@ -188,18 +184,21 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
     path = Path(folder)
     if not (path / _MANIFEST).exists() and (path / "model").is_dir():
         path = path / "model"
-    description = read_manifest(path / _MANIFEST, "model", FORMAT_VERSION)
-    if backbone is None and description.get("options", {}) is None:
+    description = MODEL.read(path)
+    if backbone is None and description["options"] is None:
         raise InputError(
-            f"{path} holds the weights of a {description.get('backbone')}. Pass one as backbone."
+            f"{path} holds the weights of a {description['backbone']}. Pass one as backbone."
         )
     try:
         weights = (path / _WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{_WEIGHTS} does not match its checksum")
-        with torch.random.fork_rng(devices=[]):
-            backbone = backbone or _BACKBONES[description["backbone"]](**description["options"])
-        molecule = description["molecule"] and Molecule(**description["molecule"])
+        if backbone is None:
+            options = _pick(description["options"], BACKBONE_KEYS[description["backbone"]])
+            with torch.random.fork_rng(devices=[]):
+                backbone = getattr(networks, description["backbone"])(*options.values())
+        stored = description["molecule"]
+        molecule = stored and Molecule(*_pick(stored, MOLECULE_KEYS).values())
         model = LearnedCometric(backbone, description["shape"], molecule)
         model.load_state_dict(load_weights(weights), assign=True)
         model.info = description["info"]
@@ -208,6 +207,10 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
             f"The model in {path} is damaged ({error!r}). Restore it from a copy, or train again."
         ) from error
     return model.eval()
+
+
+def _pick(values: Any, keys: str) -> dict[str, Any]:
+    return {key: values[key] for key in keys.split()}
 
 
 def _as_cometric(output: Cometric | Tensor) -> Cometric:

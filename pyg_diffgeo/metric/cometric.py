@@ -18,7 +18,8 @@ from pyg_diffgeo._inputs import (
     full_precision,
 )
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.metric._eigen import eigh_descending, fix_signs, leading_subspace
+from pyg_diffgeo.metric.dimension import widest_gap
+from pyg_diffgeo.metric.eigen import eigh_descending, fix_signs, leading_subspace
 
 _DENSE_EIGEN_DIM = 128  # up to here a dense eigensolver beats iteration
 _DENSE_ENTRIES = 2**24  # matrix entries formed at once when a dense eigensolver is needed
@@ -52,7 +53,7 @@ class Cometric:
             object.__setattr__(self, name, as_tensor(part, name))
         if self.factor.dim() != 3:
             raise InputError(f"factor must have shape [M, r, D], not {list(self.factor.shape)}.")
-        points, _, dim = self.factor.shape
+        points, dim = self.shape
         size = 1 if self.blocks is None else self.blocks.shape[-1]
         expected = {
             "floor": [points],
@@ -74,8 +75,13 @@ class Cometric:
             raise InputError(f"matrices must have shape [M, D, D], not {list(dense.shape)}.")
         return cls(dense[:, :0], blocks=dense[:, None])
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of points M, and of coordinates D."""
+        return len(self.factor), self.factor.shape[2]
+
     def __len__(self) -> int:
-        return len(self.factor)
+        return self.shape[0]
 
     def __getitem__(self, index: int | slice | Array) -> Cometric:
         """Γ at some of the points."""
@@ -103,7 +109,7 @@ class Cometric:
     @full_precision
     def dense(self) -> Tensor:
         """The matrices themselves, ``[M, D, D]``."""
-        points, _, dim = self.factor.shape
+        points, dim = self.shape
         check_size((points, dim, dim), "Γ as matrices", "Use apply, spectrum or tangents")
         matrix = self.factor.mT @ self.factor
         if self.blocks is not None:
@@ -145,14 +151,14 @@ class Cometric:
     @full_precision
     def spectrum(self, count: int | None = None) -> Tensor:
         """Eigenvalues, largest first: all D of them, or the top ``count``. ``[M, count]``."""
-        dim = self.factor.shape[2]
+        dim = self.shape[1]
         count = dim if count is None else as_count(count, "count", most=dim)
         return self._eigen(count, vectors=False)[0]
 
     @full_precision
     def tangents(self, d: int) -> Tensor:
         """The top ``d`` eigenvectors as orthonormal columns, ``[M, D, d]``."""
-        return fix_signs(self._eigen(as_count(d, "d", most=self.factor.shape[2]))[1])
+        return fix_signs(self._eigen(as_count(d, "d", most=self.shape[1]))[1])
 
     def dimension(self) -> Tensor:
         """The number of eigenvalues before the widest gap in their square roots, ``[M]``.
@@ -161,13 +167,16 @@ class Cometric:
         The answer is 0 where Γ vanishes.
         """
         lengths = self.spectrum().detach().sqrt()
-        gaps = lengths - torch.nn.functional.pad(lengths[:, 1:], (0, 1))
-        return (gaps.argmax(1) + 1) * (lengths[:, 0] > 0)
+        return widest_gap(lengths)[0] * (lengths[:, 0] > 0)
+
+    def diagonal(self) -> Tensor:
+        """The variance of each coordinate, ``[M, D]``."""
+        return self.diagonal_blocks().flatten(1)
 
     @full_precision
     def diagonal_blocks(self, size: int = 1) -> Tensor:
         """Γ's diagonal blocks, ``[M, D / size, size, size]``; with 3, each atom's own motion."""
-        points, _, dim = self.factor.shape
+        points, dim = self.shape
         if dim % as_count(size, "size"):
             raise InputError(f"size must divide the {dim} coordinates, but is {size}.")
 
@@ -230,7 +239,7 @@ class Cometric:
 
     def _as_rows(self, v: Array) -> tuple[Tensor, bool]:
         vectors = as_float(v, "v").to(self.factor.device)
-        shape = [len(self), self.factor.shape[2]]
+        shape = list(self.shape)
         if vectors.dim() not in (2, 3) or list(vectors.shape[:2]) != shape:
             raise InputError(
                 f"v must have shape {shape}, or that with columns behind it, but has shape "
@@ -249,7 +258,7 @@ class Cometric:
 
     def _local_blocks(self) -> Tensor:
         """B + cI as blocks."""
-        points, _, dim = self.factor.shape
+        points, dim = self.shape
         blocks = self.factor.new_zeros(points, dim, 1, 1) if self.blocks is None else self.blocks
         if self.floor is None:
             return blocks
@@ -280,7 +289,8 @@ class Cometric:
         """
         blocks = self._local_blocks()
         scalars = blocks.shape[-1] == 1  # LAPACK would take them one at a time
-        inverse = 1 / blocks if scalars else torch.linalg.inv(blocks)
+        lower = blocks.sqrt() if scalars else torch.linalg.cholesky(blocks)
+        inverse = 1 / blocks if scalars else torch.cholesky_inverse(lower)
         low, ones = self.factor, torch.ones_like(self.factor[..., 0])
         if self.null is not None:
             low = torch.cat([low, self.null], 1)
@@ -288,9 +298,8 @@ class Cometric:
         scaled = _times_blocks(low, inverse)
         root = torch.linalg.cholesky(torch.diag_embed(ones) + scaled @ low.mT)
         correction = torch.cholesky_solve(scaled @ rows.mT, root).mT @ scaled
-        local = blocks.flatten(1).log() if scalars else blocks.logdet()
-        log_det = local.sum(1) + 2 * root.diagonal(dim1=1, dim2=2).log().sum(1)
-        return _times_blocks(rows, inverse) - correction, log_det
+        pivots = torch.cat([x.diagonal(dim1=-2, dim2=-1).flatten(1) for x in (lower, root)], 1)
+        return _times_blocks(rows, inverse) - correction, 2 * pivots.log().sum(1)
 
     def _eigen(self, count: int, vectors: bool = True) -> tuple[Tensor, Tensor]:
         """Top eigenvalues ``[M, count]`` and vectors ``[M, D, count]``, by the cheapest route."""

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_float, as_positive
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.metric import _paths
+from pyg_diffgeo.metric import paths
 from pyg_diffgeo.metric.cometric import CometricField
 
 _GEODESIC_ROUNDS = 150
@@ -72,8 +72,8 @@ def interpolate(
     """
     first, last, points = _ends(start, end, data)
     nodes = torch.cat([first[None], last[None], points])
-    route = _paths.shortest(field, nodes, as_positive(damping, "damping"))
-    return _paths.smoothed(nodes[route], points, as_count(count, "count", least=2))
+    route = paths.shortest(field, nodes, as_positive(damping, "damping"))
+    return paths.smoothed(nodes[route], points, as_count(count, "count", least=2))
 
 
 def geodesic(
@@ -92,7 +92,7 @@ def geodesic(
     first, last, _ = _ends(start, end, data)
     count, damping = as_count(count, "count", least=3), as_positive(damping, "damping")
     path = (
-        _paths.resampled(torch.stack([first, last]), count)
+        paths.resampled(torch.stack([first, last]), count)
         if data is None
         else interpolate(field, first, last, data, count)
     )

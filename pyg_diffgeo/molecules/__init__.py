@@ -1,12 +1,13 @@
 """Reading trajectories, and analysing them with a learned geometry."""
 
-from pyg_diffgeo.datasets._molecule import Molecule
-from pyg_diffgeo.molecules._motion import dihedrals, distances, motion
+from pyg_diffgeo.io.trajectories import Trajectory, read
+from pyg_diffgeo.io.viewers import write_nmd, write_pdb
+from pyg_diffgeo.molecules._motion import motion
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.molecules.dataset import TrajectoryDataset
 from pyg_diffgeo.molecules.pipeline import analyze, train
-from pyg_diffgeo.molecules.reading import Trajectory, read
-from pyg_diffgeo.molecules.writers import write_nmd, write_pdb
+from pyg_diffgeo.structure.coordinates import dihedrals, distances
+from pyg_diffgeo.structure.molecule import Molecule
 
 __all__ = [
     "Analysis",

@@ -8,10 +8,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.learn import LearnedCometric
-from pyg_diffgeo.metric import _paths
-from pyg_diffgeo.molecules._landscape import Landscape
+from pyg_diffgeo.metric import paths
+from pyg_diffgeo.molecules._projection import Atlas
+from pyg_diffgeo.structure.molecule import Molecule
 
 _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
@@ -39,7 +39,7 @@ class TransitionPath:
 
 def route(
     model: LearnedCometric,
-    landscape: Landscape,
+    landscape: Atlas,
     features: dict[str, np.ndarray],
     ends: Tensor,
     count: int,
@@ -51,8 +51,8 @@ def route(
     reduced = landscape.projection(nodes.double()).numpy()
     energy = landscape.free_energy(reduced, features["reduced"], features["weight"])
     cost = np.exp(_COLD * (energy - energy.min()))
-    visited = nodes[_paths.shortest(model, nodes, _DAMPING, cost)]
-    path = _paths.smoothed(visited, sample, count).double()
+    visited = nodes[paths.shortest(model, nodes, _DAMPING, cost)]
+    path = paths.smoothed(visited, sample, count).double()
     if model.molecule is not None and model.molecule.bonds:
         path[1:-1] = _repaired(path[1:-1], sample.double(), model.molecule)
     return path

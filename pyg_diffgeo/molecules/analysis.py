@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._folders import PathLike, staged
 from pyg_diffgeo._inputs import Array, as_count, as_float, as_tensor
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io.folders import PathLike, staged
+from pyg_diffgeo.io.formats import ANALYSIS
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.kinetics.landscape import committor
 from pyg_diffgeo.learn import LearnedCometric
-from pyg_diffgeo.learn._objectives import Frames, spaced
-from pyg_diffgeo.molecules import _features, _files, _landscape, _transition
-from pyg_diffgeo.molecules._landscape import Landscape
-from pyg_diffgeo.molecules._motion import Motion, motion
+from pyg_diffgeo.learn.features import frame_features
+from pyg_diffgeo.molecules import _transition, files
+from pyg_diffgeo.molecules._motion import motion
+from pyg_diffgeo.molecules._projection import Atlas
 from pyg_diffgeo.molecules._transition import TransitionPath
-from pyg_diffgeo.molecules.reading import Trajectory
+from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.structure.motion import Motion
 
 End: TypeAlias = int | tuple[int, int] | Array
 _CORE = 0.9  # membership above which a frame is in its state for certain
@@ -44,19 +47,23 @@ class Analysis:
     model: LearnedCometric
     features: dict[str, np.ndarray]
     summary: dict[str, Any]
-    _landscape: Landscape
+    _landscape: Atlas
     main_path: TransitionPath | None = None
-    _motions: dict[int, Motion] = field(default_factory=dict, init=False)
+
+    @property
+    def kept_frames(self) -> np.ndarray:
+        """The rows of ``features`` whose conformations are kept, spread evenly over the map."""
+        return self._landscape.sample_index
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
-        with staged(folder, _files.ENTRIES, overwrite) as scratch:
-            _files.write(self, scratch)
+        with staged(folder, ANALYSIS.entries, overwrite) as scratch:
+            files.write(self, scratch)
 
     @classmethod
     def load(cls, folder: PathLike) -> Analysis:
         """Open a saved analysis."""
-        return cls(*_files.read(Path(folder)))
+        return cls(*files.read(Path(folder)))
 
     def structure(self, state: int) -> np.ndarray:
         """A real frame from the most crowded part of a state."""
@@ -66,13 +73,13 @@ class Analysis:
     def motion(self, state: int) -> Motion:
         """Γ_θ in a state: modes at its structure, and the rest averaged over its frames."""
         structure, kept = self.structure(state), self._landscape
-        if state not in self._motions:
+        if state not in kept.motions:
             rows = np.flatnonzero(self.features["state"][kept.sample_index] == state)
             order = np.argsort(self.features["free_energy"][kept.sample_index[rows]])
             crowded = rows[order[: max(len(rows) // 2, 1)]]
             frames = kept.sample[crowded[spaced(len(crowded), _AVERAGED)]]
-            self._motions[state] = motion(self.model, np.concatenate([structure[None], frames]))
-        return self._motions[state]
+            kept.motions[state] = motion(self.model, np.concatenate([structure[None], frames]))
+        return kept.motions[state]
 
     def committor(self, start: End, end: End) -> np.ndarray:
         """At each frame, the chance of reaching ``end`` before ``start``.
@@ -82,8 +89,9 @@ class Analysis:
         if self.summary["objective"] != "igm":
             raise InputError("These frames have no time order, so they have no committor.")
         basis = self._landscape.cells.weights(self.features["reduced"])
-        first, last = self._region(start), self._region(end)
-        return np.where(first | last, last, basis @ self._committor(basis, first, last)).clip(0, 1)
+        lag, run = self.summary["lag_frames"], self.features["run"]
+        first = np.flatnonzero(run[:-lag] == run[lag:])
+        return committor(basis, (first, first + lag), self._region(start), self._region(end))
 
     def path(self, start: End, end: End, count: int = 40) -> TransitionPath:
         """The shortest path in Γ_θ that stays on the data and avoids high free energy."""
@@ -98,9 +106,7 @@ class Analysis:
             at_frames = self.committor(start, end)
             near = (np.argsort(np.square(reduced - place).sum(1))[:10] for place in places)
             chance = np.array([0, *[at_frames[rows].mean() for rows in near][1:-1], 1])
-        return TransitionPath(
-            frames.numpy(), energy - energy.min(), chance, kept.place(places)["map"]
-        )
+        return TransitionPath(frames.numpy(), energy - energy.min(), chance, kept.place(places).map)
 
     def apply(self, trajectory: Trajectory, progress: bool = True) -> dict[str, np.ndarray]:
         """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
@@ -116,22 +122,10 @@ class Analysis:
                 "kind of data."
             )
         model = self.model if theirs is None else self.model.for_molecule(theirs)
-        features = _features.frame_features(model, frames, progress)
+        features = vars(frame_features(model, frames, progress))
         if mine and theirs and (mine.elements, mine.bonds) != (theirs.elements, theirs.bonds):
             return features
-        return features | self._landscape.place(self._landscape.projection.of_frames(frames))
-
-    def _committor(
-        self, basis: sparse.csr_matrix, start: np.ndarray, end: np.ndarray
-    ) -> np.ndarray:
-        if not start.any() or not end.any() or (start & end).any():
-            raise InputError(
-                "start and end must each hold some frames, and share none. Choose ends further "
-                "apart."
-            )
-        lag, run = self.summary["lag_frames"], self.features["run"]
-        first = np.flatnonzero(run[:-lag] == run[lag:])
-        return _landscape.committor(basis, (first, first + lag), start, end)
+        return features | vars(self._landscape.place(self._landscape.projection.of_frames(frames)))
 
     def _region(self, end: End) -> np.ndarray:
         if isinstance(end, int | np.integer):

@@ -10,9 +10,9 @@ from MDAnalysis.guesser.tables import SYMB2Z
 from torch_geometric.data import Data, Dataset
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn._objectives import LaggedPairs
-from pyg_diffgeo.molecules import _clock
-from pyg_diffgeo.molecules.reading import Trajectory, read
+from pyg_diffgeo.io.trajectories import Trajectory, read
+from pyg_diffgeo.series import clock
+from pyg_diffgeo.series.pairs import LaggedPairs
 
 
 class TrajectoryDataset(Dataset):
@@ -41,7 +41,7 @@ class TrajectoryDataset(Dataset):
     ) -> None:
         super().__init__(transform=transform, pre_transform=pre_transform)
         self.trajectory = files if isinstance(files, Trajectory) else read(files, top, select, dt)
-        apart = 0 if lag is None else _clock.lag_frames(lag, self.trajectory.dt)
+        apart = 0 if lag is None else clock.lag_frames(lag, self.trajectory.dt)
         molecule = self.trajectory.molecule
         if molecule is None:
             raise InputError(

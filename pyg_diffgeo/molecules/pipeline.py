@@ -6,29 +6,27 @@ from typing import Any
 
 import numpy as np
 import torch
-from scipy import sparse
-from scipy.spatial import cKDTree
 
-from pyg_diffgeo._folders import PathLike
 from pyg_diffgeo._inputs import Array, as_float, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.geometry import Geometry
+from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.kinetics.cells import Cells
+from pyg_diffgeo.kinetics.survey import survey
 from pyg_diffgeo.learn import LearnedCometric, fit_rmm
-from pyg_diffgeo.learn._fit import describe_time, fit
-from pyg_diffgeo.learn._objectives import Frames, LaggedPairs, spaced
-from pyg_diffgeo.learn._source import Source
-from pyg_diffgeo.molecules import (
-    _basis,
-    _clock,
-    _features,
-    _findings,
-    _kinetics,
-    _landscape,
-    _scores,
-)
-from pyg_diffgeo.molecules._landscape import Landscape
+from pyg_diffgeo.learn.features import frame_features
+from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit
+from pyg_diffgeo.learn.scores import held_out_scores
+from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.metric import pushforward
+from pyg_diffgeo.molecules import _summary
+from pyg_diffgeo.molecules._projection import Atlas, projections
+from pyg_diffgeo.molecules._results import Results
 from pyg_diffgeo.molecules.analysis import Analysis
-from pyg_diffgeo.molecules.reading import Trajectory
+from pyg_diffgeo.series import clock
+from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.pairs import LaggedPairs
 
 _TEST_SHARE = 0.1  # of the pairs, for the scores alone: early stopping never sees them
 _VALIDATION_SHARE = 0.05
@@ -66,7 +64,7 @@ def analyze(
     frames, weight = pairs.frames, _frame_weights(weights, len(pairs.frames))
     if not np.ptp(frames.take(spaced(len(frames), 200)).numpy(), axis=0).any():
         raise InputError("All frames are the same, so there is nothing to analyse.")
-    reduction = _basis.reduce(pairs, molecule)
+    slow, reduction = projections(pairs, molecule)
     if model is not None:
         objective = model.info["objective"]
     elif objective == "auto":
@@ -85,57 +83,35 @@ def analyze(
         known, test = pairs.split(_TEST_SHARE)
         info = describe_time(pairs.lag, trajectory.dt, molecule is not None)
         model = fit([Source.of(*known.split(_VALIDATION_SHARE), molecule, None)], info, **options)
-        scores = _scores.held_out_scores(model, known, test, progress)
+        scores = held_out_scores(model, known, test, progress)
     timed = objective == "igm" and reduction.ordered
-    features = _features.frame_features(model, frames, progress)
-    projection = reduction.slow if timed else reduction.principal
-    landscape, kinetics = _survey(
-        model, frames, projection, features, pairs.lag if timed else 0, seed
+    features = frame_features(model, frames, progress)
+    projection = slow if timed else replace(slow, axes=reduction.principal)
+    reduced = projection.of_frames(frames)
+    cells = Cells.of(
+        reduced, lambda rows: pushforward(model, projection, frames.take(rows)).numpy()
     )
-    dt = trajectory.dt
-    features |= {
-        "weight": weight,
-        "free_energy": _free_energy(landscape, features["reduced"], weight),
-    }
-    times = kinetics["timescales_frames"] if kinetics and weights is None else []
-    summary = {
-        "findings": [],
-        "warnings": [],
-        "timescales_ps": [dt * time for time in times] if dt else [],
-        "timescales_frames": times,
-        "kinetics": kinetics if weights is None else None,
-        "states": _states(landscape, features),
-        "betti": _visited_topology(features["reduced"]),
-        "scores": scores,
-        "objective": "igm" if timed else "rmm" if objective == "rmm" else "igm, unordered",
-        "weighted": weights is not None,
-        "selection": trajectory.selection,
-        "select": trajectory.select,
-        "columns": list(trajectory.columns),
-        "runs": [
-            {"name": name, "frames": len(run)}
-            for name, run in zip(trajectory.names, trajectory.runs, strict=True)
-        ],
-        "atoms": len(molecule) if molecule else 0,
-        "frames": len(frames),
-        "dt_ps": dt,
-        "lag_frames": pairs.lag,
-        "lag_ps": dt and dt * pairs.lag,
-        "units": model.info["units"],
-        "seed": seed,
-    }
-    analysis = Analysis(model, features, summary, landscape)
-    notes = [
-        *trajectory.warnings,
-        *_findings.cautions(summary, trajectory, pairs, reduction.ordered),
-    ]
-    summary["path_states"] = _main_states(summary["states"], features)
+    found = survey(reduced, cells, frames, weight, pairs.lag if timed else 0, seed)
+    sample = projection.aligned(frames.take(found.landscape.sample_index))
+    sample = (sample.float() if molecule else sample).numpy()
+    given = trajectory, pairs, reduction.ordered, objective, weight, weights is not None, seed
+    results = Results(*given, scores, features, found, _visited_topology(reduced))
+    return _conclude(
+        model, results, Atlas(**vars(found.landscape), projection=projection, sample=sample)
+    )
+
+
+def _conclude(model: LearnedCometric, found: Results, kept: Atlas) -> Analysis:
+    """Add the main path and each state's motion, which an analysis finds from what it keeps."""
+    units = model.info["units"]
+    draft = Analysis(model, _summary.features(found), _summary.summary(found, units), kept)
     try:
-        analysis = replace(analysis, main_path=analysis.path(*summary["path_states"]))
+        found = replace(found, path=draft.path(*found.survey.ends))
     except InputError as error:
-        notes.append(f"There is no path between the main states. {error}")
-    summary |= {"findings": _findings.findings(analysis), "warnings": notes}
-    return analysis
+        found = replace(found, notes=(f"There is no path between the main states. {error}",))
+    for state in range(len(found.survey.states) if model.molecule else 0):
+        draft.motion(state)
+    return replace(draft, summary=_summary.summary(found, units), main_path=found.path)
 
 
 def train(
@@ -161,19 +137,11 @@ def train(
         for pairs, t in zip(every, trajectories, strict=True)
     ]
     info = describe_time(every[0].lag, trajectories[0].dt, True)
-    return fit(
-        sources,
-        info,
-        steps=steps,
-        seed=seed,
-        device=device,
-        checkpoint=checkpoint,
-        progress=progress,
-    )
+    return fit(sources, info, None, steps, LEARNING_RATE, seed, device, checkpoint, progress)
 
 
 def _pairs(trajectory: Trajectory, lag: int | str) -> LaggedPairs:
-    apart = _clock.lag_frames(lag, trajectory.dt)
+    apart = clock.lag_frames(lag, trajectory.dt)
     pairs = LaggedPairs.of(
         trajectory.runs, apart, trajectory.dt or 1.0, trajectory.molecule is not None
     )
@@ -195,96 +163,6 @@ def _frame_weights(weights: Array | None, frames: int) -> np.ndarray:
             f"shape {list(values.shape)}. Take the exponential of log weights."
         )
     return values / values.sum()
-
-
-def _survey(
-    model: LearnedCometric,
-    frames: Frames,
-    projection: _basis.Projection,
-    features: dict[str, np.ndarray],
-    lag: int,
-    seed: int,
-) -> tuple[Landscape, dict[str, Any] | None]:
-    """Slow coordinates and states, added to ``features``. With no lag, the main axis stands in."""
-    reduced = projection.of_frames(frames)
-    cells = _basis.Cells.of(reduced, frames, projection, model)
-    basis, kinetics = cells.weights(reduced), None
-    if lag:
-        tried, found, converged = _kinetics.scan(basis, frames, lag)
-    else:
-        found = _kinetics.Processes(
-            1, cells.centers[:, :1], np.zeros(1), np.full(1, np.nan), np.zeros(1), 0
-        )
-    mixing = _landscape.state_mixing(basis @ found.modes, found)
-    if lag:
-        kinetics = _describe_kinetics(basis, frames, tried, found, mixing, seed) | {
-            "converged": converged
-        }
-    landscape = Landscape(
-        projection, cells, found.modes, mixing, *_landscape.keep_sample(basis, frames, projection)
-    )
-    features |= landscape.place(reduced, basis)
-    return landscape, kinetics
-
-
-def _describe_kinetics(
-    basis: sparse.csr_matrix,
-    frames: Frames,
-    tried: list[_kinetics.Processes],
-    found: _kinetics.Processes,
-    mixing: np.ndarray,
-    seed: int,
-) -> dict[str, Any]:
-    def entry(processes: _kinetics.Processes) -> dict[str, Any]:
-        known = np.isfinite(processes.timescales)
-        return {
-            "lag_frames": processes.lag,
-            "timescales_frames": processes.timescales[known].tolist(),
-            "intervals_frames": _kinetics.intervals(basis, frames, processes, seed)[known].tolist(),
-            "transitions": processes.transitions.tolist(),
-        }
-
-    check = (
-        _kinetics.chapman_kolmogorov(basis, frames, found, mixing)
-        if np.isfinite(found.timescales[0])
-        else None
-    )
-    return entry(found) | {
-        "scan": [*map(entry, tried)],
-        "chapman_kolmogorov": check,
-        "excursions": found.excursions,
-    }
-
-
-def _free_energy(landscape: Landscape, reduced: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """At every frame, from its closest kept frame."""
-    kept = reduced[landscape.sample_index]
-    energy = landscape.free_energy(kept, reduced, weight)
-    return (energy - energy.min())[cKDTree(kept).query(reduced)[1]].astype(np.float32)
-
-
-def _states(landscape: Landscape, features: dict[str, np.ndarray]) -> list[dict[str, Any]]:
-    states, index = [], landscape.sample_index
-    for state, share in enumerate(features["membership"][index].T):
-        best = int(
-            np.where(share >= 0.8 * share.max(), features["free_energy"][index], np.inf).argmin()
-        )
-        place = {name: int(features[name][index[best]]) for name in ("run", "frame")}
-        states.append(
-            {
-                "population": float(features["weight"][features["state"] == state].sum()),
-                "sample": best,
-                **place,
-            }
-        )
-    return states
-
-
-def _main_states(states: list[dict[str, Any]], features: dict[str, np.ndarray]) -> list[int]:
-    """The most populated state, and the most populated on the other side of the slowest motion."""
-    side = [np.sign(share @ features["slow"][:, 0]) for share in features["membership"].T]
-    order = sorted(range(len(states)), key=lambda state: -states[state]["population"])
-    return [order[0], next((state for state in order if side[state] != side[order[0]]), order[1])]
 
 
 def _visited_topology(reduced: np.ndarray) -> list[int] | None:

@@ -8,7 +8,7 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.datasets._molecule import AMINO_ACIDS, Molecule, amino_acid
+from pyg_diffgeo.structure.molecule import AMINO_ACIDS, Molecule, amino_acid
 
 # Saved weights are indexed by these tables. Code 0 is "any other".
 ELEMENTS = ("H", "C", "N", "O", "S", "P")

@@ -8,8 +8,8 @@ from torch_geometric.typing import Adj, OptTensor, PairTensor
 
 from pyg_diffgeo._inputs import check_choice
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._gamma import CENTERS, centers
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.gamma import CENTERS, centers
 from pyg_diffgeo.nn._graph import Features, prepare_graph
 
 
@@ -57,7 +57,7 @@ class CarreDuChamp(MessagePassing):
         f_source, f_target, h_source, h_target = _features(f, h, self.diagonal)
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f_target)
         inputs = {
-            "rate": _ops.normalize(edges, weight, 0.5 / time, f_source.shape[0]),
+            "rate": ops.normalize(edges, weight, 0.5 / time, f_source.shape[0]),
             "f": (f_source, centers(edges, weight, f_source, f_target, self.center)),
             "h": (h_source, centers(edges, weight, h_source, h_target, self.center)),
         }
@@ -78,7 +78,7 @@ class CarreDuChamp(MessagePassing):
         self, edge_index: Tensor, rate: Tensor, f: PairTensor, h: PairTensor
     ) -> Tensor:
         edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
-        return _ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
+        return ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
 
     def message(self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor) -> Tensor:
         """Single messages, which only PyG's explainers ask for."""

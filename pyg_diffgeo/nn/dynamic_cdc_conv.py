@@ -6,7 +6,7 @@ from torch_geometric.typing import PairTensor
 
 from pyg_diffgeo._inputs import as_count, as_points, full_precision
 from pyg_diffgeo.kernel import knn_graph
-from pyg_diffgeo.kernel._bandwidth import Star
+from pyg_diffgeo.kernel.bandwidth import Star
 from pyg_diffgeo.nn._graph import Features
 from pyg_diffgeo.nn.cdc_conv import CDCConv
 

@@ -7,8 +7,8 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_diffgeo._inputs import as_count
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._gamma import normalize_rows
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
 
 
@@ -80,19 +80,19 @@ class GradDivConv(nn.Module):
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f)
         weight = normalize_rows(weight, edges, f.shape[0], f.shape[0])
         if diffusion_time is None:
-            moments = weight * _ops.squared_lengths(edges, pos, pos)
-            time = _ops.row_sum(moments, edges, f.shape[0]) / 2
+            moments = weight * ops.squared_lengths(edges, pos, pos)
+            time = ops.row_sum(moments, edges, f.shape[0]) / 2
         rate = weight * torch.where(time > 0, 2 * time, 1.0).rsqrt().index_select(0, edges[1])
-        gradient = _ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
-        drift = _ops.mean_step(edges, rate, pos, pos)[..., None]
+        gradient = ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
+        drift = ops.mean_step(edges, rate, pos, pos)[..., None]
         old = (
             gradient + drift
             if self.lin_vector is None or v is None
             else self.lin_vector(v.mT).to(f.dtype)
         )
         flat, along = old.flatten(1), pos.repeat_interleave(width, 1)
-        change = _ops.mean_step(edges, weight, flat, flat).view_as(old)
-        divergence = _ops.outer(edges, rate, along, along, flat, flat, True).view_as(old).sum(1)
+        change = ops.mean_step(edges, weight, flat, flat).view_as(old)
+        divergence = ops.outer(edges, rate, along, along, flat, flat, True).view_as(old).sum(1)
         a, b, new = self.lin_mix(
             torch.cat([gradient, old, change, 4 * drift], 2).to(root.dtype)
         ).chunk(3, 2)

@@ -8,8 +8,8 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
 from pyg_diffgeo._inputs import as_count, as_positive
-from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._gamma import normalize_rows
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
 
 
@@ -75,7 +75,7 @@ class HeatConv(nn.Module):
             .sqrt()
         )
         for _ in range(self.steps):
-            u = u + share * _ops.mean_step(edges, weight, u, u)
+            u = u + share * ops.mean_step(edges, weight, u, u)
         return u.to(mapped.dtype)
 
     def __repr__(self) -> str:

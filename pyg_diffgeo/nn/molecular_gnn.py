@@ -8,12 +8,12 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu, softplus
 
 from pyg_diffgeo._inputs import as_count
-from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric import Cometric
-from pyg_diffgeo.metric._rigid import centered, rigid_motions
 from pyg_diffgeo.nn import _chemistry
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.rigid import centered, rigid_motions
 
 _RADIAL_RANGE = (0.9, 16.0)  # Å, from a bond to hydrogen to the far neighbours in a C-alpha trace
 _RADIAL_SIZE = 24
@@ -76,7 +76,8 @@ class MolecularGNN(nn.Module):
     def _denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, 3·atoms]`` towards the data, at the log noise levels ``[M]``."""
         gamma, vector = self._outputs(pos, molecule, self.level(level[:, None, None]))
-        return gamma, gamma._project(self.shift(vector).view(len(pos), 1, -1))[:, 0]
+        shift, rigid = self.shift(vector).view(len(pos), 1, -1), rigid_motions(pos)
+        return gamma, (shift - shift @ rigid.mT @ rigid)[:, 0]
 
     def _outputs(
         self, pos: Tensor, molecule: Molecule, level: Tensor | float

@@ -3,7 +3,7 @@
 from pyg_diffgeo.plot._fields import animation, curves, ellipses, scalar, vectors
 from pyg_diffgeo.plot._forms import form, topology
 from pyg_diffgeo.plot._molecule import molecule
-from pyg_diffgeo.plot._report import report
+from pyg_diffgeo.plot.reports import report
 
 __all__ = [
     "animation",

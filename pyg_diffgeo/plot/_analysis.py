@@ -9,11 +9,13 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, as_text, figure
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.molecule import residues as residue_labels
 
 if TYPE_CHECKING:
     from pyg_diffgeo.molecules import Analysis
-    from pyg_diffgeo.molecules._motion import Motion
-    from pyg_diffgeo.molecules._transition import TransitionPath
+    from pyg_diffgeo.molecules.analysis import TransitionPath
+    from pyg_diffgeo.structure.motion import Motion
 
 _MAP_POINTS, _TRACE_POINTS = 5000, 4000  # more make the page slow and add nothing to the eye
 _COLORS = (ACCENT, WARM, "#e08e0b", "#5b8c2a", "#7b5ea7")
@@ -29,7 +31,7 @@ def free_energy_map(analysis: Analysis) -> go.Figure:
     features, summary = analysis.features, analysis.summary
     rows = np.union1d(
         np.arange(0, summary["frames"], -(-summary["frames"] // _MAP_POINTS)),
-        analysis._landscape.sample_index[::2],
+        analysis.kept_frames[::2],
     )
     rows = rows[np.argsort(-features["free_energy"][rows])]
     marker = {
@@ -55,7 +57,7 @@ def free_energy_map(analysis: Analysis) -> go.Figure:
             x=x, y=y, mode="lines", line={"color": WARM, "width": 4}, hoverinfo="skip"
         )
     for number, state in enumerate(summary["states"]):
-        x, y = features["map"][analysis._landscape.sample_index[state["sample"]]].tolist()
+        x, y = features["map"][analysis.kept_frames[state["sample"]]].tolist()
         result.add_annotation(x=x, y=y, text=f"State {number}", bgcolor="white", arrowcolor="white")
     name = (
         "Slow axis {} (steps of one lag)"
@@ -137,9 +139,9 @@ def profile(path: TransitionPath) -> go.Figure:
     )
 
 
-def residues(states: list[Motion], units: str) -> go.Figure:
+def residues(molecule: Molecule, states: list[Motion], units: str) -> go.Figure:
     """Mobility in each state, and the coupling in the first."""
-    labels = [as_text(label) for label in states[0].residues]
+    labels = [as_text(label) for label in residue_labels(molecule)[1]]
     ticks = np.arange(0, len(labels), -(-len(labels) // 10))
     axis = {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
     layout = figure([], height=400, showlegend=True, legend={"orientation": "h", "y": 1.12})

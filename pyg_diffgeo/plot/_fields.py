@@ -8,7 +8,7 @@ from scipy.spatial import cKDTree
 
 from pyg_diffgeo._inputs import Array, as_count, as_float, as_points
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kernel._sampling import farthest_points
+from pyg_diffgeo.kernel.sampling import farthest_points
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.plot import _glyphs
 from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure, playable
@@ -122,7 +122,7 @@ def ellipses(
 ) -> go.Figure:
     """Γ at the points as ``count`` ellipses or ellipsoids of one scale: the reach of one step."""
     canvas = Canvas(pos)
-    if gamma.factor.shape[::2] != (canvas.count, canvas.dim):
+    if gamma.shape != (canvas.count, canvas.dim):
         raise InputError(f"gamma must be Γ at the {canvas.count} points of pos, but is {gamma}.")
     sites, spacing = canvas.sites(count)
     images = gamma[sites].apply(np.tile(canvas.axes, (len(sites), 1, 1))).detach().cpu().numpy()

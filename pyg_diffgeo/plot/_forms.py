@@ -15,7 +15,7 @@ from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, figure
 
 if TYPE_CHECKING:
     from pyg_diffgeo.exterior import Form
-    from pyg_diffgeo.exterior._topology import Topology
+    from pyg_diffgeo.exterior.topology import Topology
 
 _DEGREES = (("Components", "#5b8c2a"), ("Loops", ACCENT), ("Voids", WARM))
 _MOST_BARS = 15  # of each degree, longest first

@@ -4,13 +4,15 @@ from typing import Any
 
 import numpy as np
 import plotly.graph_objects as go
+import torch
 
 from pyg_diffgeo._inputs import Array, as_points
-from pyg_diffgeo.datasets._molecule import Molecule
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.plot import _glyphs
 from pyg_diffgeo.plot._style import ACCENT, WARM, as_text, figure, playable
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.motion import Motion, describe
 
 _ELEMENT_COLORS = {"C": "#444a50", "N": "#2f5fd0", "O": "#d8342c", "S": "#d9b310", "H": "#c9cdd1"}
 _MODE_COLORS = (WARM, "#e08e0b", "#5b8c2a")
@@ -53,24 +55,26 @@ def molecule(structure: Molecule, pos: Array, gamma: Cometric | None = None) -> 
     Ellipsoids share one scale, as do the modes' arrows. The legend turns each on and off.
     """
     x = as_points(pos, "pos", 3).detach().cpu().numpy()
-    if len(x) != len(structure) or (gamma and gamma.factor.shape[::2] != (1, x.size)):
+    if len(x) != len(structure) or (gamma and gamma.shape != (1, x.size)):
         raise InputError(
             f"pos must be one conformation of shape [{len(structure)}, 3], and gamma the Γ at that "
             "conformation alone."
         )
-    traces = skeleton(structure, x)
-    if gamma is not None:
+    if gamma is None:
+        return drawn(structure, x, None)
+    with torch.no_grad():
+        return drawn(structure, x, describe(gamma.to("cpu"), structure, torch.tensor(x[None]), 3))
+
+
+def drawn(structure: Molecule, x: np.ndarray, motion: Motion | None) -> go.Figure:
+    traces, count = skeleton(structure, x), len(_MODE_COLORS)
+    if motion is not None:
         lengths = [np.linalg.norm(x[a] - x[b]) for a, b in structure.bonds]
         spacing = float(np.median(lengths)) if lengths else 1.5
-        blocks = gamma.diagonal_blocks(3)[0].detach().cpu().numpy()
-        blocks = blocks * (0.6 * spacing) ** 2 / np.linalg.eigvalsh(blocks).max()
-        name = "Motion of each atom"
-        traces.append(
-            _glyphs.ellipsoids(x, blocks, ACCENT, opacity=0.35, name=name, showlegend=True)
-        )
-        count = len(_MODE_COLORS)
-        modes = (gamma.tangents(count) * gamma.spectrum(count).sqrt()[:, None])[0].T
-        moves = modes.detach().cpu().numpy().reshape(count, -1, 3)
+        blocks = motion.ellipsoids * 0.36 * spacing**2 / np.linalg.eigvalsh(motion.ellipsoids).max()
+        options = {"opacity": 0.35, "name": "Motion of each atom", "showlegend": True}
+        traces.append(_glyphs.ellipsoids(x, blocks, ACCENT, **options))
+        moves = motion.modes[:count] * motion.eigenvalues[:count, None, None] ** 0.5
         moves = moves * 1.2 * spacing / np.linalg.norm(moves, axis=2).max()
         for number, (move, color) in enumerate(zip(moves, _MODE_COLORS, strict=True), 1):
             shown = True if number == 1 else "legendonly"

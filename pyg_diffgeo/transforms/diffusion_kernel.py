@@ -7,8 +7,8 @@ from torch_geometric.data.datapipes import functional_transform
 from pyg_diffgeo._inputs import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import MarkovKernel
-from pyg_diffgeo.kernel._backends import BACKENDS
-from pyg_diffgeo.kernel._gamma import CENTERS
+from pyg_diffgeo.kernel.backends import BACKENDS
+from pyg_diffgeo.kernel.gamma import CENTERS
 from pyg_diffgeo.transforms._base import Transform, put
 
 

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.data.datapipes import functional_transform
 
 from pyg_diffgeo._inputs import as_count
-from pyg_diffgeo.metric._rigid import centered
+from pyg_diffgeo.structure.rigid import centered
 from pyg_diffgeo.transforms._base import CloudTransform, Features
 
 if TYPE_CHECKING:

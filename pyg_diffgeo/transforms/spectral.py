@@ -18,7 +18,7 @@ def _eigenbasis(pos: Tensor, count: int, dim: int | None) -> tuple[Tensor, Tenso
     geo = geometry_of(pos, dim)
     if geo is None:
         return pos.new_zeros(1), pos.new_ones(len(pos), 1), pos.new_full((len(pos),), 1 / len(pos))
-    return *geo.eigenpairs(min(count, len(geo._space.points))), geo.measure()
+    return *geo.eigenpairs(min(count, len(pos.unique(dim=0)))), geo.measure()
 
 
 @functional_transform("add_eigenbasis")

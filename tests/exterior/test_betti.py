@@ -84,4 +84,4 @@ def test_a_large_cloud_goes_through_a_sample(monkeypatch):
     geo = pdg.Geometry.from_points(torus(9000).pos)
     assert largest_angle(geo, geo.harmonic_forms(1)) < 8
     assert geo.circular_coordinates().shape == (9000, 2)
-    assert "_charts" not in vars(geo)
+    assert "charts" not in vars(geo._ops)

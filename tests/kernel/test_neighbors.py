@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from truth import BACKENDS, DEVICES, randn, squared_distances, threads
 
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
-from pyg_diffgeo.kernel import _backends, _search, knn_graph, radius_graph
+from pyg_diffgeo.kernel import _search, backends, knn_graph, radius_graph
 
 
 def brute_knn(x, k, batch=None, y=None, at=None):
@@ -151,6 +151,6 @@ def test_threads_share_uneven_clouds_and_change_no_edge(backend, monkeypatch):
 @pytest.mark.parametrize("filled", [2, 20])
 def test_a_trial_of_back_ends_changes_no_edge(filled, monkeypatch):
     x = randn(600, filled) @ randn(filled, 20)
-    monkeypatch.setattr(_backends, "_RACED_QUERIES", 0)
+    monkeypatch.setattr(backends, "_RACED_QUERIES", 0)
     table = squared_distances(x, x).topk(5, largest=False).indices.sort(1).values
     assert torch.equal(knn_graph(x, 5)[0], table.flatten())

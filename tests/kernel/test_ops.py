@@ -3,8 +3,8 @@ import torch
 from truth import close, randn
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kernel import _ops
-from pyg_diffgeo.kernel._intrinsics import compiler
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.intrinsics import compiler
 
 
 def inputs(width_f, width_h, edges=20, sources=6, targets=4):
@@ -25,7 +25,7 @@ def test_values_and_two_derivatives_on_unsorted_bipartite_edges(widths, diagonal
     exact = torch.zeros(4, *widths).double().index_add(0, i, messages)
 
     def outer(*args):
-        return _ops.outer(edges, *args, diagonal)
+        return ops.outer(edges, *args, diagonal)
 
     close(outer(*tensors), exact.diagonal(dim1=1, dim2=2) if diagonal else exact)
     assert torch.autograd.gradcheck(outer, tensors, fast_mode=True)
@@ -37,12 +37,12 @@ def test_threads_change_no_bit(width, monkeypatch):
     edges, tensors = inputs(3, width, edges=500, sources=40, targets=30)
 
     def run():
-        rate = _ops.normalize(edges, tensors[0].exp(), torch.ones(30).double(), 40)
-        out = _ops.outer(edges, rate, *tensors[1:], False)
+        rate = ops.normalize(edges, tensors[0].exp(), torch.ones(30).double(), 40)
+        out = ops.outer(edges, rate, *tensors[1:], False)
         return [out, *torch.autograd.grad(out.square().sum(), tensors)]
 
     alone = run()
-    monkeypatch.setattr(_ops, "_THREAD_WORK", 1)
+    monkeypatch.setattr(ops, "_THREAD_WORK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert all(map(torch.equal, alone, run()))
 
@@ -50,9 +50,9 @@ def test_threads_change_no_bit(width, monkeypatch):
 def test_edges_out_of_range_are_refused():
     edges, tensors = inputs(2, 2)
     with pytest.raises(InputError, match="source nodes from 3 to 8, but there are 6"):
-        _ops.normalize(edges + 3, tensors[0], randn(4), 6)
+        ops.normalize(edges + 3, tensors[0], randn(4), 6)
     with pytest.raises(InputError, match="target nodes from -1"):
-        _ops.normalize(edges - torch.tensor([[0], [1]]), tensors[0], randn(4), 6)
+        ops.normalize(edges - torch.tensor([[0], [1]]), tensors[0], randn(4), 6)
 
 
 @pytest.mark.usefixtures("edge_loops")
@@ -60,10 +60,10 @@ def test_normalised_weights_and_their_derivatives():
     edges, _ = inputs(1, 1)
     w, scale = (0.1 + torch.rand(20).double()).requires_grad_(), randn(5).requires_grad_()
     total = (edges[1] == edges[1, :, None]).double() @ w
-    close(_ops.normalize(edges, w, scale, 6), w * scale[edges[1]] / total)
-    assert _ops.normalize(edges, 0 * w, scale, 6).eq(0).all()
-    assert torch.autograd.gradcheck(_ops.normalize, (edges, w, scale, 6))
-    assert torch.autograd.gradgradcheck(_ops.normalize, (edges, w, scale, 6))
+    close(ops.normalize(edges, w, scale, 6), w * scale[edges[1]] / total)
+    assert ops.normalize(edges, 0 * w, scale, 6).eq(0).all()
+    assert torch.autograd.gradcheck(ops.normalize, (edges, w, scale, 6))
+    assert torch.autograd.gradgradcheck(ops.normalize, (edges, w, scale, 6))
 
 
 def test_a_loop_compiles_where_it_cannot_be_cached():

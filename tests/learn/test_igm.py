@@ -10,8 +10,8 @@ from truth import DEVICES, close, randn, relative_error, rotation
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import ConvergenceError, DiffGeoWarning, FormatError, InputError
 from pyg_diffgeo.learn import fit_igm
-from pyg_diffgeo.learn._objectives import LaggedPairs
 from pyg_diffgeo.molecules import Molecule
+from pyg_diffgeo.series.pairs import LaggedPairs
 
 
 def ellipse_walk(frames, dt=0.002):

@@ -10,7 +10,7 @@ from truth import close, relative_error
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.learn._source import Source
+from pyg_diffgeo.learn.source import Source
 
 SETUP = """
 import os, sys, torch, pyg_diffgeo as pdg
@@ -70,13 +70,13 @@ def test_divergence_keeps_the_best_model(plain, tmp_path, monkeypatch):
 
 def test_two_processes_reach_the_score_of_one_and_share_the_features(plain, tmp_path):
     shared = """
-from pyg_diffgeo.learn._objectives import Frames
-from pyg_diffgeo.molecules._features import frame_features
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.learn.features import frame_features
 model = fit()
 folder = os.path.join(sys.argv[1], os.environ["RANK"])
 model.save(folder)
 features = frame_features(model, Frames([process.runs[0]]), False)
-torch.save(torch.from_numpy(features["mobility"]), os.path.join(folder, "mobility.pt"))
+torch.save(torch.from_numpy(features.mobility), os.path.join(folder, "mobility.pt"))
 torch.distributed.destroy_process_group()
 """
     (tmp_path / "train.py").write_text(SETUP + shared)

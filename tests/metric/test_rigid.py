@@ -2,7 +2,7 @@ import torch
 from scipy.spatial.transform import Rotation
 from truth import close, randn, rotation
 
-from pyg_diffgeo.metric._rigid import best_rotation, centered, internal_increment, rigid_motions
+from pyg_diffgeo.structure.rigid import best_rotation, centered, internal_increment, rigid_motions
 
 
 def test_superposition_agrees_with_scipy_even_for_a_mirror_image():

@@ -8,9 +8,9 @@ from scipy.spatial.transform import Rotation
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn._objectives import LaggedPairs
-from pyg_diffgeo.metric._rigid import mean_structure
-from pyg_diffgeo.molecules import _scores
+from pyg_diffgeo.learn import scores as scoring
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.rigid import mean_structure
 
 
 def fitted(x, target):
@@ -19,10 +19,10 @@ def fitted(x, target):
 
 
 def test_scores_equal_a_plain_numpy_version(analysis, alanine, monkeypatch):
-    monkeypatch.setattr(_scores, "_KERNEL_SIZES", (20,))
+    monkeypatch.setattr(scoring, "_KERNEL_SIZES", (20,))
     known, held = (alanine.runs[n][:length].astype(float) for n, length in ((0, 301), (1, 41)))
     pairs = [LaggedPairs.of([run], 1, 1.0, True) for run in (known, held)]
-    found = _scores.held_out_scores(analysis.model, *pairs)
+    found = scoring.held_out_scores(analysis.model, *pairs)
 
     reference = mean_structure(torch.tensor(known[:-1])).numpy()
     x_known, x_held = (np.array([fitted(x, reference) for x in run[:-1]]) for run in (known, held))
@@ -46,8 +46,8 @@ def test_scores_equal_a_plain_numpy_version(analysis, alanine, monkeypatch):
             error, total = error + np.sum((c - np.outer(z, z)) ** 2), total + (z @ z) ** 2
             c += 1e-3 * np.eye(24)
             nll += (np.linalg.slogdet(c)[1] + z @ np.linalg.solve(c, z)) / 2 / len(z_held)
-        assert found[name]["explained"] == pytest.approx(1 - error / total, abs=1e-5)
-        assert found[name]["nll"] == pytest.approx(nll, abs=1e-3)
+        assert getattr(found, name).explained == pytest.approx(1 - error / total, abs=1e-5)
+        assert getattr(found, name).nll == pytest.approx(nll, abs=1e-3)
 
 
 def test_a_short_training_beats_the_baselines(analysis):

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.molecules._clock import duration_ps, lag_frames, read_stamps
+from pyg_diffgeo.series.clock import duration_ps, lag_frames, read_stamps
 
 UNITS = {"fs": 1e-3, "ps": 1, "ns": 1e3, "NS": 1e3, "us": 1e6, "µs": 1e6, "ms": 1e9}
 

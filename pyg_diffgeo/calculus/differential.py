@@ -1,0 +1,267 @@
+"""The differential and metric calls of :class:`pyg_diffgeo.Geometry`."""
+
+import functools
+from dataclasses import replace
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_count, as_points, as_positive, check_size
+from pyg_diffgeo.calculus import _critical, _curvature, _distance, _spectrum
+from pyg_diffgeo.calculus._critical import CriticalPoints
+from pyg_diffgeo.calculus.linear import by_row, multiply
+from pyg_diffgeo.calculus.operators import Operators
+from pyg_diffgeo.calculus.space import aligned
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.metric.eigen import fix_signs
+
+
+class Calculus:
+    """Converts arguments and results for the operators."""
+
+    def __init__(self, ops: Operators) -> None:
+        self.ops, self.space = ops, ops.space
+        self._spectra: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    @functools.cached_property
+    def _paths(self) -> sparse.csr_matrix:
+        return _distance.path_graph(self.ops.charts)
+
+    @functools.cached_property
+    def _bending(self) -> Tensor:
+        self._need_embedding("Curvature")
+        return _curvature.second_fundamental_form(self.ops.charts)
+
+    def _need_embedding(self, what: str) -> None:
+        if self.ops.charts.shape is None:
+            raise InputError(
+                f"{what} needs derivatives of the metric, which a learned cometric does not give "
+                "reliably. Use Geometry.from_points without cometric."
+            )
+
+    def _tensor(self, form: Tensor, like: Tensor | None = None) -> Tensor:
+        """Components ``[n, ..., d, d]`` as ambient matrices."""
+        check_size(
+            (*form.shape[:-2], *[self.space.pos.shape[1]] * 2),
+            "The result",
+            "Project the points on fewer coordinates",
+        )
+        frames = self.space.lifted(self.ops.charts.frames.mT)
+        return self.space.result(torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like)
+
+    # Local shape
+
+    def dimension(self) -> int:
+        """The dimension that most points have."""
+        return int(torch.bincount(self.local_dimension()).argmax())
+
+    def local_dimension(self) -> Tensor:
+        """The dimension at each point, ``[N]``."""
+        return self.space.result(self.ops.charts.dimension)
+
+    def tangents(self) -> Tensor:
+        """Orthonormal tangent vectors as columns, ``[N, D, d]``; zero past a point's dimension."""
+        return self.space.result(fix_signs(self.space.lifted(self.ops.charts.frames.mT).mT))
+
+    def cometric(self, x: Array | None = None) -> Cometric:
+        """Γ of the coordinates with sampling noise taken out, at the data or at ``x`` ``[M, D]``.
+
+        It is the tangent projector of the nearest point, or the ``cometric`` that was given.
+        """
+        if x is None:
+            return Cometric(self.tangents().mT)
+        return self.ops.cometric(as_points(x, "x", self.space.pos.shape[1]))
+
+    def metric(self) -> Tensor:
+        """The pointwise metric, which is the pseudo-inverse of Γ: ``[N, D, D]``."""
+        check_size(
+            (*self.space.pos.shape, self.space.pos.shape[1]), "The metric", "Use dot or tangents"
+        )
+        coframes = self.space.lifted(self.ops.charts.coframes.mT)
+        return self.space.result(coframes.mT @ coframes)
+
+    def singularity(self) -> Tensor:
+        """From 0 to 1, the share of each neighbourhood that no smooth surface explains, ``[N]``.
+
+        It is high at crossings, joints and creases. Noise raises it everywhere.
+        """
+        return self.space.result(self.ops.charts.singularity)
+
+    def boundary(self) -> Tensor:
+        """A mask ``[N]`` of the points where the data end."""
+        if self.ops.charts.top > 3:
+            raise InputError(
+                "Boundaries are found in up to 3 dimensions. Mark the points yourself."
+            )
+        return self.space.result(self.ops.laplacian.boundary)
+
+    def components(self) -> Tensor:
+        """The connected component of each point, ``[N]``, numbered from 0."""
+        return self.space.result(self.ops.laplacian.components)
+
+    # Integrals
+
+    def measure(self) -> Tensor:
+        """The length, area or volume that each point stands for, ``[N]``."""
+        return self.space.result(self.ops.laplacian.mass / self.space.copies.numpy())
+
+    def integrate(self, f: Array) -> Tensor:
+        """∫f over the space: ``[N, ...]`` gives ``[...]``."""
+        values, like = self.space.function(f, "f")
+        return self.space.cast((by_row(self.ops.laplacian.mass, values) * values).sum(0), like)
+
+    def inner(self, f: Array, h: Array) -> Tensor:
+        """∫f·h for each pair of functions: ``[N, F]`` and ``[N, H]`` give ``[F, H]``."""
+        (first, like), (second, _) = self.space.function(f, "f"), self.space.function(h, "h")
+        weighted = by_row(self.ops.laplacian.mass, first) * first
+        return self.space.cast(torch.tensordot(weighted, second, ([0], [0])), like)
+
+    def dot(self, x: Array, y: Array) -> Tensor:
+        """The pointwise inner product of vector fields ``[N, ..., D]``, as ``[N, ...]``."""
+        first, second, like = self._fields(x, y)
+        components = self.ops.charts.components
+        return self.space.result((components(first) * components(second)).sum(-1), like)
+
+    def _fields(self, x: Array, y: Array) -> tuple[Tensor, Tensor, Tensor]:
+        (first, like), (second, _) = self.space.field(x, "x"), self.space.field(y, "y")
+        return *aligned(first, second, (1, 1)), like
+
+    # Derivatives
+
+    def grad(self, f: Array) -> Tensor:
+        """∇f: ``[N, ...]`` gives ``[N, ..., D]``."""
+        values, like = self.space.function(f, "f")
+        return self.space.vector_result(
+            self.ops.charts.vectors(self.ops.derivatives.first(values)), like
+        )
+
+    def directional_derivative(self, f: Array, x: Array) -> Tensor:
+        """X(f), the rate of change of ``f`` ``[N, ...]`` along the field ``x`` ``[N, ..., D]``."""
+        (values, like), (field, _) = self.space.function(f, "f"), self.space.field(x, "x")
+        return self.space.result(self.ops.derivatives.along(*aligned(values, field, (0, 1))), like)
+
+    def div(self, x: Array, weak: bool = False) -> Tensor:
+        """The divergence: ``[N, ..., D]`` gives ``[N, ...]``.
+
+        The default is accurate point by point. The ``weak`` one is exactly minus the adjoint of
+        :meth:`grad`: its integrals are accurate, and it counts the flux through a boundary.
+        """
+        field, like = self.space.field(x, "x")
+        if weak or self.ops.charts.shape is None:
+            mass = by_row(self.ops.laplacian.mass, field[..., 0])
+            return self.space.result(self.ops.derivatives.weak_divergence(field, mass), like)
+        return self.space.result(self.ops.derivatives.divergence(field), like)
+
+    def laplacian(self, f: Array, weak: bool = False) -> Tensor:
+        """Δf = −div ∇f, the positive Laplacian, in the shape of ``f``.
+
+        The default is accurate point by point. The ``weak`` one is symmetric and positive in
+        :meth:`inner`, and is the operator behind eigenpairs, heat and waves.
+        """
+        values, like = self.space.function(f, "f")
+        if weak or self.ops.charts.shape is None:
+            flux = multiply(self.ops.laplacian.stiffness, values)
+            return self.space.result(flux / by_row(self.ops.laplacian.mass, flux), like)
+        return self.space.result(self.ops.derivatives.laplacian(values), like)
+
+    def hessian(self, f: Array) -> Tensor:
+        """∇²f on the tangent spaces: ``[N, ...]`` gives ``[N, ..., D, D]``."""
+        self._need_embedding("The Hessian")
+        values, like = self.space.function(f, "f")
+        return self._tensor(self.ops.derivatives.second(values), like)
+
+    def covariant_derivative(self, x: Array, y: Array) -> Tensor:
+        """∇_X Y, the change of the field ``y`` along the field ``x``: ``[N, ..., D]``."""
+        self._need_embedding("The covariant derivative")
+        first, second, like = self._fields(x, y)
+        return self.space.vector_result(self.ops.derivatives.covariant(first, second), like)
+
+    def lie_bracket(self, x: Array, y: Array) -> Tensor:
+        """[X, Y] = ∇_X Y − ∇_Y X: ``[N, ..., D]``."""
+        first, second, like = self._fields(x, y)
+        change = self.ops.derivatives.covariant
+        return self.space.vector_result(change(first, second) - change(second, first), like)
+
+    def connection_laplacian(self, x: Array) -> Tensor:
+        """∇*∇X, which is positive: ``[N, ..., D]``."""
+        field, like = self.space.field(x, "x")
+        result = self.ops.derivatives.connection_laplacian(field, self._bending)
+        return self.space.vector_result(result, like)
+
+    def critical_points(self, f: Array) -> CriticalPoints:
+        """The minima, saddles and maxima of one smooth function ``[N]``, with Morse indices."""
+        values, like = self.space.function(f, "f")
+        if values.dim() != 1:
+            raise InputError(f"f must be one function, shape [N], not {list(like.shape)}.")
+        space, found = self.space, _critical.critical_points(self.ops.derivatives, values.detach())
+        found = replace(
+            found,
+            point=space.first[found.point],
+            position=space.lifted(found.position) + space.center,
+        )
+        return CriticalPoints(
+            **{name: space.cast(part, like) for name, part in vars(found).items()}
+        )
+
+    # Spectrum
+
+    def eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
+        """The Laplacian's lowest eigenvalues ``[count]`` and eigenfunctions ``[N, count]``.
+
+        Values ascend from one exact 0 per component. Functions are orthonormal in :meth:`inner`,
+        and each one's entry of largest size is positive.
+        """
+        count = as_count(count, "count", most=len(self.space.points))
+        if count not in self._spectra:
+            self._spectra.clear()
+            self._spectra[count] = _spectrum.eigenpairs(self.ops.laplacian, count)
+        values, vectors = map(torch.tensor, self._spectra[count])
+        return self.space.cast(values), self.space.result(fix_signs(vectors))
+
+    def diffusion_map(self, count: int = 2, t: float = 0.0) -> Tensor:
+        """e^{−tλ}φ for the ``count`` eigenfunctions after the first, ``[N, count]``."""
+        count = as_count(count, "count", most=len(self.space.points) - 1)
+        values, vectors = self.eigenpairs(count + 1)
+        return (vectors * (-as_positive(t, "t", zero=True) * values).exp())[:, 1:]
+
+    # Curvature and distance
+
+    def second_fundamental_form(self) -> Tensor:
+        """II on pairs of :meth:`tangents`, as normal vectors: ``[N, d, d, D]``."""
+        frames = self.space.lifted(self.ops.charts.frames.mT).mT
+        sign = (fix_signs(frames) * frames).sum(1).sign()
+        return self.space.vector_result(
+            self._bending * (sign[:, :, None] * sign[:, None])[..., None]
+        )
+
+    def sectional_curvature(self, x: Array, y: Array) -> Tensor:
+        """The curvature ``[N, ...]`` of the planes that two fields span, or NaN if none."""
+        first, second, like = self._fields(x, y)
+        pair = self.ops.charts.components(first), self.ops.charts.components(second)
+        return self.space.result(_curvature.sectional(self._bending, *pair), like)
+
+    def ricci_curvature(self) -> Tensor:
+        """The Ricci tensor on the tangent spaces, ``[N, D, D]``."""
+        return self._tensor(_curvature.ricci(self._bending))
+
+    def scalar_curvature(self) -> Tensor:
+        """The trace of the Ricci tensor, ``[N]``; on a surface, twice the Gaussian curvature."""
+        return self.space.result(_curvature.ricci(self._bending).diagonal(dim1=1, dim2=2).sum(1))
+
+    def distance(self, source: int | Array) -> Tensor:
+        """Geodesic distances ``[N]`` from a point number, or ``[N, S]`` from each of several.
+
+        Points in other components are infinitely far.
+        """
+        rows = self.space.numbers(source, "source")
+        check_size(
+            (len(self.space.pos), rows.numel()), "The distances", "Give fewer sources at once"
+        )
+        columns = [
+            _distance.distance(self.ops.charts, self._paths, row) for row in rows.view(-1).tolist()
+        ]
+        table = np.array(columns).reshape(*rows.shape, len(self.space.points))
+        return self.space.result(table.T)

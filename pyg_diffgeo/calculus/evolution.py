@@ -1,0 +1,168 @@
+"""The time-dependent calls of :class:`pyg_diffgeo.Geometry`: heat, waves and flows."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_float, as_positive, as_tensor
+from pyg_diffgeo.calculus import pde
+from pyg_diffgeo.calculus._flows import Flow
+from pyg_diffgeo.calculus.linear import by_row, multiply
+from pyg_diffgeo.calculus.operators import Operators
+from pyg_diffgeo.calculus.space import as_times
+from pyg_diffgeo.errors import InputError
+
+Source: TypeAlias = Array | float | Callable[[float], Array | float] | None
+
+
+class Evolution:
+    """States are ``[N, ...]``: further axes are solved together, and independently."""
+
+    def __init__(self, ops: Operators) -> None:
+        self.ops, self.space = ops, ops.space
+
+    def _like_state(self, value: Array | float, name: str, u: Tensor) -> Tensor:
+        tensor = as_tensor(value, name)  # type: ignore[arg-type]
+        values = self.space.function(
+            tensor if tensor.dim() else tensor.expand(len(self.space.pos)), name
+        )[0]
+        if values.dim() > 1 and values.shape != u.shape:
+            raise InputError(
+                f"{name} must be a number, one function, or have the state's shape "
+                f"{[len(tensor), *u.shape[1:]]}, but has shape {list(tensor.shape)}."
+            )
+        return (by_row(values, u) if values.dim() == 1 else values).expand_as(u)
+
+    def _problem(self, u: Tensor, source: Source, dirichlet: Array | None) -> pde.Problem:
+        free = (
+            np.ones(len(u), bool) if dirichlet is None else ~self.space.mask(dirichlet, "dirichlet")
+        )
+        convert = functools.partial(self._like_state, name="source", u=u)
+        if callable(source):
+            return pde.Problem(self.ops.laplacian, free, lambda time: convert(source(time)))
+        return pde.Problem(self.ops.laplacian, free, None if source is None else convert(source))
+
+    def heat(
+        self,
+        u0: Array,
+        times: Array,
+        *,
+        source: Source = None,
+        dirichlet: Array | None = None,
+        dt: float | None = None,
+    ) -> Tensor:
+        """Solve u' = −Δu + source. Gives ``[T, N, ...]``.
+
+        Args:
+            u0: the state at time 0; it may be as rough as a spike.
+            times: when the solution is wanted.
+            source: a number, values at the points, or a function from the time to either.
+            dirichlet: points that keep their values in ``u0``, as a mask or as numbers, such as
+                :meth:`boundary`. Elsewhere no heat crosses a boundary.
+            dt: how often a changing source is read; by default 100 times in all.
+        """
+        u, like = self.space.function(u0, "u0")
+        step = None if dt is None else as_positive(dt, "dt")
+        states = pde.heat(self._problem(u, source, dirichlet), u, as_times(times), step)
+        return self.space.result(states, like, axis=1)
+
+    def heat_step(
+        self,
+        u: Array,
+        dt: float,
+        *,
+        source: Array | float | None = None,
+        dirichlet: Array | None = None,
+    ) -> Tensor:
+        """The state ``dt`` later, as in :meth:`heat`. Any ``dt`` is stable, and a repeated one is
+        fast.
+        """
+        state, like = self.space.function(u, "u")
+        problem = self._problem(state, source, dirichlet)
+        return self.space.result(pde.heat_step(problem, state, as_positive(dt, "dt")), like)
+
+    def wave(
+        self,
+        u0: Array,
+        times: Array,
+        velocity: Array | None = None,
+        *,
+        damping: float = 0.0,
+        source: Source = None,
+        dirichlet: Array | None = None,
+        dt: float | None = None,
+    ) -> Tensor:
+        """Solve u'' = −Δu − damping·u' + source. Gives ``[T, N, ...]``.
+
+        The wave starts at rest unless it has a ``velocity``. ``dt`` is the step, by default a
+        fraction of the spacing of the points. The other arguments are those of :meth:`heat`.
+        """
+        u, like = self.space.function(u0, "u0")
+        v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
+        step = None if dt is None else as_positive(dt, "dt")
+        drag = as_positive(damping, "damping", zero=True)
+        states = pde.wave(self._problem(u, source, dirichlet), u, v, as_times(times), step, drag)
+        return self.space.result(states, like, axis=1)
+
+    def wave_step(
+        self,
+        u: Array,
+        velocity: Array,
+        dt: float,
+        *,
+        damping: float = 0.0,
+        source: Array | float | None = None,
+        dirichlet: Array | None = None,
+    ) -> tuple[Tensor, Tensor]:
+        """The state and its velocity ``dt`` later, as in :meth:`wave`. Any ``dt`` is stable."""
+        state, like = self.space.function(u, "u")
+        state, v = pde.wave_step(
+            self._problem(state, source, dirichlet),
+            state,
+            self._like_state(velocity, "velocity", state),
+            as_positive(dt, "dt"),
+            as_positive(damping, "damping", zero=True),
+        )
+        return self.space.result(state, like), self.space.result(v, like)
+
+    def energy(self, u: Array, velocity: Array | None = None) -> Tensor:
+        """½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` gives ``[...]``."""
+        state, like = self.space.function(u, "u")
+        v = self._like_state(0.0 if velocity is None else velocity, "velocity", state)
+        density = (
+            state * multiply(self.ops.laplacian.stiffness, state)
+            + by_row(self.ops.laplacian.mass, v) * v**2
+        )
+        return self.space.cast(density.sum(0) / 2, like)
+
+    def _flow(self, x: Array) -> tuple[Flow, Tensor]:
+        field, like = self.space.field(x, "x")
+        if field.dim() != 2:
+            raise InputError(f"x must be one vector field, shape [N, D], not {list(like.shape)}.")
+        return Flow(self.ops.derivatives, field), like
+
+    def transport(self, f: Array, x: Array, times: Array) -> Tensor:
+        """``f`` ``[N, ...]`` carried along the field ``x``, u' = −X(u). Gives ``[T, N, ...]``."""
+        values, like = self.space.function(f, "f")
+        states = self._flow(x)[0].transport(values, as_times(times, signed=True))
+        return self.space.result(states, like, axis=1)
+
+    def integral_curves(self, x: Array, start: Array, times: Array) -> Tensor:
+        """Where the field ``x`` takes the points ``start`` ``[M, D]``. Gives ``[T, M, D]``.
+
+        The curves stay on the data, and cannot pass its edge. Times may be negative.
+        """
+        space, points = self.space, torch.atleast_2d(as_float(start, "start"))
+        if points.shape[1:] != space.pos.shape[1:]:
+            raise InputError(
+                f"start must have shape [M, {space.pos.shape[1]}], not {list(points.shape)}."
+            )
+        flow, like = self._flow(x)
+        curves = flow.curves(
+            space.lowered(points.cpu().double() - space.center), as_times(times, signed=True)
+        )
+        return space.cast(space.lifted(curves) + space.center, like)

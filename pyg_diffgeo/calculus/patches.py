@@ -1,0 +1,187 @@
+"""The neighbourhood of each point: its principal axes, and a polynomial surface through it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor
+
+from pyg_diffgeo._threads import each
+from pyg_diffgeo.calculus._polynomials import LocalFit, term_count
+from pyg_diffgeo.calculus.linear import squared_norm, take
+from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo.metric.dimension import effective_dimension, widest_gap
+
+_Result = TypeVar("_Result")
+
+_CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
+_QUERY_EDGES = 2**23
+_MARGIN = 1.1  # of squared radii: keeps the farthest neighbour's weight above zero
+_GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
+_LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as a missing one
+_CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
+
+
+def in_chunks(work: Callable[[Tensor], _Result], rows: int, width: int) -> list[_Result]:
+    """``work`` on the row numbers, in parts of a bounded size at ``width`` entries a row."""
+    return each(work, _chunks(torch.arange(rows), width))
+
+
+def by_dimension(work: Callable[[int, Tensor], None], dimension: Tensor, width: int) -> None:
+    """``work(dim, rows)`` on such parts of the points that have one dimension."""
+    for dim in dimension.unique().tolist():
+        each(functools.partial(work, dim), _chunks((dimension == dim).nonzero()[:, 0], width))
+
+
+def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
+    return rows.split(max(1, _CHUNK_ENTRIES // max(width, 1)))
+
+
+def taper(length2: Tensor, valid: Tensor) -> Tensor:
+    """Weights that fall smoothly to the edge of a neighbourhood, and sum to 1.
+
+    They start at the second neighbour, since noise in many dimensions adds to all distances.
+    """
+    nearest = length2[:, :2].amax(1, keepdim=True)
+    span = _MARGIN * length2.amax(1, keepdim=True) - nearest
+    weight = valid * (1 - (length2 - nearest).clamp(min=0) / span.clamp(min=1e-300))
+    return weight / weight.sum(1, keepdim=True)
+
+
+@dataclass(frozen=True)
+class SurfaceFit:
+    """A polynomial surface over the tangent plane of m points in R^r."""
+
+    frames: Tensor  # [m, r, d], orthonormal
+    shift: Tensor  # [m, r], from each point to the surface
+    bending: Tensor  # [m, d, d, r], the second fundamental form
+    residual: Tensor  # [m], the neighbours' root mean square distance from the surface
+    extent: Tensor  # [m], and from their mean
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Neighbours ``[m, k]`` of the ``centers`` among ``support``, nearest first.
+
+    Entries that are not ``valid`` pad a small neighbourhood with copies of its centre.
+    """
+
+    centers: Tensor
+    support: Tensor
+    neighbors: Tensor
+    valid: Tensor
+
+    @classmethod
+    def nearest(cls, centers: Tensor, support: Tensor, k: int) -> Patches:
+        """The k nearest points."""
+        k = min(k, len(support))
+        table = torch.empty(len(centers), k, dtype=torch.long)
+        whole = centers is support and k * len(centers) <= _QUERY_EDGES
+        for part in torch.arange(len(centers)).split(max(1, _QUERY_EDGES // k)):
+            edges = knn_graph(support, k, query=None if whole else centers[part])
+            table[part] = edges[0].view(-1, k)
+
+        def sort(rows: Tensor) -> None:
+            near = table[rows]
+            length2 = squared_norm(take(support, near) - centers[rows, None])
+            table[rows] = near.gather(1, length2.argsort(dim=1, stable=True))
+
+        in_chunks(sort, len(centers), k * support.shape[1])
+        return cls(centers, support, table, torch.ones(1, 1, dtype=torch.bool).expand_as(table))
+
+    @classmethod
+    def along(cls, points: Tensor, graph: sparse.csr_matrix, k: int) -> Patches:
+        """The point itself and up to k − 1 others: fewest hops first, and then the nearest."""
+        n, x = len(points), points.numpy()
+        step = (graph != 0).astype(float) + sparse.identity(n)
+        row, column, hops = np.arange(n), np.arange(n), np.zeros(n)
+        for hop in range(1, k):
+            known = sparse.csr_matrix((np.ones(len(row)), (row, column)), (n, n))
+            growing = sparse.diags((np.diff(known.indptr) < k).astype(float))
+            new_row, new_column = ((growing @ known @ step).sign() > known).nonzero()
+            if len(new_row) == 0:
+                break
+            row, column = np.r_[row, new_row], np.r_[column, new_column]
+            hops = np.r_[hops, np.full(len(new_row), hop)]
+        order = np.lexsort((np.square(x[row] - x[column]).sum(1), hops, row))
+        row, column = row[order], column[order]
+        slot = np.arange(len(row)) - np.searchsorted(row, row)
+        kept, width = slot < k, min(k, slot.max() + 1)
+        table, valid = np.repeat(np.arange(n)[:, None], width, 1), np.zeros((n, width), bool)
+        table[row[kept], slot[kept]], valid[row[kept], slot[kept]] = column[kept], True
+        return cls(points, points, torch.from_numpy(table), torch.from_numpy(valid))
+
+    @property
+    def width(self) -> int:
+        """Coordinates in one neighbourhood."""
+        return self.neighbors.shape[1] * self.support.shape[1]
+
+    def steps(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Vectors to the neighbours ``[m, k, r]``, and their weights ``[m, k]``."""
+        steps = take(self.support, self.neighbors[rows]) - self.centers[rows, None]
+        return steps, taper(squared_norm(steps), self.valid[rows])
+
+    def radius(self) -> Tensor:
+        """The distance to the last neighbour."""
+        return (self.support[self.neighbors[:, -1]] - self.centers).norm(dim=1)
+
+    def lengths(self) -> Tensor:
+        """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
+
+        def of(rows: Tensor) -> Tensor:
+            factor = _spread(*self.steps(rows))
+            small = factor.mT @ factor if factor.shape[2] <= factor.shape[1] else factor @ factor.mT
+            return torch.linalg.eigvalsh(small).flip(1).clamp(min=0).sqrt()
+
+        lengths = torch.cat(in_chunks(of, len(self.centers), self.width))
+        return lengths / lengths[:, :1].clamp(min=1e-300)
+
+    def dimension(self, lengths: Tensor) -> Tensor:
+        """The number of axes before the widest relative gap in ``lengths``.
+
+        Where no gap stands out, it is the effective number of axes, (Σ l²)² / Σ l⁴.
+        """
+        k, ambient = self.neighbors.shape[1], self.support.shape[1]
+        most = k - 2 if 2 < k <= ambient else None  # the lengths end because the neighbours do
+        count, gap = widest_gap(lengths, _GAP_FLOOR, _LAST_LENGTH, most)
+        effective = effective_dimension(lengths.square().sum(1), lengths.pow(4).sum(1).clamp(min=1))
+        return torch.where(gap > _CLEAR_GAP, count, effective.round().long().clamp(min=1))
+
+    def fit(self, rows: Tensor, dim: int, degree: int) -> SurfaceFit:
+        """Fit over the principal plane; the fit's own slope then corrects that plane."""
+        steps, weight = self.steps(rows)
+        factor = _spread(steps, weight)
+        plane, extent = _principal_axes(factor, dim), factor.square().sum((1, 2)).sqrt()
+        offsets = steps @ plane
+        heights = steps - offsets @ plane.mT
+        local = LocalFit(offsets, weight, degree)
+        coefficients = local.coefficients(heights)
+        misfit = squared_norm(heights - local.design.mT @ coefficients)
+        freedom = (1 - term_count(dim, degree) * weight.square().sum(1)).clamp(min=0.2)
+        residual = ((weight * misfit).sum(1) / freedom).sqrt()
+        frames, stretch = torch.linalg.qr(plane + local.first(coefficients).mT)
+        # From the new frame's coordinates to the plane's.
+        change = torch.linalg.solve_triangular(stretch, torch.eye(dim).to(stretch), upper=True)
+        bending = torch.einsum("mabr,mac,mbd->mcdr", local.second(coefficients), change, change)
+        bending = bending - (bending.flatten(1, 2) @ frames @ frames.mT).view_as(bending)
+        return SurfaceFit(frames, coefficients[:, 0], bending, residual, extent)
+
+
+def _spread(steps: Tensor, weight: Tensor) -> Tensor:
+    """A factor ``[m, k, r]`` of Γ about the local mean."""
+    return weight.sqrt()[..., None] * (steps - weight[:, None] @ steps)
+
+
+def _principal_axes(factor: Tensor, dim: int) -> Tensor:
+    """The top right singular vectors ``[m, r, dim]``, from the smaller Gram matrix."""
+    _, k, ambient = factor.shape
+    if ambient <= k or dim > k:
+        return torch.linalg.eigh(factor.mT @ factor)[1][..., -dim:].flip(2)
+    mixing = torch.linalg.eigh(factor @ factor.mT)[1][..., -dim:].flip(2)
+    return torch.linalg.qr(factor.mT @ mixing).Q

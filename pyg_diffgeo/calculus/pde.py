@@ -1,0 +1,155 @@
+"""Heat and waves on all modes of the Laplacian, so that rough data need no eigenbasis."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.polynomial import chebyshev
+from torch import Tensor
+
+from pyg_diffgeo.calculus.laplacian import Laplacian
+from pyg_diffgeo.calculus.linear import by_row, multiply
+from pyg_diffgeo.errors import LimitError
+
+# A Chebyshev series in the resolvent (I + γΔ)⁻¹ gives e^{−tΔ} on the whole spectrum at once.
+DEGREE, _RATIOS = 32, (6.0, 36.0)  # error below 1e-7 while t / γ lies between these
+_STEP_DEGREE, _STEP_RATIO = 12, 9.0  # error below 1e-4
+_SOURCE_STEPS = 100  # to the last time, when a source changes and no step is given
+_WAVE_STEP = 0.4  # of the point spacing: the error in time is then below the error in space
+_LEAST_WAVE_STEPS = 32
+_MAX_STEPS = 10_000_000
+
+
+@dataclass(frozen=True)
+class Problem:
+    """An operator, the points that are not held fixed ``[n]``, and a source if there is one."""
+
+    laplacian: Laplacian
+    free: np.ndarray
+    source: Tensor | Callable[[float], Tensor] | None = None
+
+    def force(self, u: Tensor, time: float) -> Tensor:
+        """M s − L u at the free points."""
+        force = -multiply(self.laplacian.stiffness, u)
+        if self.source is not None:
+            source = self.source(time) if callable(self.source) else self.source
+            force = force + by_row(self.laplacian.mass, u) * source
+        return self.restrict(force)
+
+    def restrict(self, u: Tensor) -> Tensor:
+        return u if self.free.all() else u[self.free]
+
+    def extend(self, change: Tensor) -> Tensor:
+        """Values at the free points, and zero at the others."""
+        if self.free.all():
+            return change
+        zeros = change.new_zeros(len(self.free), *change.shape[1:])
+        return zeros.index_put((torch.from_numpy(self.free),), change)
+
+
+def resolvent_series(
+    start: Tensor, resolve: Callable[[Tensor], Tensor], ratios: Sequence[float], degree: int
+) -> list[Tensor]:
+    """q(R) applied to ``start``, where q(r) = (1 − e^{−tλ}) / (1 − r), for each t = γ·ratio.
+
+    ``resolve`` applies R = (I + γΔ)⁻¹, whose eigenvalues r = 1 / (1 + γλ) lie in (0, 1].
+    """
+    nodes = chebyshev.chebpts2(degree + 1)
+    r, ratio = (nodes[1:-1, None] + 1) / 2, np.array(ratios)
+    q = np.vstack([np.ones_like(ratio), -np.expm1(-ratio * (1 - r) / r) / (1 - r), ratio])
+    series = np.linalg.solve(chebyshev.chebvander(nodes, degree), q)
+    previous = term = start
+    sums = [weight * term for weight in series[0]]
+    for order, weights in enumerate(series[1:]):
+        image = 2 * resolve(term) - term
+        previous, term = term, 2 * image - previous if order else image
+        sums = [total + weight * term for total, weight in zip(sums, weights, strict=True)]
+    return sums
+
+
+def time_groups(times: Sequence[float]) -> Iterator[tuple[float, list[float]]]:
+    """The positive times in groups that one resolvent serves, each with its γ."""
+    pending = sorted(set(times) - {0.0})
+    while pending:
+        gamma = pending[0] / _RATIOS[0]
+        group = [time for time in pending if time <= _RATIOS[1] * gamma]
+        yield gamma, group
+        pending = pending[len(group) :]
+
+
+def _diffuse(
+    problem: Problem, u: Tensor, now: float, ratios: Sequence[float], gamma: float, degree: int
+) -> list[Tensor]:
+    """u after each time γ·ratio, with the source frozen at the time ``now``.
+
+    The change is q(R) γ (M + γL)⁻¹ (Ms − Lu), so mass is kept whatever the error in q.
+    """
+    solver = problem.laplacian.resolvent(gamma, problem.free)
+    mass = by_row(problem.laplacian.mass[problem.free], u)
+    start = gamma * solver(problem.force(u, now))
+    changes = resolvent_series(start, lambda x: solver(mass * x), ratios, degree)
+    return [u + problem.extend(change) for change in changes]
+
+
+def heat_step(problem: Problem, u: Tensor, dt: float, now: float = 0.0) -> Tensor:
+    """One step of u' = −Δu + s, stable at any length."""
+    return _diffuse(problem, u, now + dt / 2, [_STEP_RATIO], dt / _STEP_RATIO, _STEP_DEGREE)[0]
+
+
+def heat(problem: Problem, u: Tensor, times: list[float], dt: float | None) -> Tensor:
+    """The solution at the times, ``[T, n, ...]``. Only a source that changes needs steps."""
+    states, pending = {0.0: u}, sorted(set(times) - {0.0})
+    if callable(problem.source) and pending:
+        dt, done = dt or pending[-1] / _SOURCE_STEPS, 0
+        check_steps(pending[-1] / dt)
+        for time in pending:
+            while (done + 1) * dt < time * (1 - 1e-9):
+                u, done = heat_step(problem, u, dt, done * dt), done + 1
+            rest = time - done * dt
+            gamma = dt / _RATIOS[1] / 6 ** math.floor(max(math.log(dt / rest, 6), 0))
+            states[time] = _diffuse(problem, u, time - rest / 2, [rest / gamma], gamma, DEGREE)[0]
+    else:
+        for gamma, group in time_groups(times):
+            solved = _diffuse(problem, u, 0.0, [time / gamma for time in group], gamma, DEGREE)
+            states.update(zip(group, solved, strict=True))
+    return torch.stack([states[time] for time in times])
+
+
+def wave_step(
+    problem: Problem, u: Tensor, v: Tensor, dt: float, damping: float, now: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """One implicit midpoint step of u'' = −Δu − damping·u' + s; it keeps the energy exactly."""
+    drag = 1 + damping * dt / 2
+    solver = problem.laplacian.resolvent(dt**2 / 4 / drag, problem.free)
+    v = problem.restrict(v)
+    momentum = by_row(problem.laplacian.mass[problem.free], v) * v
+    mean = solver(momentum + dt / 2 * problem.force(u, now + dt / 2)) / drag
+    return u + dt * problem.extend(mean), problem.extend(2 * mean - v)
+
+
+def wave(
+    problem: Problem, u: Tensor, v: Tensor, times: list[float], dt: float | None, damping: float
+) -> Tensor:
+    """The solution at the times, ``[T, n, ...]``, interpolated between equal steps."""
+    last = max(times)
+    if last == 0:
+        return torch.stack([u] * len(times))
+    dt = dt or min(_WAVE_STEP * problem.laplacian.spacing, last / _LEAST_WAVE_STEPS)
+    check_steps(last / dt)
+    states, before, done = {}, u, 0
+    for time in sorted(times):
+        while done * dt < time:
+            before = u
+            (u, v), done = wave_step(problem, u, v, dt, damping, done * dt), done + 1
+        states[time] = torch.lerp(u, before, done - time / dt)
+    return torch.stack([states[time] for time in times])
+
+
+def check_steps(steps: float, remedy: str = "Give a larger dt or earlier times") -> None:
+    """Refuse a solve that would never end."""
+    if steps > _MAX_STEPS:
+        raise LimitError(
+            f"This would take {steps:.2g} steps, above the limit of {_MAX_STEPS:,}. {remedy}."
+        )

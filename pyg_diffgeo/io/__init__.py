@@ -1,0 +1,1 @@
+"""Tables, trajectories, files for viewers, and saved folders with their formats."""

@@ -1,0 +1,55 @@
+"""The numbers of a table, with what its file says about them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
+CLOCK = re.compile(
+    r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table:
+    """The numbers in a file.
+
+    Attributes:
+        values: ``[rows, columns]``, without the time.
+        names: a name for each column.
+        time: the time of each row, or None.
+        ps_per_unit: the time's unit, or None if the file does not give it.
+        periods: the period of each column that is an angle.
+        notes: what was left out, and why.
+    """
+
+    values: np.ndarray
+    names: Sequence[str]
+    time: np.ndarray | None = None
+    ps_per_unit: float | None = None
+    periods: dict[str, float] = field(default_factory=dict)
+    notes: Sequence[str] = ()
+
+    @property
+    def points(self) -> np.ndarray:
+        """The values, with each angle as a point of a circle whose length is its period."""
+        parts = []
+        for name, column in zip(self.names, self.values.T, strict=True):
+            radius = self.periods.get(name, 0) / (2 * np.pi)
+            parts += (
+                [radius * np.cos(column / radius), radius * np.sin(column / radius)]
+                if radius
+                else [column]
+            )
+        return np.stack(parts, 1)
+
+    @property
+    def point_names(self) -> list[str]:
+        """A name for each column of :attr:`points`."""
+        return [
+            f"{kind}{name}"
+            for name in self.names
+            for kind in (("cos ", "sin ") if name in self.periods else ("",))
+        ]

@@ -1,0 +1,89 @@
+"""The schema of each kind of saved folder, and the steps from its older versions.
+
+To change a format, append a migration that turns the last version's manifest into the new one's.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pyg_diffgeo._version import __version__
+from pyg_diffgeo.errors import FormatError
+
+Manifest = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Format:
+    """A folder's ``entries``, of which the last is its JSON manifest, and that one's ``keys``."""
+
+    kind: str
+    entries: tuple[str, ...]
+    keys: str
+    migrations: tuple[Callable[[Manifest], Manifest], ...] = ()
+
+    @property
+    def version(self) -> int:
+        return 1 + len(self.migrations)
+
+    def write(self, folder: Path, content: Manifest) -> None:
+        head = {"format": f"pyg_diffgeo {self.kind}", "format_version": self.version}
+        body = {"written_by": __version__} | dict.fromkeys(self.keys.split()) | content
+        text = json.dumps(head | body, indent=1, allow_nan=False)
+        (folder / self.entries[-1]).write_text(text + "\n", encoding="utf-8")
+
+    def read(self, folder: Path) -> Manifest:
+        """The manifest of any version up to ours, as ours has it."""
+        path = folder / self.entries[-1]
+        if not path.is_file():
+            raise FormatError(f"{folder} is not a saved {self.kind}: it has no {path.name}.")
+        try:
+            content = json.loads(path.read_text(encoding="utf-8"))
+            found, kind = int(content.pop("format_version")), content.pop("format")
+            if kind != f"pyg_diffgeo {self.kind}":
+                raise FormatError(f"{path} describes a {kind}, not a pyg_diffgeo {self.kind}.")
+            if found > self.version:
+                raise FormatError(
+                    f"{path} has format version {found}, and this release reads up to "
+                    f"{self.version}. Upgrade pyg_diffgeo."
+                )
+            for migrate in self.migrations[found - 1 :]:
+                content = migrate(content)
+            content.pop("written_by", None)
+            return {key: content[key] for key in self.keys.split()} | content
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise FormatError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
+
+
+MODEL = Format(
+    "model",
+    ("weights.safetensors", "model.json"),
+    "backbone options shape weights_sha256 info molecule",
+)
+MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains"
+BACKBONE_KEYS = {  # the saved options of each network, in the order in which it takes them
+    "MolecularGNN": "channels layers rank k noisy",
+    "ResidualMLP": "dim channels layers rank noisy axes",
+    "UNet": "colors channels rank noisy",
+}
+ANALYSIS = Format(
+    "analysis",
+    ("model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv",
+     "report.html", "summary.json"),
+    "findings warnings timescales_ps timescales_frames kinetics states betti scores objective "
+    "weighted selection select columns runs atoms frames dt_ps lag_frames lag_ps units seed "
+    "path_states",
+)  # fmt: skip
+FEATURE_ARRAYS = (
+    "run frame mobility atom_mobility effective_dimension reduced map slow membership state weight "
+    "free_energy"
+)
+APPLIED = Format("features", ("features.npz", "summary.json"), "findings warnings runs units")
+CLOUD = Format(
+    "cloud",
+    ("features.npz", "report.html", "summary.json"),
+    "findings points dimension volume eigenvalues betti betti_stable landmarks warnings "
+    "file columns",
+)

@@ -1,0 +1,154 @@
+"""From a file to the columns that are coordinates."""
+
+import re
+import warnings
+import zipfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io._table import CLOCK, COUNTERS, Table
+from pyg_diffgeo.io._text import read_text
+from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.series.clock import PS_PER_UNIT
+
+ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
+
+
+def is_table(path: object) -> bool:
+    """Whether a file's name says that it holds a table."""
+    name = Path(path).name.lower().removesuffix(".gz") if isinstance(path, str | Path) else ""
+    return name.endswith(ENDINGS) or "colvar" in name
+
+
+def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
+    """Read NPY, NPZ, CSV, TSV, PLUMED COLVAR or GROMACS XVG.
+
+    ``columns`` chooses by name, or by number from 1. By default all are taken but the time, row
+    counters, constant columns and PLUMED's biases. Anything ambiguous is refused.
+    """
+    file = Path(path)
+    table = _chosen(_all_columns(file, columns), columns, file)
+    for note in table.notes:
+        warnings.warn(note, DiffGeoWarning, stacklevel=2)
+    return table
+
+
+def last_column(path: Path) -> np.ndarray:
+    """The last column of a table, whatever it is named."""
+    return _all_columns(path, None).values[:, -1]
+
+
+def _all_columns(file: Path, wanted: Sequence[str] | None) -> Table:
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Check the path.")
+    return _binary(file) if file.suffix.lower() in (".npy", ".npz") else read_text(file, wanted)
+
+
+def _binary(file: Path) -> Table:
+    try:
+        loaded = np.load(file, allow_pickle=False)
+        arrays = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(
+            f"{file} is not a NumPy file of plain numbers. Save it again with np.save."
+        ) from error
+    arrays = {
+        key: part
+        for name, x in arrays.items()
+        for key, part in ([(n, x[n]) for n in x.dtype.names] if x.dtype.names else [(name, x)])
+    }
+    wide = [name for name, array in arrays.items() if array.ndim > 1]
+    shapes = {name: list(array.shape) for name, array in arrays.items()}
+    used = {
+        name: array
+        for name, array in arrays.items()
+        if not wide or name in wide or CLOCK.fullmatch(name.lower())
+    }
+    if (
+        len(wide) > 1
+        or len({array.shape[:1] for array in used.values()}) != 1
+        or any(a.ndim not in (1, 2) or a.dtype.kind not in "fiub" for a in used.values())
+    ):
+        raise InputError(
+            f"{file} must hold one real array [rows, columns], or columns of one length, but holds "
+            f"{shapes}."
+        )
+    names = [
+        label
+        for name, array in used.items()
+        for label in ([name or "1"] if array.ndim == 1 else map(str, range(1, array.shape[1] + 1)))
+    ]
+    notes = [f"{file}: the array {name!r} is not used." for name in arrays if name not in used]
+    values = np.column_stack([*used.values()])
+    return Table(values if values.dtype.kind == "f" else values.astype(float), names, notes=notes)
+
+
+def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
+    names, values, notes = list(table.names), table.values, list(table.notes)
+    if len(values) < 2:
+        raise InputError(
+            f"{file} has {len(values)} row(s) of numbers. Give at least two, with one point in "
+            "each row."
+        )
+    time, unit, kept = None, table.ps_per_unit, []
+    for place, (name, column) in enumerate(zip(names, values.T, strict=True)):
+        label, steps = name.lower().strip(), np.diff(column)
+        clock = CLOCK.fullmatch(label)
+        counts = (steps >= 0).all() if clock else label in COUNTERS and (steps == 1).all()
+        even = (
+            place == 0
+            and len(names) > 1
+            and len(steps) > 8
+            and steps[0] > 0
+            and np.allclose(steps, steps[0], rtol=1e-4, atol=0)
+        )
+        if (
+            clock
+            and time is None
+            and (steps > 0).mean() > (0.9 if label == "t" else 0.5)
+            and len(names) > 1
+        ):
+            time = column.astype(float)
+            unit = PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None
+        elif wanted or counts or np.isnan(column).all():
+            continue
+        elif even and label.isdigit():
+            time = column.astype(float)
+            notes.append(
+                f"{file}: column 1 rises in equal steps, so it is taken as the time. To keep it, "
+                "list it in --columns."
+            )
+        elif (steps == 0).all() or re.search(
+            r"\.(\w*_?r?bias|force2|rct|work)$|^logweights?$", label
+        ):
+            notes.append(
+                f"{file}: column {name!r} is {'constant' if (steps == 0).all() else 'a bias'}, and "
+                "is not used."
+            )
+        else:
+            kept.append(place)
+    for name in wanted or ():
+        if name not in names and not (name.isdigit() and 1 <= int(name) <= len(names)):
+            raise InputError(f"{file} has no column {name!r}. It has: {', '.join(names)}.")
+        kept.append(names.index(name) if name in names else int(name) - 1)
+    if not kept:
+        raise InputError(
+            f"{file} has no column that varies, apart from the time. Choose some with --columns."
+        )
+    bad = np.argwhere(~np.isfinite(values[:, kept]))
+    if len(bad):
+        raise InputError(
+            f"{file}, row {bad[0, 0] + 1}, column {names[kept[bad[0, 1]]]!r}, is not a finite "
+            "number. Remove that row."
+        )
+    return Table(
+        values[:, kept],
+        [names[place] for place in kept],
+        time,
+        unit if time is not None else None,
+        table.periods,
+        notes,
+    )

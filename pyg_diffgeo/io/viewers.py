@@ -1,0 +1,89 @@
+"""Files for molecular viewers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.motion import Motion
+
+_MOST_SERIAL = 99_999
+_ANISOU = ([0, 1, 2, 0, 0, 1], [0, 1, 2, 1, 2, 2])
+
+
+def write_pdb(
+    path: PathLike,
+    molecule: Molecule,
+    frames: Array,
+    ellipsoids: Array | None = None,
+    remarks: Sequence[str] = (),
+) -> None:
+    """Write one conformation, or several as models, with their bonds.
+
+    ``ellipsoids`` ``[atoms, 3, 3]`` in Å² become ANISOU records, which PyMOL's ``show ellipsoids``
+    draws. ``remarks`` holds one line for each model.
+    """
+    x = as_float(frames, "frames").detach().cpu().numpy()
+    if (
+        x.shape[-2:] != (len(molecule), 3)
+        or len(molecule) > _MOST_SERIAL
+        or not -999.9 < x.min() <= x.max() < 9999.9
+    ):
+        raise InputError(
+            f"A PDB file needs frames of shape [..., {len(molecule)}, 3], at most {_MOST_SERIAL:,} "
+            "atoms, and coordinates from −999 to 9999 Å. Centre them first."
+        )
+    blocks = np.zeros((len(molecule), 3, 3)) if ellipsoids is None else np.asarray(ellipsoids)
+    factors = (8 * np.pi**2 / 3 * np.trace(blocks, axis1=1, axis2=2)).clip(max=999.99)
+    tensors = (1e4 * blocks[:, *_ANISOU]).round().clip(-999_999, 9_999_999).astype(int)
+    labels = [_label(molecule, atom) for atom in range(len(molecule))]
+    lines = [f"REMARK 250 MODEL {number} {text}" for number, text in enumerate(remarks, 1)]
+    for number, frame in enumerate(x.reshape(-1, len(molecule), 3), 1):
+        lines.append(f"MODEL     {number:4d}")
+        for label, element, point, factor, tensor in zip(
+            labels, molecule.elements, frame, factors, tensors, strict=True
+        ):
+            place, symbol = "".join(f"{value:8.3f}" for value in point), f"{element.upper():>2}"
+            lines.append(f"ATOM  {label}    {place}  1.00{factor:6.2f}{'':10}{symbol}")
+            if ellipsoids is not None:
+                lines.append(
+                    f"ANISOU{label}  {''.join(f'{value:7d}' for value in tensor)}{'':6}{symbol}"
+                )
+        lines.append("ENDMDL")
+    lines += [f"CONECT{a + 1:5d}{b + 1:5d}" for a, b in molecule.bonds]
+    Path(path).write_text("\n".join([*lines, "END\n"]), encoding="ascii", errors="replace")
+
+
+def _label(molecule: Molecule, atom: int) -> str:
+    """Columns 7 to 26: the serial number, atom, residue, chain and residue number."""
+    name, number = molecule.names[atom][:4], molecule.residue_ids[atom]
+    name = name if len(name) == 4 or len(molecule.elements[atom]) == 2 else f" {name}"
+    residue = f"{molecule.residue_names[atom][:4]:<4}{molecule.chains[atom][-1:]:1}"
+    number = number if -999 <= number <= 9999 else number % 10_000
+    return f"{atom + 1:5d} {name:<4} {residue}{number:4d}"
+
+
+def write_nmd(path: PathLike, molecule: Molecule, moves: Motion) -> None:
+    """Write the soft modes for VMD's Normal Mode Wizard, each scaled by √eigenvalue."""
+
+    def numbers(values: np.ndarray) -> str:
+        return " ".join(f"{value:.4f}" for value in values.ravel())
+
+    columns = {
+        "atomnames": molecule.names,
+        "resnames": molecule.residue_names,
+        "resids": molecule.residue_ids,
+        "chainids": molecule.chains,
+    }
+    lines = [
+        f"{key} {' '.join(''.join(str(value).split()) or 'X' for value in values)}"
+        for key, values in columns.items()
+    ]
+    lines += ["name soft_modes", f"coordinates {numbers(moves.structure)}"]
+    for number, (mode, value) in enumerate(zip(moves.modes, moves.eigenvalues, strict=True), 1):
+        lines.append(f"mode {number} {value**0.5:.5g} {numbers(mode)}")
+    Path(path).write_text("\n".join([*lines, ""]), encoding="utf-8")

@@ -1,0 +1,113 @@
+"""Held-out scores of a learned Γ, beside a constant matrix and a nearest-frames kernel."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo.learn._losses import DAMPING, frobenius
+from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.rigid import best_rotation, centered, mean_structure, rigid_motions
+
+_KERNEL_SIZES = (32, 64, 128, 256, 512, 1024)
+_MOST_SCORED = 4000  # pairs; the scores' sampling error is then about 0.003 and 0.06 nats
+_LEAST_SCORED = 32
+_WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the pairs scored
+_STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
+_CHUNK_ENTRIES = 2**22
+_DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
+
+
+@dataclass(frozen=True)
+class Score:
+    explained: float
+    nll: float
+
+
+@dataclass(frozen=True)
+class KernelScore(Score):
+    k_explained: int
+    k_nll: int
+
+
+@dataclass(frozen=True)
+class Scores:
+    pairs: int
+    learned: Score
+    constant: Score
+    kernel: KernelScore
+
+
+def held_out_scores(
+    model: LearnedCometric, training: LaggedPairs, held: LaggedPairs, progress: bool = False
+) -> Scores:
+    """Explained share and NLL of each predictor C of zzᵀ, z being the scaled internal step.
+
+    Explained is 1 − Σ‖C − zzᵀ‖² / Σ‖zzᵀ‖². NLL is ½ log det(C + εI) + ½ zᵀ(C + εI)⁻¹z in the
+    internal directions. The kernel gets its best number of neighbours for each score.
+    """
+    dim = math.prod(model.shape)
+    known = training.steps(spaced(len(training), max(_STORED_ENTRIES // dim, _DENSE_DIM)))
+    sizes = sorted({min(k, len(known.at)) for k in _KERNEL_SIZES})
+    count = int(_WORK / (sizes[-1] * dim * min(sizes[-1], dim)))
+    test = held.steps(spaced(len(held), min(max(count, _LEAST_SCORED), _MOST_SCORED)))
+    rate = known.delta.square().mean()
+    (frames, steps), (x, z) = ((part.at, part.delta / rate.sqrt()) for part in (known, test))
+    null = z.new_zeros(len(z), 1, dim)
+    if training.rigid:
+        reference = mean_structure(frames)
+        frames, steps = _in_common_frame(frames, steps, reference)
+        x, z = _in_common_frame(x, z, reference)
+        null = rigid_motions(x)
+
+    nearest = knn_graph(frames.flatten(1), sizes[-1], query=x.flatten(1))[0].view(len(x), -1)
+    shared = steps if dim <= _DENSE_DIM else steps[spaced(len(steps), _DENSE_DIM)]
+    constant = _mean_square(shared[None])
+
+    def predictors(rows: Tensor) -> dict[str | int, Cometric]:
+        distance = (frames[nearest[rows]] - x[rows, None]).flatten(2).square().sum(2)
+        near = steps[nearest[rows].gather(1, distance.argsort(1))]
+        return {
+            "learned": model.cometric(x[rows]) * (1 / rate),
+            "constant": replace(constant[torch.zeros_like(rows)], null=null[rows]),
+            **{k: _mean_square(near[:, :k], null[rows]) for k in sizes},
+        }
+
+    scores = _score(predictors, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
+    a, b = max(sizes, key=lambda k: scores[k].explained), min(sizes, key=lambda k: scores[k].nll)
+    kernel = KernelScore(scores[a].explained, scores[b].nll, a, b)
+    return Scores(len(z), scores["learned"], scores["constant"], kernel)
+
+
+def _in_common_frame(x: Tensor, step: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
+    rotation = best_rotation(x, reference)
+    return centered(x) @ rotation, (step.view_as(x) @ rotation).flatten(1)
+
+
+def _mean_square(steps: Tensor, null: Tensor | None = None) -> Cometric:
+    """The mean of zzᵀ over ``[M, k, D]``, in whichever form is smaller."""
+    _, k, dim = steps.shape
+    if k < dim:
+        return Cometric(steps / k**0.5, null=null)
+    return Cometric(steps[:, :0], blocks=(steps.mT @ steps / k)[:, None], null=null)
+
+
+def _score(
+    predictors: Callable[[Tensor], dict[str | int, Cometric]], z: Tensor, chunk: int, progress: bool
+) -> dict[str | int, Score]:
+    sums: dict[str | int, Tensor] = {}
+    with progress_bar("Scoring", len(z), progress) as advance:
+        for rows in torch.arange(len(z)).split(chunk):
+            for name, gamma in predictors(rows).items():
+                both = frobenius(gamma, z[rows]), gamma.gaussian_nll(z[rows], DAMPING)
+                sums[name] = sums.get(name, 0) + torch.stack(both).sum(1)
+            advance(len(rows))
+    total = float(z.square().sum(1).square().sum())
+    return {name: Score(1 - float(a) / total, float(b) / len(z)) for name, (a, b) in sums.items()}

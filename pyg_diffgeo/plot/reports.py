@@ -1,0 +1,67 @@
+"""The offline HTML reports."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jinja2
+import plotly.graph_objects as go
+from markupsafe import Markup
+from plotly.offline import get_plotlyjs
+
+from pyg_diffgeo._version import __version__
+from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.plot import _analysis
+from pyg_diffgeo.plot._molecule import drawn, movie
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules import Analysis
+
+
+def report(analysis: Analysis, path: PathLike) -> None:
+    """Write an analysis as one HTML page that needs no network."""
+    model, summary, main = analysis.model, analysis.summary, analysis.main_path
+    figures = {
+        "map": _analysis.free_energy_map(analysis),
+        "training": _analysis.training(model.info["validation_loss"]),
+    }
+    if summary["objective"] == "igm":
+        figures["trace"] = _analysis.slow_trace(analysis)
+    if summary["timescales_frames"]:
+        figures["checks"] = _analysis.checks(summary)
+    if main is not None:
+        figures["profile"] = _analysis.profile(main)
+    if model.molecule is not None:
+        states = [*map(analysis.motion, range(len(summary["states"])))]
+        figures["molecule"] = drawn(model.molecule, states[0].structure, states[0])
+        figures["residues"] = _analysis.residues(model.molecule, states, model.info["units"])
+        if main is not None:
+            figures["movie"] = movie(model.molecule, main.frames)
+    write_page("report.html", path, figures, summary=summary, info=model.info)
+
+
+def cloud_report(summary: dict[str, Any], figures: list[go.Figure], path: PathLike) -> None:
+    write_page(
+        "cloud.html", path, {f"figure-{i}": item for i, item in enumerate(figures)}, summary=summary
+    )
+
+
+def write_page(template: str, path: PathLike, figures: dict[str, go.Figure], **values: Any) -> None:
+    """Fill a template. Plotly's script and the figures are inlined; other values are escaped."""
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("pyg_diffgeo.plot"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+    )
+    options = {
+        "full_html": False,
+        "include_plotlyjs": False,
+        "auto_play": False,
+        "config": {"displaylogo": False},
+    }
+    drawn = {name: Markup(item.to_html(div_id=name, **options)) for name, item in figures.items()}
+    page = pages.get_template(template).render(
+        figures=drawn, plotly=Markup(get_plotlyjs()), version=__version__, **values
+    )
+    Path(path).write_text(page, encoding="utf-8")

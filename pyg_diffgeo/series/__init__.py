@@ -1,0 +1,1 @@
+"""Runs of frames, their clocks, and pairs of frames a lag apart."""

@@ -1,0 +1,46 @@
+"""Several runs as one sequence of frames."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._inputs import as_tensor
+
+_CHUNK_ENTRIES = 2**20
+
+
+class Frames:
+    """Several runs under one numbering of frames. Nothing is copied until it is asked for."""
+
+    def __init__(self, runs: Sequence[Any]) -> None:
+        self.runs = runs
+        self.starts = np.cumsum([0, *map(len, runs)])
+        self.shape = tuple(runs[0].shape[1:])
+
+    def __len__(self) -> int:
+        return int(self.starts[-1])
+
+    def run_of(self, index: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.starts, index, side="right") - 1
+
+    def take(self, index: np.ndarray) -> Tensor:
+        """Frames in float64, in which steps far from the origin keep their digits."""
+        result = torch.empty((len(index), *self.shape), dtype=torch.float64)
+        run = self.run_of(index)
+        for number in np.unique(run):
+            rows = np.flatnonzero(run == number)
+            frames = self.runs[number][index[rows] - self.starts[number]]
+            result[rows] = as_tensor(frames, "runs").detach().to(result)
+        return result
+
+    def parts(self, index: np.ndarray) -> list[np.ndarray]:
+        """Frame numbers in pieces of a bounded size in memory."""
+        return np.array_split(index, 1 + len(index) * int(np.prod(self.shape)) // _CHUNK_ENTRIES)
+
+
+def spaced(total: int, most: int) -> np.ndarray:
+    """Up to ``most`` evenly spaced numbers below ``total``."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
