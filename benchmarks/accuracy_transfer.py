@@ -38,9 +38,9 @@ if __name__ == "__main__":
             Source.of(*pairs, third.molecule, None).rate
         )  # the one number not transferred
         scores = held_out_scores(model, *pairs)
-        row(name, scores["learned"]["explained"], round(scores["learned"]["nll"], 1))
+        row(name, scores.learned.explained, round(scores.learned.nll, 1))
     row(
         "One constant matrix, fitted to the third itself",
-        scores["constant"]["explained"],
-        round(scores["constant"]["nll"], 1),
+        scores.constant.explained,
+        round(scores.constant.nll, 1),
     )

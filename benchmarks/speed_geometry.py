@@ -4,11 +4,16 @@ import functools
 
 import numpy as np
 import robust_laplacian
-from harness import header, once, row, seconds
+from harness import header, once, row, seconds, side_by_side
 from ripser import ripser
-from scipy.sparse.linalg import eigsh
+from scipy import sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
 
 import pyg_diffgeo as pdg
+from pyg_diffgeo.calculus import _spectrum
+from pyg_diffgeo.calculus.linear import factorize
+from pyg_diffgeo.calculus.operators import Operators
+from pyg_diffgeo.calculus.space import Space
 
 
 def eigenpairs():
@@ -27,6 +32,25 @@ def eigenpairs():
         row(
             name, *cost, float(100 * abs(values[1:] / shape.eigenvalues(64)[1:].numpy() - 1).mean())
         )
+
+
+def eigensolvers():
+    """Our block Lanczos beside ARPACK, on one matrix and with the same sparse factorisation."""
+    header("Eigensolver alone", "Block Lanczos (s)", "eigsh (s)", "Largest difference")
+    for n, count in ((2000, 16), (20_000, 64), (100_000, 64)):
+        laplacian = Operators(Space.of(pdg.datasets.sphere(n).pos), 2).laplacian
+        stiffness, mass, found = laplacian.stiffness, sparse.diags(laplacian.mass), {}
+
+        def ours(laplacian=laplacian, count=count, found=found):
+            found["ours"] = _spectrum.eigenpairs(laplacian, count)[0]
+
+        def arpack(stiffness=stiffness, mass=mass, count=count, found=found):
+            inverse = LinearOperator(mass.shape, factorize(stiffness + mass).solve, dtype=float)
+            values = eigsh(stiffness, count, mass, sigma=-1, OPinv=inverse, tol=1e-10)[0]
+            found["eigsh"] = np.sort(values)
+
+        times = side_by_side(ours, arpack)
+        row(f"{count} of {n:,} points", *times, float(abs(found["ours"] - found["eigsh"]).max()))
 
 
 def all_forms(pos):
@@ -50,4 +74,5 @@ def topology():
 
 if __name__ == "__main__":
     eigenpairs()
+    eigensolvers()
     topology()

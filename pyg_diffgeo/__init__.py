@@ -47,14 +47,8 @@ __all__ = [
     "transforms",
 ]
 
-_HOMES = {
-    "Cometric": "metric",
-    "CometricField": "metric",
-    "Form": "exterior",
-    "Geometry": "geometry",
-    "MarkovKernel": "kernel",
-    "load": "learn",
-}
+_HOMES = {"Cometric": "metric", "CometricField": "metric", "Form": "exterior", "load": "learn"}
+_HOMES |= {"Geometry": "geometry", "MarkovKernel": "kernel"}
 
 
 def __getattr__(name: str) -> Any:

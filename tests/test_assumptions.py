@@ -16,7 +16,7 @@ FILES, TOP = pdg.datasets.alanine_dipeptide()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_mdanalysis_units_and_invented_times(tmp_path):  # molecules/_sources.py
+def test_mdanalysis_units_and_invented_times(tmp_path):  # io/_sources.py
     frames = mdtraj.load(FILES[0], top=TOP)[:3]
     frames.time = np.array([0.0, 5, 10])
     for ending, step in (("xtc", 5), ("nc", 5), ("dcd", _AKMA_PS), ("xyz", 1)):

@@ -12,17 +12,17 @@ from pyg_diffgeo.learn import fit
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-EXAMPLES = {  # with a line that each must print
-    "add_a_layer": r"CDCConv first, .* 0\.00",
-    "adenylate_kinase": r"The path stays within (0\.\d|1\.[0-3])",
-    "calculus": r"curvature: 0\.0",
-    "digits": r"bars, RMM +\[0\.",
-    "harmonic_forms": r"\(1, 2, 1\)",
-    "heat_and_waves": r"totals (0\.\d+), then \1",
-    "learned_features": r"CA +0\.",
-    "peptide_folding": r"cos ψ: 0\.9",
-    "transform_a_dataset": r"\[1, 0, 1\], \[1, 2, 1\]",
-    "video": r"IGM +0\.",
+EXAMPLES = {  # optimiser steps, a line that each must print, and the range of its number
+    "add_a_layer": (0, r"CDCConv first, .* is (.*)", 0, 0.005),
+    "adenylate_kinase": (3, r"The path stays within (\S+)", 0, 1.35),
+    "calculus": (0, r"curvature: (.*)", 0, 0.1),
+    "digits": (60, r"bars, RMM +\[(\S+)", 0.5, 1),  # 16 random directions capture 0.06
+    "harmonic_forms": (0, r"\(1, (\d+), 1\)", 2, 2),
+    "heat_and_waves": (0, r"totals (\S+), then \1", 0.25, 0.35),  # the bump's integral is 0.31
+    "learned_features": (60, r"CB +(\S+)", 0.1, 0.2),
+    "peptide_folding": (3, r"cos ψ: (.*)", 0.9, 1),
+    "transform_a_dataset": (0, r"\[1, 0, 1\], \[1, (\d+), 1\]", 2, 2),
+    "video": (60, r"IGM +(.*)", 0.5, 1),
 }
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarning")
@@ -38,9 +38,10 @@ def _short_trainings_in_a_scratch_folder(monkeypatch, tmp_path):
 def test_examples(name, monkeypatch, capsys):
     path = ROOT / "examples" / f"{name}.py"
     monkeypatch.syspath_prepend(path.parent)
-    monkeypatch.setattr(sys, "argv", [name, *["--steps", "3"] * ("steps=(" in path.read_text())])
+    steps, line, least, most = EXAMPLES[name]
+    monkeypatch.setattr(sys, "argv", [name, *["--steps", str(steps)] * bool(steps)])
     runpy.run_path(str(path))
-    assert re.search(EXAMPLES[name], capsys.readouterr().out)
+    assert least <= float(re.search(line, capsys.readouterr().out)[1]) <= most
 
 
 def test_no_example_is_left_out():

@@ -129,3 +129,29 @@ def test_refusals(call, message):
 def test_the_constructor_points_to_from_points():
     with pytest.raises(InputError, match="from_points"):
         pdg.Geometry(randn(20, 3))
+
+
+def test_a_geometry_is_a_field():
+    shape, fresh = sphere(3000), sphere(50, seed=1).pos
+    geo = pdg.Geometry.from_points(shape.pos)
+    assert type(geo).__bases__ == (object,)
+    close(geo.cometric(shape.pos[:9]).dense(), geo.cometric()[:9].dense(), 1e-6)
+    exact = shape.cometric(fresh).dense()
+    assert relative_error(geo.cometric(fresh).dense(), exact) < 0.06
+    gradient = pdg.metric.intrinsic_gradient(geo, lambda x: x[:, 2], fresh)
+    assert relative_error(gradient, exact[:, 2]) < 0.06
+
+
+def test_a_given_cometric_reaches_the_kernel_and_new_points():
+    class Stretched:
+        matrix = torch.tensor([[9.0, 0], [0, 1]])
+
+        def cometric(self, x):
+            return pdg.Cometric.from_dense(self.matrix.expand(len(x), 2, 2))
+
+    pos = torch.rand(4000, 2) * torch.tensor([3.0, 1])
+    pos = torch.cat([pos, pos[:5]])
+    geo = pdg.Geometry.from_points(pos, dim=2, cometric=Stretched())
+    close(geo.kernel.gamma(pos).mean(0), Stretched.matrix, 0.03)
+    close(geo.kernel.measure.sum(), torch.tensor(1.0), 1e-5)
+    close(geo.cometric([[5.0, 5.0]]).dense()[0].float(), Stretched.matrix, 1e-5)

@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,8 +12,48 @@ from pyg_diffgeo._threads import each
 from pyg_diffgeo.calculus import patches
 
 
-def test_each_item_has_one_thread_and_the_callers_number_survives_an_error():
-    with threads(3):
+def with_all_cores(*words, seconds):
+    """Python as a user starts it: the tests themselves run with one thread each."""
+    plain = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+    words = [sys.executable, *map(str, words)]
+    done = subprocess.run(words, env=plain, timeout=seconds, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "MKL ERROR" not in done.stdout + done.stderr
+
+
+def test_the_users_own_inverse_still_works_after_ours():
+    code = """
+import torch, pyg_diffgeo as pdg
+before = torch.__config__.parallel_info()
+pdg.Geometry.from_points(pdg.datasets.sphere(20_000).pos).eigenpairs(4)
+assert torch.__config__.parallel_info() == before
+a = torch.randn(6, 672, 672, dtype=torch.float64)
+assert (torch.linalg.inv(a) @ a - torch.eye(672)).abs().max() < 1e-5
+"""
+    with_all_cores("-c", code, seconds=240)
+
+
+def test_large_blocks_are_solved_after_the_user_sets_the_threads():
+    code = """
+import torch, pyg_diffgeo as pdg
+torch.set_num_threads(2)
+a, v = torch.randn(6, 672, 1400, dtype=torch.float64), torch.randn(6, 672, dtype=torch.float64)
+gamma = pdg.Cometric.from_dense(a @ a.mT)
+assert (gamma.apply(gamma.solve(v)) - v).abs().max() < 1e-8
+"""
+    with_all_cores("-c", code, seconds=120)
+
+
+def test_analyze_finishes_on_a_protein(data, tmp_path):
+    folder = data / "proteins/train/ubiquitin"
+    command = ["analyze", folder / "run-1.xtc", "--top", folder / "top.pdb", "--select", "name CA"]
+    with_all_cores("-m", "pyg_diffgeo.cli", *command, "--steps", 5, "--out", tmp_path, seconds=400)
+    assert pdg.molecules.Analysis.load(tmp_path).features["atom_mobility"].shape == (406, 76)
+
+
+def test_each_item_has_one_thread_and_the_callers_number_survives_an_error(monkeypatch):
+    with threads(3), monkeypatch.context() as patch:
+        patch.delattr(torch, "set_num_threads")
         found = each(lambda item: (item, torch.get_num_threads()), range(9))
         assert found == [(item, 1) for item in range(9)]
         with pytest.raises(ZeroDivisionError):

@@ -29,11 +29,8 @@ def eigenpairs(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray
     Each vector lives on one component, and each component has one exact zero.
     """
     labels = laplacian.components
-    check_size(
-        (2 * count, len(labels)),
-        "The eigensolver's basis",
-        "Ask for fewer; heat() and wave() need none",
-    )
+    remedy = "Ask for fewer; heat() and wave() need none"
+    check_size((2 * count, len(labels)), "The eigensolver's basis", remedy)
     sizes = np.bincount(labels)
     groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
     wanted = max(1, count - len(groups) + 1)

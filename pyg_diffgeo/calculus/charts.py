@@ -127,11 +127,8 @@ def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
     near = shape if scale.size == k and shape.support is points else None
     if dim is None and near is None:
         near = Patches.nearest(points, points, k)
-    seen = (
-        shape
-        if dim or scale.flat_size == scale.size
-        else patches_of(scale.flat_size, points, points)
-    )
+    same = dim or scale.flat_size == scale.size
+    seen = shape if same else patches_of(scale.flat_size, points, points)
     dimension = _dimensions(seen, near or shape, dim)
     frames, shift, singularity = _fit(shape, dimension, scale.noisy)
     if scale.noisy or near is None:

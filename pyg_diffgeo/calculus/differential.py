@@ -44,11 +44,8 @@ class Calculus:
 
     def _tensor(self, form: Tensor, like: Tensor | None = None) -> Tensor:
         """Components ``[n, ..., d, d]`` as ambient matrices."""
-        check_size(
-            (*form.shape[:-2], *[self.space.pos.shape[1]] * 2),
-            "The result",
-            "Project the points on fewer coordinates",
-        )
+        shape = (*form.shape[:-2], *[self.space.pos.shape[1]] * 2)
+        check_size(shape, "The result", "Project the points on fewer coordinates")
         frames = self.space.lifted(self.ops.charts.frames.mT)
         return self.space.result(torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like)
 
@@ -197,11 +194,8 @@ class Calculus:
         if values.dim() != 1:
             raise InputError(f"f must be one function, shape [N], not {list(like.shape)}.")
         space, found = self.space, _critical.critical_points(self.ops.derivatives, values.detach())
-        found = replace(
-            found,
-            point=space.first[found.point],
-            position=space.lifted(found.position) + space.center,
-        )
+        position = space.lifted(found.position) + space.center
+        found = replace(found, point=space.first[found.point], position=position)
         return CriticalPoints(
             **{name: space.cast(part, like) for name, part in vars(found).items()}
         )

@@ -120,23 +120,18 @@ class Evolution:
     ) -> tuple[Tensor, Tensor]:
         """The state and its velocity ``dt`` later, as in :meth:`wave`. Any ``dt`` is stable."""
         state, like = self.space.function(u, "u")
-        state, v = pde.wave_step(
-            self._problem(state, source, dirichlet),
-            state,
-            self._like_state(velocity, "velocity", state),
-            as_positive(dt, "dt"),
-            as_positive(damping, "damping", zero=True),
-        )
+        problem = self._problem(state, source, dirichlet)
+        v = self._like_state(velocity, "velocity", state)
+        drag = as_positive(damping, "damping", zero=True)
+        state, v = pde.wave_step(problem, state, v, as_positive(dt, "dt"), drag)
         return self.space.result(state, like), self.space.result(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:
         """½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` gives ``[...]``."""
         state, like = self.space.function(u, "u")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", state)
-        density = (
-            state * multiply(self.ops.laplacian.stiffness, state)
-            + by_row(self.ops.laplacian.mass, v) * v**2
-        )
+        laplacian = self.ops.laplacian
+        density = state * multiply(laplacian.stiffness, state) + by_row(laplacian.mass, v) * v**2
         return self.space.cast(density.sum(0) / 2, like)
 
     def _flow(self, x: Array) -> tuple[Flow, Tensor]:

@@ -19,14 +19,8 @@ app = typer.Typer(
 Files = Annotated[list[Path], typer.Argument(help="Trajectory files or tables, one per run.")]
 Saved = Annotated[Path, typer.Argument(help="The folder of an earlier analysis.")]
 Top = Annotated[Path | None, typer.Option(help="Topology file (PDB, GRO, PSF, TPR...).")]
-Select = Annotated[
-    str | None,
-    typer.Option(
-        "--select",
-        "--columns",
-        help="Atoms in MDAnalysis syntax, or a table's columns. Default: the solute, without H.",
-    ),
-]
+_SELECT = "Atoms in MDAnalysis syntax, or a table's columns. Default: the solute, without H."
+Select = Annotated[str | None, typer.Option("--select", "--columns", help=_SELECT)]
 Step = Annotated[str | None, typer.Option(help="Time between frames, such as 1ps.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result there.")]
@@ -59,13 +53,8 @@ def analyze(
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
-        options = {
-            "lag": lag,
-            "objective": objective,
-            "seed": seed,
-            "steps": steps,
-            "device": device,
-        }
+        training = {"seed": seed, "steps": steps, "device": device}
+        options = {"lag": lag, "objective": objective, **training}
         _trajectories.analyze(files, top, select, dt, log_weights, out, overwrite, options)
 
 

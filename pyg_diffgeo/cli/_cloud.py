@@ -53,11 +53,8 @@ def cloud(
                 "The columns differ greatly in spread, and the widest decide the geometry. Scale "
                 "them if their units differ."
             )
-        summary |= {
-            "warnings": list(dict.fromkeys(notes)),
-            "file": str(file),
-            "columns": table.point_names,
-        }
+        notes = list(dict.fromkeys(notes))
+        summary |= {"warnings": notes, "file": str(file), "columns": table.point_names}
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
         CLOUD.write(scratch, summary)
         cloud_report(summary, figures, scratch / "report.html")
@@ -69,12 +66,8 @@ def _describe(
 ) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:
     pos, (count, ambient) = geo.pos, geo.pos.shape
     with progress_bar("Geometry", 4, True) as advance:
-        features = {
-            "points": pos,
-            "dimension": geo.local_dimension(),
-            "singularity": geo.singularity(),
-            "volume": geo.measure(),
-        }
+        features = {"points": pos, "dimension": geo.local_dimension()}
+        features |= {"singularity": geo.singularity(), "volume": geo.measure()}
         advance()
         values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, len(pos.unique(dim=0))))
         advance()
@@ -102,14 +95,9 @@ def _describe(
         + ("" if topology.stable else " No other scale confirms this."),
         f"The Laplacian's eigenvalues start {', '.join(f'{value:.3g}' for value in values[:6])}.",
     ]
-    figures = [
-        plot.topology(topology),
-        plot.scalar(
-            pos,
-            features["eigenvectors"][:, min(topology.betti[0], len(values) - 1)],
-            title="The first eigenfunction that is not constant",
-        ),
-    ]
+    first = features["eigenvectors"][:, min(topology.betti[0], len(values) - 1)]
+    title = "The first eigenfunction that is not constant"
+    figures = [plot.topology(topology), plot.scalar(pos, first, title=title)]
     if "curvature" in features and 1 < geo.dimension() < ambient:
         low, high = np.quantile(features["curvature"], [0.05, 0.95])
         findings.append(
@@ -119,10 +107,8 @@ def _describe(
             plot.scalar(pos, features["curvature"], title="Scalar curvature (1 / length²)")
         )
     for forms in (loops, voids):
-        figures += [
-            plot.form(pos, a, title=f"Harmonic {a.degree}-form {i}")
-            for i, a in enumerate(forms[:_DRAWN_FORMS], 1)
-        ]
+        for i, a in enumerate(forms[:_DRAWN_FORMS], 1):
+            figures.append(plot.form(pos, a, title=f"Harmonic {a.degree}-form {i}"))
     summary = {
         "findings": findings,
         "points": count,

@@ -124,12 +124,8 @@ def apply(
                 "This is another molecule, so only Γ applies. Do not rely on it: in the benchmark, "
                 "Γ fitted an unseen peptide worse than an isotropic guess."
             )
-        summary = {
-            "findings": findings,
-            "warnings": notes,
-            "runs": list(trajectory.names),
-            "units": analysis.summary["units"],
-        }
+        runs, units = list(trajectory.names), analysis.summary["units"]
+        summary = {"findings": findings, "warnings": notes, "runs": runs, "units": units}
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
         APPLIED.write(scratch, summary)
     conclude(summary, f"Features: {(out / 'features.npz').resolve()}")

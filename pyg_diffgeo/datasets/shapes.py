@@ -152,15 +152,9 @@ def flat_torus(n: int, *, noise: float = 0.0, seed: int = 0) -> Shape:
         first = x.new_tensor([1, 1, 0, 0])
         return _without(x * first) @ _without(x * (1 - first))
 
-    return Shape(
-        draw.measured(pos),
-        draw.constant(2),
-        draw.constant(0.0),
-        4 * math.pi**2,
-        (1, 2, 1),
-        projector,
-        lambda count: _lattice_spectrum(count, 2, True, 1.0),
-    )
+    local = draw.measured(pos), draw.constant(2), draw.constant(0.0)
+    whole = 4 * math.pi**2, (1, 2, 1)
+    return Shape(*local, *whole, projector, lambda count: _lattice_spectrum(count, 2, True, 1.0))
 
 
 def cube(n: int, dim: int = 2, *, noise: float = 0.0, seed: int = 0) -> Shape:

@@ -21,11 +21,8 @@ def _products(dim: int, first: int, second: int) -> Tensor:
     """Rows (i, j, k, sign) with e_i ∧ e_j = sign · e_k."""
     place = {axes: number for number, axes in enumerate(tuples(dim, first + second))}
     pairs = itertools.product(enumerate(tuples(dim, first)), enumerate(tuples(dim, second)))
-    rows = [
-        (i, j, place[tuple(sorted(a + b))], _sign(a + b))
-        for (i, a), (j, b) in pairs
-        if not set(a) & set(b)
-    ]
+    apart = ((i, j, a + b) for (i, a), (j, b) in pairs if not set(a) & set(b))
+    rows = [(i, j, place[tuple(sorted(both))], _sign(both)) for i, j, both in apart]
     return torch.tensor(rows, dtype=torch.long).view(-1, 4).T
 
 

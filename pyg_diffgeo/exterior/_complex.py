@@ -118,18 +118,13 @@ class Complex:
         whitney, simplices = self._whitney, self._nerve.simplices[degree]
 
         def over_patches(density: np.ndarray) -> np.ndarray:
-            return np.bincount(
-                whitney.columns.ravel(),
-                (self._mass[:, None] * density).ravel(),
-                self._weights.shape[1],
-            )
+            amounts = (self._mass[:, None] * density).ravel()
+            return np.bincount(whitney.columns.ravel(), amounts, self._weights.shape[1])
 
         volume = over_patches(whitney.values).clip(min=self._mass.min())
         rate = over_patches(np.square(whitney.slopes).sum(2)) / volume
-        dimension = (
-            over_patches(whitney.values * self._derivatives.charts.dimension.numpy()[:, None])
-            / volume
-        )
+        local = self._derivatives.charts.dimension.numpy()[:, None]
+        dimension = over_patches(whitney.values * local) / volume
         share = np.where(
             degree > dimension[simplices].mean(1) + 0.5, _FLOOR_ABOVE_DIMENSION, _FLOOR
         )
@@ -164,11 +159,9 @@ class Complex:
     def _laplace(self, c: Tensor, degree: int, part: str) -> Tensor:
         up, down = _PARTS[part]
         result = self._delta(multiply(self.d(degree), c), degree + 1) if up else 0 * c
-        return (
-            result + multiply(self.d(degree - 1), self._delta(c, degree))
-            if down and degree
-            else result
-        )
+        if down and degree:
+            return result + multiply(self.d(degree - 1), self._delta(c, degree))
+        return result
 
     def _resolvent(self, degree: int, up: float, down: float) -> Callable[[Tensor], Tensor]:
         """(M + up·Mδd + down·Mdδ)⁻¹, by a mixed system that keeps M⁻¹ out of the matrix."""

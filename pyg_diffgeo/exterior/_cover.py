@@ -47,13 +47,8 @@ class Covers:
             i, slot = np.nonzero(np.arange(table.shape[1]) < reach[:, None])
             a, b = laplacian.stiffness.nonzero()
             cells = (a != b) & (dimension[a] <= 3)
-            joined = sparse.csr_matrix(
-                (
-                    np.ones(len(i) + cells.sum()),
-                    (np.r_[i, a[cells]], np.r_[table[i, slot], b[cells]]),
-                ),
-                (n, n),
-            )
+            ends = np.r_[i, a[cells]], np.r_[table[i, slot], b[cells]]
+            joined = sparse.csr_matrix((np.ones(len(ends[0])), ends), (n, n))
             i, j = joined.nonzero()
         length = (
             charts.edge_lengths(*(torch.from_numpy(end).long() for end in (i, j))).numpy() + 1e-300
@@ -76,11 +71,8 @@ class Covers:
         from pyg_diffgeo.exterior._farthest import add_landmarks
 
         distance, cell = np.full(len(self.members), np.inf), np.zeros(len(self.members), np.int64)
-        arrays = (
-            self.graph.indptr.astype(np.int64),
-            self.graph.indices.astype(np.int64),
-            self.graph.data,
-        )
+        graph = self.graph
+        arrays = graph.indptr.astype(np.int64), graph.indices.astype(np.int64), graph.data
         result, done = {}, 0
         for count in sorted(counts):
             add_landmarks(*arrays, distance, cell, done, count)

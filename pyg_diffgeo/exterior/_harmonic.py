@@ -55,10 +55,8 @@ class Harmonics:
         trusted = ((a == b) | (simplex >= 0)) & member[edges.row] & member[edges.col]
         jumps = (np.sign(b - a) * (simplex >= 0))[:, None] * classes[simplex]
         count = np.arange(edges.nnz)
-        d = sparse.csr_matrix(
-            (np.repeat([1.0, -1.0], edges.nnz), (np.r_[count, count], np.r_[edges.col, edges.row])),
-            (edges.nnz, n),
-        )
+        entries = np.r_[count, count], np.r_[edges.col, edges.row]
+        d = sparse.csr_matrix((np.repeat([1.0, -1.0], edges.nnz), entries), (edges.nnz, n))
         flux = d.T @ sparse.diags(edges.data * np.where(trusted, 1, _LOOSE))
         return -self.laplacian.grounded(flux @ d, self.covers.members).solve(flux @ jumps) % 1
 

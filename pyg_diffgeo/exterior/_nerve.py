@@ -76,12 +76,8 @@ class Nerve:
 
     def above(self, level: float) -> Nerve:
         kept = [levels > level for levels in self.levels]
-        return Nerve(
-            *(
-                [x[rows] for x, rows in zip(part, kept, strict=True)]
-                for part in (self.simplices, self.levels)
-            )
-        )
+        parts = self.simplices, self.levels
+        return Nerve(*([x[rows] for x, rows in zip(part, kept, strict=True)] for part in parts))
 
     def find(self, simplices: np.ndarray) -> np.ndarray:
         """The number of each simplex, given by ascending vertices; −1 if it is absent."""

@@ -60,9 +60,7 @@ class Whitney:
                     term = _algebra.wedge(term, slopes[..., j, :], self.dim, done, 1)
                 forms += term
             point, subset = np.nonzero(simplex >= 0)
-            where = (
-                (rows[point, None] * width + np.arange(width)).ravel(),
-                simplex[point, subset].repeat(width),
-            )
+            components = (rows[point, None] * width + np.arange(width)).ravel()
+            where = components, simplex[point, subset].repeat(width)
             result += sparse.csr_matrix((forms.numpy()[point, subset].ravel(), where), shape)
         return result

@@ -36,11 +36,8 @@ class Form:
     def dense(self) -> Tensor:
         """Values at the points: ``[N]``, ``[N, D]``, or antisymmetric ``[N, D, D]``."""
         space = self._host.space
-        check_size(
-            (len(space.pos), *[space.pos.shape[1]] * self.degree),
-            "The form",
-            "Use norm() or interior()",
-        )
+        shape = (len(space.pos), *[space.pos.shape[1]] * self.degree)
+        check_size(shape, "The form", "Use norm() or interior()")
         coframes = space.lifted(self._host.ops.charts.coframes.mT)
         return space.result(_algebra.to_dense(self._values, coframes, self.degree))
 

@@ -161,11 +161,8 @@ class Exterior:
         """a ∧ b."""
         a, b = self._form(a), self._form(b)
         degree = as_count(a.degree + b.degree, "The product's degree", 0, TOP)
-        return Form(
-            degree,
-            self,
-            _algebra.wedge(a._values, b._values, self.ops.charts.top, a.degree, b.degree),
-        )
+        values = _algebra.wedge(a._values, b._values, self.ops.charts.top, a.degree, b.degree)
+        return Form(degree, self, values)
 
     def interior(self, x: Array, a: Form) -> Form:
         """The interior product a(X, ·) with a vector field ``[N, D]``."""
@@ -229,7 +226,5 @@ class Exterior:
     def form_heat(self, a: Form, times: Array) -> list[Form]:
         """The heat flow of a form at each of the times. It ends at the form's harmonic part."""
         complex_, cochain, degree = self._cochain(a)
-        return [
-            self._from_cochain(complex_, c, degree)
-            for c in complex_._heat(cochain, degree, as_times(times))
-        ]
+        states = complex_._heat(cochain, degree, as_times(times))
+        return [self._from_cochain(complex_, c, degree) for c in states]

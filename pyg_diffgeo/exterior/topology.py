@@ -104,10 +104,8 @@ def for_operators(covers: Covers, agreeing: list[Resolution]) -> Resolution:
     counts = [n for n in _OPERATOR_CELLS if n < agreeing[0].weights.shape[1]]
     cells = covers.cells(counts)
     small = (Resolution.of(covers.partition(cells[count])) for count in counts)
-    best = next(
-        (found for found in small if found.alive(HIGH, LOW) == betti),
-        agreeing[-1] if counts else agreeing[0],
-    )
+    default = agreeing[-1] if counts else agreeing[0]
+    best = next((found for found in small if found.alive(HIGH, LOW) == betti), default)
     for purity in _SMOOTHER:
         smoother = Resolution.of(covers.smoothed(best.weights, purity))
         if smoother.alive(HIGH, LOW) != betti:

@@ -35,21 +35,15 @@ class Table:
     @property
     def points(self) -> np.ndarray:
         """The values, with each angle as a point of a circle whose length is its period."""
-        parts = []
+        parts: list[np.ndarray] = []
         for name, column in zip(self.names, self.values.T, strict=True):
             radius = self.periods.get(name, 0) / (2 * np.pi)
-            parts += (
-                [radius * np.cos(column / radius), radius * np.sin(column / radius)]
-                if radius
-                else [column]
-            )
+            circle = (radius * f(column / radius) for f in (np.cos, np.sin))
+            parts += circle if radius else [column]
         return np.stack(parts, 1)
 
     @property
     def point_names(self) -> list[str]:
         """A name for each column of :attr:`points`."""
-        return [
-            f"{kind}{name}"
-            for name in self.names
-            for kind in (("cos ", "sin ") if name in self.periods else ("",))
-        ]
+        kinds = dict.fromkeys(self.periods, ("cos ", "sin "))
+        return [kind + name for name in self.names for kind in kinds.get(name, [""])]

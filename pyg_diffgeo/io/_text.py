@@ -40,11 +40,8 @@ def _decoded(file: Path) -> str:
 
 
 def _split(line: str, separator: str) -> list[str]:
-    cells = (
-        line.split()
-        if separator == " "
-        else next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-    )
+    quoted = csv.reader([line], delimiter=separator, skipinitialspace=True)
+    cells = line.split() if separator == " " else next(quoted)
     return [cell.strip().replace("−", "-") for cell in cells]
 
 
@@ -112,11 +109,8 @@ def read_text(file: Path, wanted: Sequence[str] | None) -> Table:
     lines = unicodedata.normalize("NFKC", _decoded(file)).splitlines()
     numbered = [(number, line.strip(" \x1a\ufeff")) for number, line in enumerate(lines, 1)]
     comments = [(number, line) for number, line in numbered if _is_comment(line)]
-    rows = [
-        (n, line.split(" # ")[0])
-        for n, line in numbered
-        if line.strip(',;\t|" ') and not _is_comment(line)
-    ]
+    filled = ((n, line) for n, line in numbered if line.strip(',;\t|" '))
+    rows = [(n, line.split(" # ")[0]) for n, line in filled if not _is_comment(line)]
     separator = _separator([line for _, line in rows]) if rows else ","
     cells = [(number, _split(line, separator)) for number, line in rows]
     while cells and not any(row[-1] for _, row in cells if len(row) > 1) and len(cells[-1][1]) > 1:
@@ -184,11 +178,8 @@ def _column(cells: list[str], lines: list[int], name: str, file: Path) -> np.nda
             )
     values = np.empty(len(cells))
     for row, cell in enumerate(cells):
-        values[row] = (
-            float(cell.replace(",", ".").lower().replace("d", "e"))
-            if _NUMBER.fullmatch(cell)
-            else np.nan
-        )
+        plain = cell.replace(",", ".").lower().replace("d", "e")
+        values[row] = float(plain) if _NUMBER.fullmatch(cell) else np.nan
         if not np.isfinite(values[row]):
             raise InputError(
                 f"{file}, line {lines[row]}, column {name!r}: {cell!r} is not a finite number. "
@@ -211,11 +202,8 @@ def _declared(
             )
         found = re.findall(r"^#!\s*SET\s+(min|max)_(\S+)\s+(\S+)", text, re.MULTILINE)
         bounds = {(end, name): _bound(value, file) for end, name, value in found}
-        periods = {
-            n: bounds["max", n] - bounds["min", n]
-            for n in names
-            if {("min", n), ("max", n)} <= set(bounds)
-        }
+        angles = [n for n in names if {("min", n), ("max", n)} <= set(bounds)]
+        periods = {n: bounds["max", n] - bounds["min", n] for n in angles}
         return Table(empty, names, ps_per_unit=1.0, periods=periods)  # PLUMED's default unit
     if axis := re.search(r'^@\s*xaxis\s+label\s+"(.*)"', text, re.MULTILINE):
         if re.search(r"^&\s*\n", text + "\n", re.MULTILINE) and text.count("&") > 1:
@@ -228,11 +216,7 @@ def _declared(
         )
     before = [line.lstrip("#%/ ") for number, line in comments if number == first_row - 1]
     names = _split(before[0], separator) if before and before[0] else []
-    named = (
-        len(names) == width
-        and not _numeric(names)
-        and (width > 1 or bool(CLOCK.fullmatch(names[0])))
-    )
+    named = len(names) == width and not _numeric(names) and (width > 1 or CLOCK.fullmatch(names[0]))
     return Table(empty, names if named else [])
 
 

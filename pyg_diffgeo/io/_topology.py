@@ -134,11 +134,7 @@ def describe(
     inside = place[bonds][(place[bonds] >= 0).all(1)]
     links = _chain_links(chosen, positions[chosen.indices], box)
     chains = zip(_column(chosen, "chainIDs", ""), _column(chosen, "segids", ""), strict=True)
-    return Molecule(
-        chosen.elements,
-        np.concatenate([inside, links]).tolist(),
-        chosen.names,
-        _column(chosen, "resnames", "UNK"),
-        _column(chosen, "resids", 1),
-        [chain or ("A" if segment in ("", "SYSTEM") else segment) for chain, segment in chains],
-    )
+    labels = [chain or ("A" if segment in ("", "SYSTEM") else segment) for chain, segment in chains]
+    residues = _column(chosen, "resnames", "UNK"), _column(chosen, "resids", 1)
+    joined = np.concatenate([inside, links]).tolist()
+    return Molecule(chosen.elements, joined, chosen.names, *residues, labels)

@@ -57,11 +57,8 @@ class Format:
             raise FormatError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 
-MODEL = Format(
-    "model",
-    ("weights.safetensors", "model.json"),
-    "backbone options shape weights_sha256 info molecule",
-)
+_MODEL_KEYS = "backbone options shape weights_sha256 info molecule"
+MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS)
 MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains"
 BACKBONE_KEYS = {  # the saved options of each network, in the order in which it takes them
     "MolecularGNN": "channels layers rank k noisy",

@@ -62,11 +62,8 @@ def _binary(file: Path) -> Table:
     }
     wide = [name for name, array in arrays.items() if array.ndim > 1]
     shapes = {name: list(array.shape) for name, array in arrays.items()}
-    used = {
-        name: array
-        for name, array in arrays.items()
-        if not wide or name in wide or CLOCK.fullmatch(name.lower())
-    }
+    clocks = [name for name in arrays if CLOCK.fullmatch(name.lower())]
+    used = {name: x for name, x in arrays.items() if not wide or name in (*wide, *clocks)}
     if (
         len(wide) > 1
         or len({array.shape[:1] for array in used.values()}) != 1
@@ -98,13 +95,8 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
         label, steps = name.lower().strip(), np.diff(column)
         clock = CLOCK.fullmatch(label)
         counts = (steps >= 0).all() if clock else label in COUNTERS and (steps == 1).all()
-        even = (
-            place == 0
-            and len(names) > 1
-            and len(steps) > 8
-            and steps[0] > 0
-            and np.allclose(steps, steps[0], rtol=1e-4, atol=0)
-        )
+        rising = place == 0 and len(names) > 1 and len(steps) > 8 and steps[0] > 0
+        even = rising and np.allclose(steps, steps[0], rtol=1e-4, atol=0)
         if (
             clock
             and time is None
@@ -124,10 +116,8 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
         elif (steps == 0).all() or re.search(
             r"\.(\w*_?r?bias|force2|rct|work)$|^logweights?$", label
         ):
-            notes.append(
-                f"{file}: column {name!r} is {'constant' if (steps == 0).all() else 'a bias'}, and "
-                "is not used."
-            )
+            kind = "constant" if (steps == 0).all() else "a bias"
+            notes.append(f"{file}: column {name!r} is {kind}, and is not used.")
         else:
             kept.append(place)
     for name in wanted or ():
@@ -144,11 +134,5 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
             f"{file}, row {bad[0, 0] + 1}, column {names[kept[bad[0, 1]]]!r}, is not a finite "
             "number. Remove that row."
         )
-    return Table(
-        values[:, kept],
-        [names[place] for place in kept],
-        time,
-        unit if time is not None else None,
-        table.periods,
-        notes,
-    )
+    unit = None if time is None else unit
+    return Table(values[:, kept], [names[i] for i in kept], time, unit, table.periods, notes)

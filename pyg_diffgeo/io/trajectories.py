@@ -117,11 +117,8 @@ def read_start(
         frames = _open_cache(cache, len(system.molecule))
     empty = Trajectory([], None, system.molecule, [], system.selection, [], select)
     every = sum(source.count or count for source, (count, _) in zip(sources, results, strict=True))
-    return (
-        _assemble(sources, results, frames, given, empty),
-        every,
-        system.unwrapper.repaired if system.unwrapper else 0,
-    )
+    repaired = system.unwrapper.repaired if system.unwrapper else 0
+    return _assemble(sources, results, frames, given, empty), every, repaired
 
 
 def _read_tables(items: list[Any], select: str | None, given: float | None) -> Trajectory:
@@ -259,7 +256,5 @@ def _describe_breaks(source: _sources.Source, timing: clock.Timing) -> list[str]
         return []
     listed = [f"{why} at frame {frame}" for frame, why in timing.breaks.items()]
     more = f", and {len(listed) - _LISTED_BREAKS} more" if len(listed) > _LISTED_BREAKS else ""
-    return [
-        f"{source.name} has breaks: {'; '.join(listed[:_LISTED_BREAKS])}{more}. No pair of frames "
-        "spans a break."
-    ]
+    first = "; ".join(listed[:_LISTED_BREAKS])
+    return [f"{source.name} has breaks: {first}{more}. No pair of frames spans a break."]

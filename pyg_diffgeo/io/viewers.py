@@ -73,12 +73,8 @@ def write_nmd(path: PathLike, molecule: Molecule, moves: Motion) -> None:
     def numbers(values: np.ndarray) -> str:
         return " ".join(f"{value:.4f}" for value in values.ravel())
 
-    columns = {
-        "atomnames": molecule.names,
-        "resnames": molecule.residue_names,
-        "resids": molecule.residue_ids,
-        "chainids": molecule.chains,
-    }
+    labels = molecule.names, molecule.residue_names, molecule.residue_ids, molecule.chains
+    columns = dict(zip(("atomnames", "resnames", "resids", "chainids"), labels, strict=True))
     lines = [
         f"{key} {' '.join(''.join(str(value).split()) or 'X' for value in values)}"
         for key, values in columns.items()

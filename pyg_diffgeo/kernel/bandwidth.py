@@ -143,17 +143,8 @@ def _fused(
     """:func:`automatic` in two passes over the edges, for the usual case with no derivatives."""
     edges, x, rows = star.edges, star.x, len(star.y)
     length2, weight = x.new_empty(edges.shape[1]), x.new_empty(edges.shape[1])
-    moments = ops.run(
-        loops.gaussian_moments,
-        x.new_empty(rows, 4),
-        16,
-        edges,
-        x,
-        star.y,
-        length2,
-        weight,
-        ops.short(x),
-    )
+    inputs = x, star.y, length2, weight, ops.short(x)
+    moments = ops.run(loops.gaussian_moments, x.new_empty(rows, 4), 16, edges, *inputs)
     spread, total, square, own = moments.unbind(1)
     dim = _dimension(square, own, x.shape[1])
     if measure is None:

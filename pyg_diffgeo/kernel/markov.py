@@ -164,13 +164,9 @@ class MarkovKernel:
             raise InputError("Give k or radius, not both.")
         if k is None and radius is None and t is None:
             k = _DEFAULT_K
-        rule = _Rule(
-            None if k is None else as_count(k, "k"),
-            None if radius is None else as_positive(radius, "radius"),
-            None if t is None else as_positive(t, "t"),
-            center,
-            backend,
-        )
+        k = None if k is None else as_count(k, "k")
+        radius = None if radius is None else as_positive(radius, "radius")
+        rule = _Rule(k, radius, None if t is None else as_positive(t, "t"), center, backend)
         star = rule.star(points, clouds, None, None)
         return cls(points, star.edges, *rule.weigh(star, clouds, None), clouds, rule)
 
@@ -211,15 +207,9 @@ class MarkovKernel:
         """A PyG ``Data`` with this kernel's attributes, which :meth:`from_data` restores."""
         from torch_geometric.data import Data
 
-        return Data(
-            pos=self.pos,
-            edge_index=self.edge_index,
-            edge_weight=self.edge_weight,
-            diffusion_time=self.diffusion_time,
-            measure=self.measure,
-            batch=self.batch,
-            diffusion_rule=json.dumps({**asdict(self._rule), "backend": "auto"}),
-        )
+        names = "pos", "edge_index", "edge_weight", "diffusion_time", "measure", "batch"
+        rule = json.dumps({**asdict(self._rule), "backend": "auto"})
+        return Data(**{name: getattr(self, name) for name in names}, diffusion_rule=rule)
 
     def __repr__(self) -> str:
         return f"MarkovKernel(pos={list(self.pos.shape)}, edges={self.edge_index.shape[1]})"

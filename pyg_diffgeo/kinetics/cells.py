@@ -46,14 +46,9 @@ class Cells:
         count, dim = self.centers.shape
         linear = torch.from_numpy(self.roots.transpose(1, 0, 2).reshape(dim, -1))
         offset = torch.from_numpy(np.einsum("am,amn->an", self.centers, self.roots).ravel())
-        found = [
-            (part @ linear - offset)
-            .view(len(part), count, dim)
-            .square_()
-            .sum(2)
-            .topk(min(_OVERLAP, count), largest=False)
-            for part in torch.from_numpy(reduced).double().split(_CHUNK_ENTRIES // (count * dim))
-        ]
+        parts = torch.from_numpy(reduced).double().split(_CHUNK_ENTRIES // (count * dim))
+        gaps = ((part @ linear - offset).view(-1, count, dim).square_().sum(2) for part in parts)
+        found = [gap.topk(min(_OVERLAP, count), largest=False) for gap in gaps]
         values = (-0.5 * torch.cat([f.values for f in found])).softmax(1)
         columns = torch.cat([f.indices for f in found])
         starts = np.arange(0, values.numel() + 1, values.shape[1])
@@ -70,10 +65,8 @@ def _landmarks(points: np.ndarray, count: int) -> np.ndarray:
     for _ in range(4):
         cell = cKDTree(centers).query(sample)[1]
         sizes = np.bincount(cell)
-        centers = (
-            np.stack([np.bincount(cell, axis)[sizes > 0] for axis in sample.T], 1)
-            / sizes[sizes > 0, None]
-        )
+        sums = np.stack([np.bincount(cell, axis) for axis in sample.T], 1)
+        centers = sums[sizes > 0] / sizes[sizes > 0, None]
     period = np.arange(len(points)) * _PERIODS // len(points)
     visit = cKDTree(centers).query(points)[1] * _PERIODS + period
     periods = np.bincount(np.unique(visit) // _PERIODS, minlength=len(centers))

@@ -81,10 +81,8 @@ def state_mixing(slow: np.ndarray, found: Processes) -> np.ndarray:
         rest = rest - np.outer(rest @ direction, direction) / (direction @ direction)
     for _ in range(3):  # move each corner in from the rim, to the bulk of its state
         state = (points @ np.linalg.pinv(corners)).argmax(1)
-        corners = [
-            np.median(points[state == k], 0) if (state == k).any() else c
-            for k, c in enumerate(corners)
-        ]
+        for k in np.unique(state):
+            corners[k] = np.median(points[state == k], 0)
     mixing = np.linalg.pinv(corners)
     return mixing[:, np.argsort(-mixing[0])]
 

@@ -74,10 +74,8 @@ def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
 def count_transitions(function: np.ndarray, frames: Frames) -> int:
     """Crossings from one core of a centred function to the other, within runs."""
     # Means weighted by the square find the peak of a function that is large on few frames.
-    low, high = (
-        (side**3).sum() / (side**2).sum().clip(min=1e-300)
-        for side in (function[function <= 0], function[function >= 0])
-    )
+    sides = function[function <= 0], function[function >= 0]
+    low, high = ((side**3).sum() / (side**2).sum().clip(min=1e-300) for side in sides)
     core = (function > high - _CORE * (high - low)).astype(int) - (
         function < low + _CORE * (high - low)
     )

@@ -77,10 +77,8 @@ def as_runs(runs: Any, name: str, shape: tuple[int, ...] | None = None) -> list[
 def as_steps(values: Any, name: str, counts: Sequence[int]) -> list[np.ndarray]:
     """One array of numbers per run, with one number per frame."""
     single = len(counts) == 1 and np.ndim(values[0]) == 0
-    arrays = [
-        as_tensor(part, name).detach().cpu().double().numpy()
-        for part in ([values] if single else values)
-    ]
+    parts = [values] if single else values
+    arrays = [as_tensor(part, name).detach().cpu().double().numpy() for part in parts]
     if [array.shape for array in arrays] != [(count,) for count in counts]:
         raise InputError(f"{name} must hold one number for each row: {list(counts)} of them.")
     return arrays

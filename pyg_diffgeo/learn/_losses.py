@@ -45,10 +45,6 @@ def _from_gram(gamma: Cometric, delta: Tensor) -> tuple[Tensor, Tensor]:
     pivots = torch.linalg.cholesky(
         gram + damped[:, None, None] * torch.eye(rank + 1).to(gram)
     ).diagonal(dim1=1, dim2=2)
-    likelihood = (
-        (dim - rank) * damped.log()
-        + 2 * pivots[:, :-1].log().sum(1)
-        + pivots[:, -1] ** 2 / damped
-        - 1
-    )
+    log_det = (dim - rank) * damped.log() + 2 * pivots[:, :-1].log().sum(1)
+    likelihood = log_det + pivots[:, -1] ** 2 / damped - 1
     return (distance - 2 * image.square().sum(1) + size**2).to(delta), (likelihood / 2).to(delta)

@@ -37,10 +37,5 @@ def noise_level(frames: Frames, rigid: bool) -> tuple[float, float]:
 def _neighbor_distances(points: Tensor) -> Tensor:
     queries = points[spaced(len(points), _QUERIES)]
     table = knn_graph(points, _NEIGHBORS, query=queries)[0].view(len(queries), -1)
-    return (
-        (points[table] - queries[:, None])
-        .norm(dim=2)
-        .sort(1)
-        .values[:, 1:]
-        .clamp(min=torch.finfo(points.dtype).tiny)
-    )
+    gaps = (points[table] - queries[:, None]).norm(dim=2).sort(1).values
+    return gaps[:, 1:].clamp(min=torch.finfo(points.dtype).tiny)

@@ -67,15 +67,9 @@ class _Task(lightning.LightningModule):
         self.sources, self.schedule, self.advance = sources, schedule, advance
         self.history: list[list[float]] = []
         self.best: dict[str, Tensor] = {}
-        self.identity = repr(
-            (
-                schedule.steps,
-                schedule.learning_rate,
-                schedule.seed,
-                [source.identity for source in sources],
-                [list(weight.shape) for weight in model.parameters()],
-            )
-        )
+        data = [source.identity for source in sources]
+        shapes = [list(weight.shape) for weight in model.parameters()]
+        self.identity = repr((schedule.steps, schedule.learning_rate, schedule.seed, data, shapes))
 
     def training_step(self, _: Tensor) -> Tensor:
         source = self.sources[self.global_step % len(self.sources)]
@@ -101,11 +95,8 @@ class _Task(lightning.LightningModule):
         held = spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size)
         rng = np.random.default_rng(0)
         parts = np.array_split(held, math.ceil(len(held) / source.batch_size))
-        return float(
-            torch.cat(
-                [source.loss(self.average, source.validation.steps(p, rng)) for p in parts]
-            ).mean()
-        )
+        losses = [source.loss(self.average, source.validation.steps(p, rng)) for p in parts]
+        return float(torch.cat(losses).mean())
 
     def on_train_epoch_end(self) -> None:
         loss = self.trainer.strategy.broadcast(
@@ -135,12 +126,8 @@ class _Task(lightning.LightningModule):
     def configure_optimizers(self) -> Any:
         matrices = {m.weight for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)}
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        optimizer = Muon(
-            [weight for weight in weights if weight in matrices],
-            [weight for weight in weights if weight not in matrices],
-            self.schedule.learning_rate,
-            _WEIGHT_DECAY,
-        )
+        first, rest = ([w for w in weights if (w in matrices) == kind] for kind in (True, False))
+        optimizer = Muon(first, rest, self.schedule.learning_rate, _WEIGHT_DECAY)
         steps = self.schedule.steps
         decay = torch.optim.lr_scheduler.LambdaLR(
             optimizer, lambda step: min((step + 1) / min(_WARM_UP, steps), 1) * (1 - step / steps)
@@ -169,21 +156,12 @@ def _trainer(schedule: Schedule) -> lightning.Trainer:
     world, local = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
     layout: dict[str, Any] = {"devices": 1 if device.index is None else [device.index]}
     if world > 1:  # started by torchrun
-        layout = {
-            "devices": local,
-            "num_nodes": world // local,
-            "strategy": "ddp_find_unused_parameters_true",
-        }
+        strategy = "ddp_find_unused_parameters_true"
+        layout = {"devices": local, "num_nodes": world // local, "strategy": strategy}
     if schedule.checkpoint is not None:
         saver = lightning.pytorch.callbacks.ModelCheckpoint
-        callbacks = [
-            saver(
-                schedule.checkpoint,
-                "last",
-                save_on_train_epoch_end=True,
-                enable_version_counter=False,
-            )
-        ]
+        options: Any = {"save_on_train_epoch_end": True, "enable_version_counter": False}
+        callbacks = [saver(schedule.checkpoint, "last", **options)]
     return lightning.Trainer(
         accelerator=device.type,
         max_epochs=-1,

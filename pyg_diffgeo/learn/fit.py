@@ -49,14 +49,10 @@ def fit(
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         backbone = backbone or _default_backbone(first, info.get("t"))
-        schedule = Schedule(
-            default_steps(backbone) if steps is None else as_count(steps, "steps"),
-            as_positive(learning_rate, "learning_rate"),
-            seed,
-            as_device(device),
-            None if checkpoint is None else Path(checkpoint),
-            progress,
-        )
+        steps = default_steps(backbone) if steps is None else as_count(steps, "steps")
+        rate = as_positive(learning_rate, "learning_rate")
+        folder = None if checkpoint is None else Path(checkpoint)
+        schedule = Schedule(steps, rate, seed, as_device(device), folder, progress)
         model = LearnedCometric(backbone, first.center.shape, first.molecule)
         model.info, model.rate = info, torch.tensor(first.rate, dtype=torch.float64)
         if first.molecule is None:
@@ -71,12 +67,8 @@ def default_steps(backbone: nn.Module) -> int:
 
 def default_gnn(molecule: Molecule, noisy: bool = False) -> MolecularGNN:
     """A large molecule gets a smaller network, since every frame has to pass through it."""
-    size = (
-        {"channels": 48, "layers": 2, "rank": 16, "k": 12}
-        if len(molecule) > _LARGE_MOLECULE
-        else {}
-    )
-    return MolecularGNN(**size, noisy=noisy)
+    size = (48, 2, 16, 12) if len(molecule) > _LARGE_MOLECULE else (64, 3, 24, 16)
+    return MolecularGNN(*size, noisy)
 
 
 def _default_backbone(source: Source, t: float | None) -> nn.Module:

@@ -80,24 +80,15 @@ def fit_igm(
     if (others or not isinstance(validation, float | int)) and (each or times is not None):
         raise InputError("others and validation runs need one dt. Give validation as a share.")
     if pairs is not None:
-        found = LaggedPairs.explicit(
-            arrays,
-            _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step,
-            molecule is not None,
-        )
+        spans = _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step
+        found = LaggedPairs.explicit(arrays, spans, molecule is not None)
     else:
-        stamps = (
-            step
-            if times is None
-            else np.concatenate(_arrays.as_steps(times, "times", [*map(len, arrays)]))
-        )
+        clocks = None if times is None else _arrays.as_steps(times, "times", [*map(len, arrays)])
+        stamps = step if clocks is None else np.concatenate(clocks)
         found = _lagged(arrays, "runs", lag, stamps, molecule)
     for theirs, function in others:
-        seen = _arrays.as_runs(
-            [_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")],
-            "others, once mapped",
-            shape,
-        )
+        mapped = [_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")]
+        seen = _arrays.as_runs(mapped, "others, once mapped", shape)
         found = found.joined(_lagged(seen, "others", lag, step, molecule))
     if isinstance(validation, float | int):
         training, held = found.split(_share(validation))
@@ -107,11 +98,8 @@ def fit_igm(
             _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
         )
     source = Source.of(training, held, molecule, batch_size and as_count(batch_size, "batch_size"))
-    info = describe_time(
-        lag,
-        None if dt is None and times is None else float(np.median(found.t)) / (1 if pairs else lag),
-        molecule is not None,
-    )
+    usual = float(np.median(found.t)) / (1 if pairs else lag)
+    info = describe_time(lag, None if dt is None and times is None else usual, molecule is not None)
     return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
 
 
@@ -147,11 +135,8 @@ def fit_rmm(
     The other arguments are those of :func:`fit_igm`.
     """
     check_choice(center, "center", ("mean", "point"))
-    several = (
-        isinstance(points, list | tuple)
-        and np.ndim(points[0]) > 1
-        and not isinstance(points[0], list)
-    )
+    listed = isinstance(points, list | tuple)
+    several = listed and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
     arrays = _arrays.as_runs(points if several else [points], "points")
     frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
     sigma, dim = _scales.noise_level(frames, molecule is not None)
@@ -165,18 +150,10 @@ def fit_rmm(
     everything = NoisyPoints(
         frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None
     )
-    source = Source.of(
-        *everything.split(_share(validation)),
-        molecule,
-        batch_size and as_count(batch_size, "batch_size"),
-    )
-    info = {
-        "objective": "rmm",
-        "t": usual,
-        "t_range": [low, high],
-        "center": center,
-        "units": "no unit",
-    }
+    batch_size = batch_size and as_count(batch_size, "batch_size")
+    source = Source.of(*everything.split(_share(validation)), molecule, batch_size)
+    noise = {"t": usual, "t_range": [low, high], "center": center}
+    info = {"objective": "rmm", **noise, "units": "no unit"}
     return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
 
 

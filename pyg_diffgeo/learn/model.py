@@ -153,12 +153,8 @@ class LearnedCometric(nn.Module):
         """Write the model as safetensors and JSON, for :func:`load`."""
         from safetensors.torch import save
 
-        weights = save(
-            {
-                name: x.cpu().clone(memory_format=torch.contiguous_format)
-                for name, x in self.state_dict().items()
-            }
-        )
+        state, layout = self.state_dict(), torch.contiguous_format
+        weights = save({name: x.cpu().clone(memory_format=layout) for name, x in state.items()})
         name = type(self.backbone).__name__
         ours = name in BACKBONE_KEYS and type(self.backbone) is getattr(networks, name)
         description = {

@@ -84,9 +84,5 @@ class Source:
             error = delta - shift / (2 * t[:, None]).sqrt()
             extra = error.square().mean(1) / (self.rate if self.training.centered else 1)
             delta = error.detach() if self.training.centered else delta
-        return (
-            _losses.combined(
-                gamma, (delta / self.rate**0.5).to(next(model.parameters())), self.fourth_moment
-            )
-            + extra
-        )
+        scaled = (delta / self.rate**0.5).to(next(model.parameters()))
+        return _losses.combined(gamma, scaled, self.fourth_moment) + extra

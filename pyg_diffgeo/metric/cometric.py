@@ -91,12 +91,9 @@ class Cometric:
     def __mul__(self, scale: float | Tensor) -> Cometric:
         """Γ times a positive number, or times one number per point."""
         each = torch.as_tensor(scale, dtype=self.factor.dtype, device=self.factor.device).view(-1)
-        return Cometric(
-            self.factor * each.sqrt()[:, None, None],
-            None if self.floor is None else self.floor * each,
-            None if self.blocks is None else self.blocks * each[:, None, None, None],
-            self.null,
-        )
+        floor = None if self.floor is None else self.floor * each
+        blocks = None if self.blocks is None else self.blocks * each[:, None, None, None]
+        return Cometric(self.factor * each.sqrt()[:, None, None], floor, blocks, self.null)
 
     def __repr__(self) -> str:
         parts = ", ".join(f"{name}={list(part.shape)}" for name, part in self._parts().items())

@@ -31,11 +31,8 @@ def pushforward(field: CometricField, f: Callable[[Tensor], Tensor], x: Array) -
     points = as_float(x, "x").detach().requires_grad_()
     with torch.enable_grad():
         columns = f(points).reshape(len(points), -1).T
-        rows = [
-            torch.autograd.grad(column.sum(), points, retain_graph=True)[0].flatten(1)
-            for column in columns
-        ]
-    jacobian = torch.stack(rows, 2)
+        rows = [torch.autograd.grad(c.sum(), points, retain_graph=True)[0] for c in columns]
+    jacobian = torch.stack(rows, -1).flatten(1, -2)
     return jacobian.mT @ field.cometric(points.detach()).apply(jacobian)
 
 
@@ -91,11 +88,8 @@ def geodesic(
     """
     first, last, _ = _ends(start, end, data)
     count, damping = as_count(count, "count", least=3), as_positive(damping, "damping")
-    path = (
-        paths.resampled(torch.stack([first, last]), count)
-        if data is None
-        else interpolate(field, first, last, data, count)
-    )
+    line = paths.resampled(torch.stack([first, last]), count)
+    path = line if data is None else interpolate(field, first, last, data, count)
     size = float(path.diff(dim=0).flatten(1).norm(dim=1).sum()) or 1.0
     top = float(field.cometric(path).spectrum(1).mean())
     change = torch.zeros_like(path[1:-1], requires_grad=True)

@@ -20,10 +20,8 @@ def nearest(points: Tensor, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
     """Distances and numbers ``[M, k]`` of the nearest rows."""
     center = points.flatten(1).mean(0)
     x, y = points.flatten(1) - center, queries.flatten(1) - center
-    parts = [
-        torch.cdist(part, x).topk(min(k, len(x)), largest=False)
-        for part in y.split(max(1, _CHUNK_ENTRIES // len(x)))
-    ]
+    chunks = y.split(max(1, _CHUNK_ENTRIES // len(x)))
+    parts = [torch.cdist(part, x).topk(min(k, len(x)), largest=False) for part in chunks]
     return torch.cat([part.values for part in parts]), torch.cat([part.indices for part in parts])
 
 
@@ -41,10 +39,8 @@ def edge_lengths(
         steps = (flat[table[rows]] - flat[rows, None]).mT
         lengths.append((steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1))
     values = torch.cat(lengths).clamp(min=1e-30).sqrt().cpu().double().numpy().ravel()
-    graph = scipy.sparse.csr_matrix(
-        (values, table.cpu().numpy().ravel(), np.arange(0, table.numel() + 1, table.shape[1])),
-        (n, n),
-    )
+    starts = np.arange(0, table.numel() + 1, table.shape[1])
+    graph = scipy.sparse.csr_matrix((values, table.cpu().numpy().ravel(), starts), (n, n))
     return (graph + graph.T).multiply((graph.sign() + graph.sign().T).power(-1)).tocsr()
 
 

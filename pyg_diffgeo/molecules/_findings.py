@@ -30,11 +30,8 @@ def findings(found: Results) -> list[str]:
     features, molecule, states = found.features, found.trajectory.molecule, found.survey.states
     texts = _kinetic_findings(found.kinetics, found.trajectory.dt)
     shares = ", ".join(f"{state.population:.0%}" for state in states)
-    kind = (
-        "metastable states"
-        if found.kinetics and found.kinetics.timescales_frames
-        else "groups of frames, not known to be metastable,"
-    )
+    timed = found.kinetics and found.kinetics.timescales_frames
+    kind = "metastable states" if timed else "groups of frames, not known to be metastable,"
     texts.append(f"There are {len(states)} {kind} with populations of {shares}.")
     if (path := found.path) is not None:
         start, end = found.survey.ends
@@ -97,11 +94,8 @@ def cautions(found: Results) -> list[str]:
     if len(pairs) < _FEW_PAIRS:
         notes.append(f"There are only {len(pairs)} pairs of frames, so Γ and its scores are rough.")
     if not found.ordered:
-        remedy = (
-            "Γ was learned by RMM, from added noise."
-            if found.objective == "rmm"
-            else "Use --objective rmm."
-        )
+        noisy = found.objective == "rmm"
+        remedy = "Γ was learned by RMM, from added noise." if noisy else "Use --objective rmm."
         notes.append(
             "Successive frames are no more alike than any two, as in an ensemble or shuffled "
             f"frames, so no kinetics are claimed. {remedy}"

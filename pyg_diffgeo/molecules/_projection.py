@@ -45,8 +45,7 @@ class Projection:
         return (self.describe(x) - torch.from_numpy(self.mean)) @ torch.from_numpy(self.axes)
 
     def of_frames(self, frames: Frames) -> np.ndarray:
-        index = np.arange(len(frames))
-        return np.concatenate([self(frames.take(rows)).numpy() for rows in frames.parts(index)])
+        return frames.map(self, np.arange(len(frames)))
 
 
 @dataclass(frozen=True)
@@ -72,11 +71,6 @@ def projections(pairs: LaggedPairs, molecule: Molecule | None) -> tuple[Projecti
         paired = chosen[spaced(len(chosen), _PAIRED_ATOMS)]
         paired = paired[np.stack(np.triu_indices(len(paired), 1), 1)]
     plain = Projection(reference, atoms, paired, np.zeros(0), np.zeros(0))
-    x, y = (
-        np.concatenate(
-            [plain.describe(frames.take(part)).numpy() for part in frames.parts(ends[rows])]
-        )
-        for ends in (pairs.first, pairs.second)
-    )
+    x, y = (frames.map(plain.describe, ends[rows]) for ends in (pairs.first, pairs.second))
     found = reduce(x, y, one_unit=molecule is not None)
     return replace(plain, mean=found.mean, axes=found.slow), found

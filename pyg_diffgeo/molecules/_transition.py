@@ -75,9 +75,7 @@ def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
     for _ in range(_REPAIR_ROUNDS):
         step = path[:, j] - path[:, i]
         length = step.norm(dim=2).clamp(min=1e-6)
-        pull = (
-            step
-            * (torch.where(bonded, 0.3, 0.1) * (1 - length.clamp(low, high) / length))[..., None]
-        )
+        excess = 1 - length.clamp(low, high) / length
+        pull = step * (torch.where(bonded, 0.3, 0.1) * excess)[..., None]
         path = path.index_add(1, i, pull).index_add(1, j, -pull)
     return path

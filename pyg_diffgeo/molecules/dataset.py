@@ -51,11 +51,8 @@ class TrajectoryDataset(Dataset):
         bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
         self._bonds = torch.cat([bonds, bonds.flip(0)], 1)
         self._z = torch.tensor([SYMB2Z.get(element, 0) for element in molecule.elements])
-        self._prepared = (
-            None
-            if pre_transform is None
-            else [pre_transform(self._read(i)) for i in range(self.len())]
-        )
+        samples = map(self._read, range(self.len()))
+        self._prepared = None if pre_transform is None else [*map(pre_transform, samples)]
 
     def len(self) -> int:
         return len(self._pairs)
@@ -68,10 +65,5 @@ class TrajectoryDataset(Dataset):
         pos, later = (frames.take(np.array([index]))[0].float() for index in (first, first + lag))
         run = frames.run_of(first)
         place = {"run": torch.tensor([run]), "frame": torch.tensor([first - frames.starts[run]])}
-        return Data(
-            pos=pos,
-            z=self._z.clone(),
-            edge_index=self._bonds.clone(),
-            next_pos=later if lag else None,
-            **place,
-        )
+        graph = {"z": self._z.clone(), "edge_index": self._bonds.clone()}
+        return Data(pos=pos, **graph, next_pos=later if lag else None, **place)

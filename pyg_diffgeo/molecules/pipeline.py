@@ -69,13 +69,8 @@ def analyze(
         objective = model.info["objective"]
     elif objective == "auto":
         objective = "igm" if reduction.ordered else "rmm"
-    options: dict[str, Any] = {
-        "steps": steps,
-        "seed": seed,
-        "device": device,
-        "checkpoint": checkpoint,
-        "progress": progress,
-    }
+    options: dict[str, Any] = {"steps": steps, "seed": seed, "device": device}
+    options |= {"checkpoint": checkpoint, "progress": progress}
     scores = None
     if objective == "rmm":
         model = model or fit_rmm(list(trajectory.runs), molecule=molecule, **options)
@@ -92,8 +87,8 @@ def analyze(
         reduced, lambda rows: pushforward(model, projection, frames.take(rows)).numpy()
     )
     found = survey(reduced, cells, frames, weight, pairs.lag if timed else 0, seed)
-    sample = projection.aligned(frames.take(found.landscape.sample_index))
-    sample = (sample.float() if molecule else sample).numpy()
+    aligned = projection.aligned(frames.take(found.landscape.sample_index))
+    sample = (aligned.float() if molecule else aligned).numpy()
     given = trajectory, pairs, reduction.ordered, objective, weight, weights is not None, seed
     results = Results(*given, scores, features, found, _visited_topology(reduced))
     return _conclude(
@@ -132,10 +127,8 @@ def train(
     if not trajectories or any(trajectory.molecule is None for trajectory in trajectories):
         raise InputError("trajectories must be a list of molecular trajectories from read().")
     every = [_pairs(trajectory, lag) for trajectory in trajectories]
-    sources = [
-        Source.of(*pairs.split(_TEST_SHARE), t.molecule, None)
-        for pairs, t in zip(every, trajectories, strict=True)
-    ]
+    both = zip(every, trajectories, strict=True)
+    sources = [Source.of(*pairs.split(_TEST_SHARE), t.molecule, None) for pairs, t in both]
     info = describe_time(every[0].lag, trajectories[0].dt, True)
     return fit(sources, info, None, steps, LEARNING_RATE, seed, device, checkpoint, progress)
 

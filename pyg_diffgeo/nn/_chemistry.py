@@ -46,12 +46,9 @@ def encode(molecule: Molecule, device: torch.device) -> Chemistry:
     pairs = np.array(molecule.bonds, dtype=np.int64).reshape(-1, 2).T
     bonds = np.concatenate([pairs, pairs[::-1]], 1)
     degree = np.bincount(bonds[0], minlength=atoms).clip(max=MAX_DEGREE)
-    codes = [
-        (_code(element, ELEMENTS), count, _code(amino_acid(residue), AMINO_ACIDS))
-        for element, count, residue in zip(
-            molecule.elements, degree, molecule.residue_names, strict=True
-        )
-    ]
+    elements = [_code(element, ELEMENTS) for element in molecule.elements]
+    acids = [_code(amino_acid(residue), AMINO_ACIDS) for residue in molecule.residue_names]
+    codes = np.stack([elements, degree, acids], 1)
     reach = scipy.sparse.identity(atoms, format="csr")
     step = reach + scipy.sparse.csr_matrix((np.ones(bonds.shape[1]), bonds), (atoms, atoms))
     closeness = reach.copy()  # in how many of 0, 1, ..., MAX_HOPS steps a pair is joined

@@ -85,11 +85,8 @@ class CDCConv(CarreDuChamp):
         both = super().forward(f, h, edge_index, edge_weight, diffusion_time)
         gamma, mean = both.split([self.gamma_channels, self.out_channels], 1)
         if diffusion_time is not None:
-            time = (
-                diffusion_time.reshape(-1, 1)
-                if isinstance(diffusion_time, Tensor)
-                else diffusion_time
-            )
+            each = isinstance(diffusion_time, Tensor)
+            time = diffusion_time.reshape(-1, 1) if each else diffusion_time  # type: ignore[union-attr]
             mean = 2 * time * mean
         return root + mean.to(root.dtype) + self.lin_gamma(gamma.asinh().to(root.dtype))
 

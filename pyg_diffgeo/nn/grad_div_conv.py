@@ -85,22 +85,16 @@ class GradDivConv(nn.Module):
         rate = weight * torch.where(time > 0, 2 * time, 1.0).rsqrt().index_select(0, edges[1])
         gradient = ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
         drift = ops.mean_step(edges, rate, pos, pos)[..., None]
-        old = (
-            gradient + drift
-            if self.lin_vector is None or v is None
-            else self.lin_vector(v.mT).to(f.dtype)
-        )
+        given = None if self.lin_vector is None or v is None else self.lin_vector(v.mT)
+        old = gradient + drift if given is None else given.to(f.dtype)
         flat, along = old.flatten(1), pos.repeat_interleave(width, 1)
         change = ops.mean_step(edges, weight, flat, flat).view_as(old)
         divergence = ops.outer(edges, rate, along, along, flat, flat, True).view_as(old).sum(1)
         a, b, new = self.lin_mix(
             torch.cat([gradient, old, change, 4 * drift], 2).to(root.dtype)
         ).chunk(3, 2)
-        invariants = [
-            divergence.to(a.dtype),
-            4 * (a * b).sum(1),
-            2 * (a.square().sum(1) + 1e-2).sqrt(),
-        ]
+        size = (a.square().sum(1) + 1e-2).sqrt()
+        invariants = [divergence.to(a.dtype), 4 * (a * b).sum(1), 2 * size]
         scalar, more = self.lin_invariants(torch.cat(invariants, 1)).split(
             [self.out_channels, width], 1
         )

@@ -69,11 +69,8 @@ class HeatConv(nn.Module):
         edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, u)
         weight = normalize_rows(weight, edges, u.shape[0], u.shape[0])
         # r / √(1 + r²) for r = τ / (steps · t): r itself when small, and never above 1.
-        share = (
-            torch.sigmoid(2 * (self.log_time - (self.steps * time).log()[:, None]))
-            .clamp(min=1e-30)
-            .sqrt()
-        )
+        log_ratio = self.log_time - (self.steps * time).log()[:, None]
+        share = torch.sigmoid(2 * log_ratio).clamp(min=1e-30).sqrt()
         for _ in range(self.steps):
             u = u + share * ops.mean_step(edges, weight, u, u)
         return u.to(mapped.dtype)

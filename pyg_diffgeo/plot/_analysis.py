@@ -29,28 +29,16 @@ def _clock(summary: dict[str, Any]) -> tuple[float, str]:
 
 def free_energy_map(analysis: Analysis) -> go.Figure:
     features, summary = analysis.features, analysis.summary
-    rows = np.union1d(
-        np.arange(0, summary["frames"], -(-summary["frames"] // _MAP_POINTS)),
-        analysis.kept_frames[::2],
-    )
+    even = np.arange(0, summary["frames"], -(-summary["frames"] // _MAP_POINTS))
+    rows = np.union1d(even, analysis.kept_frames[::2])
     rows = rows[np.argsort(-features["free_energy"][rows])]
-    marker = {
-        "size": 4,
-        "color": features["free_energy"][rows],
-        "colorscale": "Viridis",
-        "colorbar": {"title": "Free energy<br>(kT)"},
-    }
+    scale = {"colorscale": "Viridis", "colorbar": {"title": "Free energy<br>(kT)"}}
+    marker = {"size": 4, "color": features["free_energy"][rows], **scale}
     frames = np.stack([features["run"][rows], features["frame"][rows]], 1)
     x, y = features["map"][rows].T
     hover = "run %{customdata[0]}, frame %{customdata[1]}<extra></extra>"
-    result = figure(
-        [
-            go.Scatter(
-                x=x, y=y, mode="markers", marker=marker, customdata=frames, hovertemplate=hover
-            )
-        ],
-        height=520,
-    )
+    dots = go.Scatter(x=x, y=y, mode="markers", marker=marker, customdata=frames)
+    result = figure([dots.update(hovertemplate=hover)], height=520)
     if analysis.main_path is not None:
         x, y = analysis.main_path.map.T
         result.add_scatter(
@@ -59,11 +47,8 @@ def free_energy_map(analysis: Analysis) -> go.Figure:
     for number, state in enumerate(summary["states"]):
         x, y = features["map"][analysis.kept_frames[state["sample"]]].tolist()
         result.add_annotation(x=x, y=y, text=f"State {number}", bgcolor="white", arrowcolor="white")
-    name = (
-        "Slow axis {} (steps of one lag)"
-        if summary["objective"] == "igm"
-        else "Principal axis {} (no unit)"
-    )
+    timed = summary["objective"] == "igm"
+    name = "Slow axis {} (steps of one lag)" if timed else "Principal axis {} (no unit)"
     return result.update_layout(xaxis_title=name.format(1), yaxis_title=name.format(2))
 
 
@@ -71,10 +56,8 @@ def slow_trace(analysis: Analysis) -> go.Figure:
     (size, unit), features = _clock(analysis.summary), analysis.features
     rows = np.arange(0, len(features["run"]), -(-len(features["run"]) // _TRACE_POINTS))
     marker = {"size": 3, "color": [_COLORS[state] for state in features["state"][rows]]}
-    result = figure(
-        [go.Scatter(x=size * rows, y=features["slow"][rows, 0], mode="markers", marker=marker)],
-        height=260,
-    )
+    dots = go.Scatter(x=size * rows, y=features["slow"][rows, 0], mode="markers", marker=marker)
+    result = figure([dots], height=260)
     for start in np.flatnonzero(np.diff(features["run"]))[:40]:
         result.add_vline(size * start, line={"color": MUTED, "width": 1})
     return result.update_layout(
@@ -89,19 +72,11 @@ def checks(summary: dict[str, Any]) -> go.Figure:
     for process, color in enumerate(_COLORS):
         found = [entry for entry in kinetics["scan"] if len(entry["timescales_frames"]) > process]
         times = size * np.array([entry["timescales_frames"][process] for entry in found])
-        low, high = (
-            size
-            * np.array([entry["intervals_frames"][process] for entry in found]).reshape(-1, 2).T
-        )
+        bounds = np.array([entry["intervals_frames"][process] for entry in found])
+        low, high = size * bounds.reshape(-1, 2).T
         bars = {"array": high - times, "arrayminus": times - low, "thickness": 1}
-        result.add_scatter(
-            x=[size * e["lag_frames"] for e in found],
-            y=times,
-            error_y=bars,
-            line_color=color,
-            row=1,
-            col=1,
-        )
+        at = [size * entry["lag_frames"] for entry in found]
+        result.add_scatter(x=at, y=times, error_y=bars, line_color=color, row=1, col=1)
     tried = [size * entry["lag_frames"] for entry in kinetics["scan"]]
     check = kinetics["chapman_kolmogorov"]
     lags = size * np.array(check["lag_frames"])
@@ -124,19 +99,10 @@ def profile(path: TransitionPath) -> go.Figure:
     result = figure([go.Scatter(y=path.free_energy, line_color=ACCENT)], height=300)
     if path.committor is not None:
         result.add_scatter(y=path.committor, line_color=WARM, yaxis="y2")
-    return result.update_layout(
-        xaxis_title="Step along the path",
-        yaxis={"title": "Free energy (kT)", "color": ACCENT},
-        yaxis2={
-            "title": "Committor (probability)",
-            "color": WARM,
-            "overlaying": "y",
-            "side": "right",
-            "showgrid": False,
-            "tickmode": "linear",
-            "dtick": 0.25,
-        },
-    )
+    left = {"title": "Free energy (kT)", "color": ACCENT}
+    right = {"title": "Committor (probability)", "color": WARM, "overlaying": "y", "side": "right"}
+    ticks = {"showgrid": False, "tickmode": "linear", "dtick": 0.25}
+    return result.update_layout(xaxis_title="Step along the path", yaxis=left, yaxis2=right | ticks)
 
 
 def residues(molecule: Molecule, states: list[Motion], units: str) -> go.Figure:

@@ -74,10 +74,8 @@ class Canvas:
 
     def figure(self, traces: list[Any], title: str | None) -> go.Figure:
         names = [f"PC {i}" for i in (1, 2, 3)] if self.dim > 3 else "xyz"
-        axes = {
-            f"{axis}axis": {"title": name, "nticks": 5}
-            for axis, name in zip("xyz", names, strict=True)
-        }
+        titled = zip("xyz", names, strict=True)
+        axes = {f"{axis}axis": {"title": name, "nticks": 5} for axis, name in titled}
         layout: dict[str, Any] = {"title": title and as_text(title), "height": 520}
         if self.points.shape[1] == 2:
             layout |= {"xaxis": axes["xaxis"], "yaxis": axes["yaxis"] | {"scaleanchor": "x"}}
@@ -158,10 +156,6 @@ def animation(pos: Array, states: Array, times: Array, *, title: str | None = No
     labels = [f"{time:.3g}" for time in canvas.array(times, "times", len(values))]
     result = canvas.figure([canvas.dots(values[0], limits=values)], title)
     kind = type(result.data[0])
-    result.frames = [
-        go.Frame(
-            name=str(number), data=[kind(marker={"color": state[canvas.rows].astype(np.float32)})]
-        )
-        for number, state in enumerate(values)
-    ]
+    dots = (kind(marker={"color": state[canvas.rows].astype(np.float32)}) for state in values)
+    result.frames = [go.Frame(name=str(number), data=[trace]) for number, trace in enumerate(dots)]
     return playable(result, labels, "t = ")

@@ -69,13 +69,8 @@ def topology(evidence: Topology) -> go.Figure:
     for level in evidence.window:
         result.add_vline(level, line={"color": MUTED, "dash": "dash"}, row=1, col=2)
     result.update_xaxes(title="Landmarks, from fine to coarse", type="category", row=1, col=1)
-    result.update_yaxes(
-        title="Classes",
-        rangemode="tozero",
-        dtick=1 + max(map(max, evidence.scales.values())) // 8,
-        row=1,
-        col=1,
-    )
+    tick = 1 + max(map(max, evidence.scales.values())) // 8
+    result.update_yaxes(title="Classes", rangemode="tozero", dtick=tick, row=1, col=1)
     result.update_xaxes(
         title="Level of overlap", type="log", dtick=1, autorange="reversed", row=1, col=2
     )

@@ -30,12 +30,9 @@ def skeleton(structure: Molecule, x: np.ndarray) -> list[go.Scatter3d]:
     colors = [_ELEMENT_COLORS.get(element, "#8a7f9c") for element in structure.elements]
     marker = {"color": colors, "size": 7 if len(x) < 50 else 3}
     labels = atom_labels(structure)
-    return [
-        _glyphs.lines(x[bonds], "#6b737a", 7, showlegend=False),
-        _glyphs.scatter(
-            x, mode="markers", marker=marker, text=labels, hoverinfo="text", showlegend=False
-        ),
-    ]
+    atoms = _glyphs.scatter(x, mode="markers", marker=marker, text=labels, hoverinfo="text")
+    sticks = _glyphs.lines(x[bonds], "#6b737a", 7)
+    return [trace.update(showlegend=False) for trace in (sticks, atoms)]
 
 
 def scene(points: np.ndarray) -> dict[str, Any]:
@@ -90,10 +87,8 @@ def movie(structure: Molecule, frames: np.ndarray) -> go.Figure:
     view, extent = scene(points), np.ptp(points, axis=0) + 1
     for axis, low, size in zip("xyz", points.min(0) - 0.5, extent, strict=True):
         view[f"{axis}axis"] |= {"range": [low, low + size]}
-    view |= {
-        "aspectmode": "manual",
-        "aspectratio": dict(zip("xyz", 1.7 * extent / np.linalg.norm(extent), strict=True)),
-    }
+    ratio = dict(zip("xyz", 1.7 * extent / np.linalg.norm(extent), strict=True))
+    view |= {"aspectmode": "manual", "aspectratio": ratio}
     result = figure(
         skeleton(structure, frames[0]), scene=view, height=480, margin={"l": 0, "r": 0, "t": 0}
     )

@@ -22,10 +22,8 @@ if TYPE_CHECKING:
 def report(analysis: Analysis, path: PathLike) -> None:
     """Write an analysis as one HTML page that needs no network."""
     model, summary, main = analysis.model, analysis.summary, analysis.main_path
-    figures = {
-        "map": _analysis.free_energy_map(analysis),
-        "training": _analysis.training(model.info["validation_loss"]),
-    }
+    figures = {"map": _analysis.free_energy_map(analysis)}
+    figures["training"] = _analysis.training(model.info["validation_loss"])
     if summary["objective"] == "igm":
         figures["trace"] = _analysis.slow_trace(analysis)
     if summary["timescales_frames"]:
@@ -49,17 +47,10 @@ def cloud_report(summary: dict[str, Any], figures: list[go.Figure], path: PathLi
 
 def write_page(template: str, path: PathLike, figures: dict[str, go.Figure], **values: Any) -> None:
     """Fill a template. Plotly's script and the figures are inlined; other values are escaped."""
-    pages = jinja2.Environment(
-        loader=jinja2.PackageLoader("pyg_diffgeo.plot"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-    )
-    options = {
-        "full_html": False,
-        "include_plotlyjs": False,
-        "auto_play": False,
-        "config": {"displaylogo": False},
-    }
+    loader = jinja2.PackageLoader("pyg_diffgeo.plot")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    options: dict[str, Any] = dict.fromkeys(("full_html", "include_plotlyjs", "auto_play"), False)
+    options["config"] = {"displaylogo": False}
     drawn = {name: Markup(item.to_html(div_id=name, **options)) for name, item in figures.items()}
     page = pages.get_template(template).render(
         figures=drawn, plotly=Markup(get_plotlyjs()), version=__version__, **values

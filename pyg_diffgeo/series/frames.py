@@ -1,6 +1,6 @@
 """Several runs as one sequence of frames."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -36,9 +36,10 @@ class Frames:
             result[rows] = as_tensor(frames, "runs").detach().to(result)
         return result
 
-    def parts(self, index: np.ndarray) -> list[np.ndarray]:
-        """Frame numbers in pieces of a bounded size in memory."""
-        return np.array_split(index, 1 + len(index) * int(np.prod(self.shape)) // _CHUNK_ENTRIES)
+    def map(self, function: Callable[[Tensor], Tensor], index: np.ndarray) -> np.ndarray:
+        """``function`` of these frames, which are read in pieces of a bounded size."""
+        parts = np.array_split(index, 1 + len(index) * int(np.prod(self.shape)) // _CHUNK_ENTRIES)
+        return np.concatenate([function(self.take(rows)).numpy() for rows in parts])
 
 
 def spaced(total: int, most: int) -> np.ndarray:

@@ -54,11 +54,9 @@ class LaggedPairs:
         frames = Frames(runs)
         spans = zip(frames.starts[:-1], frames.starts[1:] - lag, strict=True)
         first = np.concatenate([np.arange(*span) for span in spans])
-        t = (
-            dt[first + lag] - dt[first]
-            if isinstance(dt, np.ndarray)
-            else np.full(len(first), max(lag, 1) * dt)
-        )
+        if isinstance(dt, np.ndarray):
+            return cls(frames, first, first + lag, dt[first + lag] - dt[first], lag, rigid)
+        t = np.full(len(first), max(lag, 1) * dt)
         return cls(frames, first, first + lag, t, lag, rigid)
 
     @classmethod

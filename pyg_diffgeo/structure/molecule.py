@@ -73,11 +73,8 @@ class Molecule:
         """The molecule made of these atoms, in this order: a selection or a renumbering."""
         order = [int(atom) for atom in atoms]
         place = {atom: index for index, atom in enumerate(order)}
-        columns = {
-            column.name: [getattr(self, column.name)[atom] for atom in order]
-            for column in fields(self)
-            if column.name != "bonds"
-        }
+        names = [column.name for column in fields(self) if column.name != "bonds"]
+        columns = {name: [getattr(self, name)[atom] for atom in order] for name in names}
         bonds = [(place[a], place[b]) for a, b in self.bonds if a in place and b in place]
         return Molecule(bonds=bonds, **columns)
 

@@ -48,12 +48,7 @@ def describe(gamma: Cometric, molecule: Molecule, x: Tensor, count: int) -> Moti
             coupling += sum(columns.T @ gamma[i].apply(columns[None])[0] for i in range(len(x)))
         size = coupling.diagonal().clamp(min=1e-30).sqrt()
         coupling = coupling / size / size[:, None]
-    return Motion(
-        x[0].numpy(),
-        blocks.numpy(),
-        gamma[0].tangents(count)[0].T.reshape(count, -1, 3).numpy(),
-        gamma[0].spectrum(count)[0].numpy(),
-        labels,
-        (torch.bincount(owner, blocks.diagonal(dim1=1, dim2=2).sum(1)) / sizes).numpy(),
-        coupling.numpy(),
-    )
+    modes, values = gamma[0].tangents(count)[0].T.reshape(count, -1, 3), gamma[0].spectrum(count)[0]
+    mobility = torch.bincount(owner, blocks.diagonal(dim1=1, dim2=2).sum(1)) / sizes
+    a, b, c, d = (part.numpy() for part in (x[0], blocks, modes, values))
+    return Motion(a, b, c, d, labels, mobility.numpy(), coupling.numpy())

@@ -55,10 +55,8 @@ def put(
     """Set an attribute. A ``Batch`` also learns each graph's share, so that it can be split."""
     data[name] = value
     if sizes is not None and hasattr(data, "_slice_dict"):
-        data._slice_dict = {
-            **data._slice_dict,
-            name: torch.nn.functional.pad(sizes.cumsum(0), (1, 0)).cpu(),
-        }
+        starts = torch.nn.functional.pad(sizes.cumsum(0), (1, 0)).cpu()
+        data._slice_dict = {**data._slice_dict, name: starts}
         data._inc_dict = {**data._inc_dict, name: (0 * sizes if shift is None else shift).cpu()}
 
 
@@ -93,18 +91,12 @@ class CloudTransform(Transform):
         for name in found[0].nodes:
             put(data, name, torch.cat([part.nodes[name] for part in found])[back], sizes)
         for name in found[0].graph:  # as rows, since batching would join plain vectors end to end
-            put(
-                data,
-                name,
-                torch.stack([part.graph[name] for part in found]),
-                None if sizes is None else sizes**0,
-            )
+            stacked = torch.stack([part.graph[name] for part in found])
+            put(data, name, stacked, None if sizes is None else sizes**0)
         if self.cat and found[0].invariants:
             parts = [data[name] for name in found[0].invariants]
-            parts = [
-                part.reshape(len(data.pos), -1)
-                for part in ([] if data.x is None else [data.x]) + parts
-            ]
+            parts = parts if data.x is None else [data.x, *parts]
+            parts = [part.reshape(len(data.pos), -1) for part in parts]
             put(data, "x", torch.cat(parts, 1), sizes)
         return data
 

@@ -56,15 +56,8 @@ class DiffusionKernel(Transform):
             edges = data.edge_index
             weight = kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()]
         else:
-            kernel = MarkovKernel.from_points(
-                data.pos,
-                self.k,
-                radius=self.radius,
-                t=self.t,
-                batch=data.batch,
-                center=self.center,
-                backend=self.backend,
-            )
+            options = {name: getattr(self, name) for name in ("radius", "t", "center", "backend")}
+            kernel = MarkovKernel.from_points(data.pos, self.k, batch=data.batch, **options)
             edges, weight, data.edge_attr = kernel.edge_index, kernel.edge_weight, None
         rule, nodes, links = kernel.to_data().diffusion_rule, None, None
         if hasattr(data, "_slice_dict"):

@@ -47,20 +47,13 @@ class AddLocalGeometry(CloudTransform):
         found, wanted = {}, set(self.names)
         if wanted & {"cometric", "spectrum"}:
             gamma = MarkovKernel.from_points(pos, self.k).cometric()
-            found = {
-                name: get()
-                for name, get in (("cometric", gamma.dense), ("spectrum", gamma.spectrum))
-                if name in wanted
-            }
+            found = {"cometric": gamma.dense()} if "cometric" in wanted else {}
+            found |= {"spectrum": gamma.spectrum()} if "spectrum" in wanted else {}
         if wanted - set(found):
             geo = geometry_of(pos, self.dim if len(pos) > (self.dim or 0) else None)
             tangents = pos.new_zeros(n, ambient, 0) if geo is None else geo.tangents()
             found["tangents"] = padded(tangents, self.dim or ambient)
-            found["dimension"] = (
-                torch.zeros_like(pos[:, 0], dtype=torch.long)
-                if geo is None
-                else geo.local_dimension()
-            )
+            found["dimension"] = pos.new_zeros(n).long() if geo is None else geo.local_dimension()
             found["curvature"], known = pos.new_zeros(n), False
             if geo is not None and "curvature" in wanted:
                 with suppress(InputError):  # too few points, which the mask reports
@@ -69,9 +62,5 @@ class AddLocalGeometry(CloudTransform):
         nodes = {
             name: value for name, value in found.items() if name.removesuffix("_mask") in wanted
         }
-        return Features(
-            nodes,
-            invariants=tuple(
-                name for name in ("spectrum", "dimension", "curvature") if name in wanted
-            ),
-        )
+        invariants = (name for name in ("spectrum", "dimension", "curvature") if name in wanted)
+        return Features(nodes, invariants=tuple(invariants))

@@ -40,13 +40,9 @@ class AddEigenbasis(CloudTransform):
 
     def features(self, pos: Tensor) -> Features:
         values, vectors, volume = _eigenbasis(pos, self.count, self.dim)
-        return Features(
-            {"eigenvectors": padded(vectors, self.count), "volume": volume},
-            {
-                "eigenvalues": padded(values, self.count),
-                "eigen_mask": mask(len(values), self.count, pos),
-            },
-        )
+        nodes = {"eigenvectors": padded(vectors, self.count), "volume": volume}
+        real = mask(len(values), self.count, pos)
+        return Features(nodes, {"eigenvalues": padded(values, self.count), "eigen_mask": real})
 
 
 @functional_transform("add_heat_kernel_signature")
@@ -82,10 +78,8 @@ class AddHeatKernelSignature(CloudTransform):
         values, vectors, volume = _eigenbasis(pos, self.count, self.dim)
         if isinstance(self.times, int):
             rates = values[values > 0].tolist() or [1.0]
-            shortest, longest = (
-                math.log10(time)
-                for time in (_FADED / rates[-1], max(2 / rates[0], _FADED / rates[-1]))
-            )
+            faded = _FADED / rates[-1]
+            shortest, longest = math.log10(faded), math.log10(max(2 / rates[0], faded))
             times = torch.logspace(shortest, longest, self.times).to(pos)
         else:
             times = pos.new_tensor(self.times)

@@ -60,11 +60,8 @@ class AddHarmonicForms(CloudTransform):
     def features(self, pos: Tensor) -> Features:
         geo = geometry_of(pos, self.dim)
         forms = [] if geo is None else [form.dense() for form in geo.harmonic_forms(self.degree)]
-        values = (
-            torch.stack(forms, 1)
-            if forms
-            else pos.new_zeros(len(pos), 0, *[pos.shape[1]] * self.degree)
-        )
+        empty = pos.new_zeros(len(pos), 0, *[pos.shape[1]] * self.degree)
+        values = torch.stack(forms, 1) if forms else empty
         return _fixed_width("one_forms" if self.degree == 1 else "two_forms", values, self.count)
 
 

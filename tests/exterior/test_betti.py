@@ -1,4 +1,3 @@
-import numpy as np
 import pytest
 import torch
 from accuracy_topology import largest_angle
@@ -7,7 +6,7 @@ from torch_geometric.data import Data
 from truth import close
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.datasets import sphere, torus
+from pyg_diffgeo.datasets import flat_torus, sphere, torus
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 
 QUICK = [
@@ -23,10 +22,23 @@ def test_one_form_for_each_class(name):
     sample, exact = SUITE[name]
     geo = pdg.Geometry.from_points(sample(11))
     assert geo.betti() == exact
-    for degree, count in enumerate(exact):
-        forms = geo.harmonic_forms(degree)
-        gram = [[float(geo.inner(a, b)) for a in forms] for b in forms]
-        np.testing.assert_allclose(np.reshape(gram, (count, count)), np.eye(count), atol=1e-8)
+    assert tuple(len(geo.harmonic_forms(degree)) for degree in range(3)) == exact
+    # A harmonic 1-form has no gradient part. These gradients come from local fits, not from it.
+    x = (geo.pos - geo.pos.mean(0)) / geo.pos.std()
+    slopes = geo.grad(torch.cat([x, x.sin(), x * x.roll(1, 1)], 1))
+    sizes = geo.integrate(slopes.square().sum(2)).sqrt()
+    for loop in geo.harmonic_forms(1):
+        overlaps = geo.integrate(geo.dot(slopes, loop.sharp()[:, None]))
+        assert (overlaps.abs() <= 0.05 * sizes).all(), overlaps / sizes
+
+
+def test_forms_are_orthonormal_in_the_true_area():
+    shape = flat_torus(4000, seed=3)  # evenly sampled, so a plain mean gives an integral
+    geo = pdg.Geometry.from_points(shape.pos)
+    for degree, count in enumerate(shape.betti):
+        values = torch.stack([a.dense().flatten() for a in geo.harmonic_forms(degree)])
+        gram = values @ values.T * shape.volume / 4000 / max(degree, 1)
+        close(gram, torch.eye(count).to(gram), 0.02)
 
 
 def test_public_shapes(data):

@@ -26,6 +26,15 @@ def test_the_page_draws_offline_and_names_stay_text(analysis, tmp_path):
     assert f"{summary['scores']['kernel']['nll']:.2f}" in body
 
 
+def test_a_report_runs_no_network(analysis, tmp_path, monkeypatch):
+    analysis.save(tmp_path)
+    loaded = pdg.molecules.Analysis.load(tmp_path)
+    monkeypatch.delattr(pdg.learn.LearnedCometric, "cometric")
+    for number, found in enumerate((analysis, loaded)):
+        pdg.plot.report(found, tmp_path / f"{number}.html")
+    assert (tmp_path / "0.html").read_bytes() == (tmp_path / "1.html").read_bytes()
+
+
 def test_ellipsoids_are_level_sets():
     matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 0.5]])
     mesh = _glyphs.ellipsoids(np.ones((1, 3)), matrix[None], "red")
