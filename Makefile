@@ -10,7 +10,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/pyg_diffgeo
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip
 
-.PHONY: demo test lint cluster bench docs wheel
+.PHONY: demo test lint cluster bench pretrain docs wheel
 
 demo: .venv/.package
 	$(BIN)/pyg-diffgeo demo --overwrite
@@ -39,6 +39,12 @@ cluster: .venv/.package
 
 bench: .venv/.extra-bench
 	set -e; for script in benchmarks/speed_*.py; do $(BIN)/python $$script; done
+
+# Needs PYG_DIFFGEO_DATA. Run it again to resume; delete build/pretrain to start afresh.
+pretrain: .venv/.extra-pretrain
+	$(BIN)/python benchmarks/simulate_peptides.py build/pretrain/peptides
+	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 \
+		benchmarks/pretrain.py build/pretrain pyg_diffgeo/learn/pretrained
 
 docs: .venv/.package
 	$(BIN)/python docs/make_api.py

@@ -1,4 +1,4 @@
-"""What Γ_θ costs. That does not depend on the weights, so the networks are untrained."""
+"""What Γ_θ costs. That does not depend on the weights, so the plain network is untrained."""
 
 import functools
 
@@ -7,6 +7,11 @@ from harness import header, peak_mb, row, side_by_side
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.learn import LearnedCometric
+
+
+def mobility(model, x):
+    return model.cometric(x).diagonal()
+
 
 if __name__ == "__main__":
     torch.manual_seed(0)
@@ -21,9 +26,9 @@ if __name__ == "__main__":
     header("1M points in R^64", "Γ_θ (µs a query)", "Kernel (µs a query)", "Ratio")
     row("256 queries", 1e6 * learned / 256, round(1e6 * searched / 256), round(searched / learned))
 
-    header("Molecular Γ_θ, 4 frames", "Seconds", "MB")
+    header("Molecular Γ_θ and its diagonal, 4 frames", "Seconds", "MB")
     for atoms in (200, 2000):
         chain = pdg.molecules.Molecule(["C"] * atoms, [(i, i + 1) for i in range(atoms - 1)])
         x = (1.5 * torch.nn.functional.normalize(torch.randn(4, atoms, 3), dim=2)).cumsum(1)
-        work = functools.partial(torch.no_grad()(pdg.nn.MolecularGNN()), x, chain)
+        work = functools.partial(mobility, pdg.molecules.pretrained().for_molecule(chain), x)
         row(f"{atoms} atoms", *side_by_side(work, repeats=9), peak_mb(work))

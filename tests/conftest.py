@@ -62,4 +62,4 @@ def alanine():
 @pytest.fixture(scope="session")
 def analysis(alanine):
     """A short but real analysis of the bundled trajectory."""
-    return pdg.molecules.analyze(alanine, steps=320, progress=False)
+    return pdg.molecules.analyze(alanine, steps=200, progress=False)

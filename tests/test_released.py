@@ -81,9 +81,9 @@ def test_a_cometric_is_still_made_of_its_parts():
     torch.testing.assert_close(gamma.dense(), exact)
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-1*/")), ids=lambda path: path.name)
-def test_format_1_gives_the_same_gamma(folder, tmp_path):
-    stored = np.load(FIXTURES / "gamma-1.npz")
+@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-[0-9]*/")), ids=lambda path: path.name)
+def test_each_format_gives_the_same_gamma(folder, tmp_path):
+    stored = np.load(FIXTURES / f"gamma-{folder.name.split('-')[1]}.npz")
     pdg.load(folder).save(tmp_path)
     for model in map(pdg.load, (folder, tmp_path)):
         gamma, exact = model.cometric(stored[f"{folder.name} x"]), stored[f"{folder.name} gamma"]

@@ -7,7 +7,7 @@ import typer
 
 from pyg_diffgeo.cli._console import refusals
 
-_DEMO_STEPS = 450  # a third of a full training, and enough to beat the baselines
+_DEMO_STEPS = 450
 
 app = typer.Typer(
     help="Diffusion geometry of molecular trajectories and point clouds.",
@@ -20,7 +20,9 @@ Files = Annotated[list[Path], typer.Argument(help="Trajectory files or tables, o
 Saved = Annotated[Path, typer.Argument(help="The folder of an earlier analysis.")]
 Top = Annotated[Path | None, typer.Option(help="Topology file (PDB, GRO, PSF, TPR...).")]
 _SELECT = "Atoms in MDAnalysis syntax, or a table's columns. Default: the solute, without H."
+_ATOMS = "Atoms in MDAnalysis syntax. Default: the solute, without H."
 Select = Annotated[str | None, typer.Option("--select", "--columns", help=_SELECT)]
+_GEOMETRY = "auto tunes the pretrained Γ; pretrained, or a saved model's folder, trains nothing."
 Step = Annotated[str | None, typer.Option(help="Time between frames, such as 1ps.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result there.")]
@@ -48,14 +50,33 @@ def analyze(
     steps: Steps = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
+    geometry: Annotated[str, typer.Option(help=_GEOMETRY)] = "auto",
 ) -> None:
     """Learn a trajectory's geometry, and find its slow motions, states and transition path."""
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
         training = {"seed": seed, "steps": steps, "device": device}
-        options = {"lag": lag, "objective": objective, **training}
+        options = {"lag": lag, "objective": objective, "geometry": geometry, **training}
         _trajectories.analyze(files, top, select, dt, log_weights, out, overwrite, options)
+
+
+@app.command()
+def flex(
+    structures: Annotated[list[Path], typer.Argument(help="PDB or mmCIF files.")],
+    out: Out,
+    select: Annotated[str | None, typer.Option(help=_ATOMS)] = None,
+    lag: Annotated[
+        str | None, typer.Option(help="The time over which motions count. Default: 2ns.")
+    ] = None,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Predict RMSF, ellipsoids, modes and residue couplings from single structures."""
+    with refusals():
+        from pyg_diffgeo.cli import _flex
+
+        _flex.flex(structures, select, lag, device, out, overwrite)
 
 
 @app.command()

@@ -11,14 +11,14 @@ import typer
 
 from pyg_diffgeo import molecules
 from pyg_diffgeo.io.trajectories import read_start
-from pyg_diffgeo.learn.fit import default_gnn, default_steps
+from pyg_diffgeo.learn.fit import default_steps, molecular_steps
 from pyg_diffgeo.learn.source import default_batch_size
 from pyg_diffgeo.nn import ResidualMLP
 
 _COORDINATES = 20_000_000  # read from each file; this takes a few seconds
 _BASE_GB = 1.3  # the libraries, a training, and the samples of fixed size
 _BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 16
-_STEP_COST, _OTHER_SECONDS = 5, 40  # a training step in forward passes; scores, kinetics and report
+_STEP_COST, _OTHER_SECONDS = 4, 40  # a training step in forward passes; scores, kinetics and report
 
 
 def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str | None) -> None:
@@ -55,12 +55,14 @@ def _seconds(trajectory: molecules.Trajectory, frames: int) -> float:
     """From timing the network on one batch."""
     molecule, first = trajectory.molecule, torch.tensor(trajectory.runs[0][0]).float()
     batch = first.expand(default_batch_size(first.numel(), molecule), *first.shape)
-    network, rest = (
-        (default_gnn(molecule), (molecule,)) if molecule else (ResidualMLP(first.numel()), ())
-    )
+    network: torch.nn.Module = ResidualMLP(first.numel())
+    steps = default_steps(network, [])
+    if molecule:
+        network = molecules.pretrained().for_molecule(molecule)
+        steps = molecular_steps(len(molecule), len(batch), frames)
     times = []
-    for _ in range(4):
+    for _ in range(2):
         start = time.perf_counter()
-        network(batch, *rest).squared_norm()
+        network(batch).squared_norm()
         times.append(time.perf_counter() - start)
-    return _OTHER_SECONDS + min(times) * (_STEP_COST * default_steps(network) + frames / len(batch))
+    return _OTHER_SECONDS + min(times) * (_STEP_COST * steps + frames / len(batch))

@@ -120,12 +120,17 @@ def apply(
                 f"The states hold {', '.join(f'{share:.0%}' for share in shares)} of them."
             )
         else:
-            notes.append(
-                "This is another molecule, so only Γ applies. Do not rely on it: in the benchmark, "
-                "Γ fitted an unseen peptide worse than an isotropic guess."
-            )
+            notes.append("This is another molecule, so only Γ applies." + _transfer(analysis))
         runs, units = list(trajectory.names), analysis.summary["units"]
         summary = {"findings": findings, "warnings": notes, "runs": runs, "units": units}
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
         APPLIED.write(scratch, summary)
     conclude(summary, f"Features: {(out / 'features.npz').resolve()}")
+
+
+def _transfer(analysis: Analysis) -> str:
+    if analysis.model.info.get("pretrained"):
+        return " For its own states and kinetics, analyse it."
+    return (
+        " Do not rely on it: this model has seen one molecule. Use analyze --geometry pretrained."
+    )

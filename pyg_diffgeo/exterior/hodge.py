@@ -66,7 +66,7 @@ class Exterior:
                 DiffGeoWarning,
                 stacklevel=4,
             )
-        elif warn and (thick := int((dims > self.space.result(dims).bincount().argmax()).sum())):
+        elif warn and (thick := int((dims > dims[self.space.index].bincount().argmax()).sum())):
             warnings.warn(
                 f"{thick} points have a higher dimension than the rest. If they are on sheets that "
                 "lie closer than the points do, thin handles there are missed. Give more points.",

@@ -84,6 +84,8 @@ def open_topology(item: Any, stack: ExitStack) -> Any:
     if is_mdtraj(item):
         return _from_mdtraj_topology(item).atoms
     path = existing(item)
+    if {".cif", ".mmcif"} & {ending.lower() for ending in path.suffixes[-2:]}:
+        return _from_mmcif(path).atoms
     try:
         atoms = MDAnalysis.Universe(_link(path, stack), to_guess=()).atoms
     except Exception as error:  # its parsers raise many kinds
@@ -94,6 +96,35 @@ def open_topology(item: Any, stack: ExitStack) -> Any:
     if not hasattr(atoms, "names"):
         raise InputError(f"{path} does not name its atoms. Give a topology file with --top.")
     return atoms
+
+
+def _from_mmcif(path: Path) -> Any:
+    """Its first model."""
+    import gemmi
+
+    try:
+        model = gemmi.read_structure(str(path), format=gemmi.CoorFormat.Mmcif)[0]
+    except _READ_ERRORS as error:
+        raise InputError(
+            f"{path} cannot be read as mmCIF ({_brief(error)}). Check that it is complete, and "
+            "that it holds atoms."
+        ) from error
+    residues = [(chain.name, residue) for chain in model for residue in chain]
+    owner = [number for number, (_, residue) in enumerate(residues) for _ in residue]
+    atoms = [atom for _, residue in residues for atom in residue]
+    universe = MDAnalysis.Universe.empty(len(atoms), len(residues), atom_resindex=owner)
+    for name, values in {
+        "names": [atom.name for atom in atoms],
+        "elements": [atom.element.name.replace("X", "") for atom in atoms],
+        "altLocs": [atom.altloc.strip("\0") for atom in atoms],
+        "occupancies": [atom.occ for atom in atoms],
+        "chainIDs": [residues[number][0] for number in owner],
+        "resnames": [residue.name for _, residue in residues],
+        "resids": [residue.seqid.num for _, residue in residues],
+        "icodes": [residue.seqid.icode.strip() for _, residue in residues],
+    }.items():
+        universe.add_TopologyAttr(name, values)
+    return universe.load_new(np.array([[atom.pos.tolist() for atom in atoms]], np.float32))
 
 
 def _private_copy(universe: Any) -> Any:

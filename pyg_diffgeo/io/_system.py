@@ -9,7 +9,8 @@ import numpy as np
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io import _sources, _topology
 from pyg_diffgeo.io._periodic import Unwrapper, usable_box
-from pyg_diffgeo.structure.molecule import from_coordinates
+from pyg_diffgeo.structure.bonds import check_conformation
+from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
 
 _CLASH_SHARE = 0.005  # of bonds read from a rough structure, this many may be mere clashes
 
@@ -38,9 +39,16 @@ class System:
             else:  # refused by the caller, with both counts
                 universe.load_new(np.arange(3.0 * self.atoms).reshape(1, -1, 3))
         positions, box = universe.atoms.positions, usable_box(universe.dimensions)
+        spare = _topology.spare_locations(universe.atoms)
         bonds = _topology.find_bonds(universe, positions, box)
-        chosen = _topology.select_atoms(group, select, bonds)
+        bonds = bonds[~spare[bonds].any(1)]
+        chosen = _topology.select_atoms(group[~spare[group.indices]], select, bonds)
+        self.positions, self.box, self.chosen = positions, box, chosen.indices
+        self._group, self._spare, self._all_bonds = chosen, spare, bonds
         self.molecule = _topology.describe(chosen, bonds, positions, box)
+        if not np.isfinite(positions[self.chosen]).all():
+            check_conformation(self.molecule, positions[self.chosen], "The structure")
+        positions = np.nan_to_num(positions)
         self.unwrapper = Unwrapper(chosen.indices, bonds, positions, box)
         bonds = bonds[np.isin(bonds[:, 0], self.unwrapper.atoms)]
         self.bonds = np.searchsorted(self.unwrapper.atoms, bonds)
@@ -52,6 +60,14 @@ class System:
             f"({select or 'the solute, without hydrogens'})"
             f" in {_topology.residue_census(chosen)}."
         ) + (f" Dropped {_topology.residue_census(dropped)}." if len(dropped) else "")
+        if spare.any():
+            self.selection += f" Left out {spare.sum()} atoms of less occupied alternate locations."
+
+    def heavy_atoms(self) -> tuple[Molecule, np.ndarray]:
+        """All those of the selected residues, and their numbers in the file."""
+        atoms = self._group.residues.atoms
+        atoms = atoms[~self._spare[atoms.indices] & (atoms.elements != "H")]
+        return _topology.describe(atoms, self._all_bonds, self.positions, self.box), atoms.indices
 
     def check_bonds(self, frames: np.ndarray, source: _sources.Source) -> None:
         """Refuse frames in which the topology's bonds cannot be bonds."""

@@ -1,6 +1,6 @@
 """Elements, bonds and the default selection, from an MDAnalysis topology."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import numpy as np
@@ -8,11 +8,9 @@ from MDAnalysis.guesser.tables import SYMB2Z
 from MDAnalysis.lib.distances import calc_bonds, self_capped_distance
 
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.structure.bonds import BOND_SLACK, COVALENT_RADIUS
 from pyg_diffgeo.structure.molecule import TRACE_BOND, Molecule, amino_acid
 
-_COVALENT_RADIUS = {"H": 0.31, "C": 0.76, "N": 0.71, "O": 0.66, "F": 0.57, "P": 1.07, "S": 1.05,
-                    "Cl": 1.02, "Se": 1.2, "Br": 1.2, "I": 1.39}  # fmt: skip
-_BOND_SLACK = 0.4  # Å beyond the sum of covalent radii
 _WATER = {"HOH", "WAT", "SOL", "H2O", "DOD", "TIP", "TIP3", "TIP4", "TIP5", "T3P", "T4P", "SPC",
           "W"}  # fmt: skip
 _ION_NAMES = {"SOD": "Na", "CLA": "Cl", "POT": "K", "CAL": "Ca", "CES": "Cs", "LIT": "Li"}
@@ -28,6 +26,7 @@ def complete_elements(universe: Any) -> None:
     guesses = {key: _guess_element(*key) for key in set(keys)}
     stated = _column(atoms, "elements", "")
     elements = [known.capitalize() or guesses[key] for known, key in zip(stated, keys, strict=True)]
+    elements = ["H" if symbol == "D" else symbol for symbol in elements]  # deuterium
     universe.add_TopologyAttr("elements", elements)
     if not hasattr(atoms, "types") or not all(atoms.types):
         universe.add_TopologyAttr("types", [symbol.upper() for symbol in elements])
@@ -41,7 +40,7 @@ def _guess_element(name: str, residue: str, alone: bool) -> str:
             return symbol
     if letters[:2] in ("CL", "BR", "FE", "ZN", "MG", "SE"):
         return letters[:2].capitalize()
-    return letters[0] if letters[:1] in _COVALENT_RADIUS else ""
+    return letters[0] if letters[:1] in COVALENT_RADIUS else ""
 
 
 def _column(atoms: Any, name: str, default: Any) -> Any:
@@ -95,15 +94,15 @@ def find_bonds(universe: Any, positions: np.ndarray, box: np.ndarray | None) -> 
         stated = universe.bonds.indices.astype(np.int64)
         if hasattr(atoms, "charges"):  # CONECT records are partial; a force field's list is not
             return stated
-    radius = np.array([_COVALENT_RADIUS.get(symbol, np.nan) for symbol in atoms.elements])
-    able = np.flatnonzero(np.isfinite(radius))
+    radius = np.array([COVALENT_RADIUS.get(symbol, np.nan) for symbol in atoms.elements])
+    able = np.flatnonzero(np.isfinite(radius + positions.sum(1)))
     found = [stated, _chain_links(atoms, positions, box)]
     if len(able) > 1:
-        reach = 2 * radius[able].max() + _BOND_SLACK
+        reach = 2 * radius[able].max() + BOND_SLACK
         pairs, length = self_capped_distance(positions[able], reach, min_cutoff=0.4, box=box)
         pairs = able[pairs]
         light = atoms.elements[pairs] == "H"
-        found.append(pairs[(length < radius[pairs].sum(1) + _BOND_SLACK) & ~light.all(1)])
+        found.append(pairs[(length < radius[pairs].sum(1) + BOND_SLACK) & ~light.all(1)])
     return np.unique(np.sort(np.concatenate(found), 1), axis=0)
 
 
@@ -120,9 +119,9 @@ def _chain_links(atoms: Any, positions: np.ndarray, box: np.ndarray | None) -> n
 def longest_bonds(universe: Any, bonds: np.ndarray) -> np.ndarray:
     """For each bond, a length in Å that no simulation or rough structure exceeds for long."""
     atoms = universe.atoms
-    radius = np.array([_COVALENT_RADIUS.get(symbol, 2.5) for symbol in atoms.elements])
+    radius = np.array([COVALENT_RADIUS.get(symbol, 2.5) for symbol in atoms.elements])
     beads = np.isin(atoms.names, _BEADS)[bonds].all(1) | ("BB" in atoms.names)
-    return np.where(beads, 7.0, radius[bonds].sum(1) + _BOND_SLACK + 0.25)
+    return np.where(beads, 7.0, radius[bonds].sum(1) + BOND_SLACK + 0.25)
 
 
 def describe(
@@ -136,5 +135,32 @@ def describe(
     chains = zip(_column(chosen, "chainIDs", ""), _column(chosen, "segids", ""), strict=True)
     labels = [chain or ("A" if segment in ("", "SYSTEM") else segment) for chain, segment in chains]
     residues = _column(chosen, "resnames", "UNK"), _column(chosen, "resids", 1)
-    joined = np.concatenate([inside, links]).tolist()
-    return Molecule(chosen.elements, joined, chosen.names, *residues, labels)
+    joined, codes = np.concatenate([inside, links]).tolist(), _column(chosen, "icodes", "")
+    copies: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for atom, key in enumerate(zip(labels, *residues, codes, chosen.names, strict=True)):
+        copies[key].append(atom)
+    owner = chosen.resindices
+    for atoms in copies.values():  # a file with no chains may hold a homodimer, numbered alike
+        if len(atoms) > 1:
+            for atom, copy in zip(
+                atoms, np.unique(owner[atoms], return_inverse=True)[1], strict=True
+            ):
+                labels[atom] += str(copy + 1) if copy else ""
+    return Molecule(chosen.elements, joined, chosen.names, *residues, labels, codes)
+
+
+def spare_locations(atoms: Any) -> np.ndarray:
+    """A mask of the atoms of each residue's alternate locations, other than its most occupied."""
+    marks, spare = _column(atoms, "altLocs", ""), np.zeros(len(atoms), bool)
+    marked = np.flatnonzero(marks != "")
+    columns = (
+        _column(atoms, name, "")[marked] for name in ("segids", "chainIDs", "resids", "icodes")
+    )
+    shares, sites = _column(atoms, "occupancies", 1.0), defaultdict(list)
+    for atom, site in zip(marked, zip(*columns, strict=True), strict=True):
+        sites[site].append(atom)
+    for members in map(np.array, sites.values()):
+        found = marks[members]
+        best = max(dict.fromkeys(found), key=lambda mark: shares[members[found == mark]].mean())
+        spare[members[found != best]] = True
+    return spare

@@ -21,12 +21,7 @@ def staged(folder: PathLike, entries: Sequence[str], overwrite: bool) -> Iterato
     """
     target = Path(folder)
     created = not target.exists()
-    old = [name for name in entries if (target / name).exists()]
-    if old and not overwrite:
-        raise InputError(
-            f"{target} already holds {', '.join(old)}. Choose another folder, or replace the "
-            "result with --overwrite (overwrite=True in Python)."
-        )
+    check_free(target, entries, overwrite)
     try:
         target.mkdir(parents=True, exist_ok=True)
         for stale in target.glob(f".partial-{entries[-1]}-*"):  # left by a run that was killed
@@ -42,6 +37,15 @@ def staged(folder: PathLike, entries: Sequence[str], overwrite: bool) -> Iterato
         if created:
             with suppress(OSError):
                 target.rmdir()  # succeeds only if nothing was delivered
+
+
+def check_free(target: Path, entries: Sequence[str], overwrite: bool) -> None:
+    old = [name for name in entries if (target / name).exists()]
+    if old and not overwrite:
+        raise InputError(
+            f"{target} already holds {', '.join(old)}. Choose another folder, or replace the "
+            "result with --overwrite (overwrite=True in Python)."
+        )
 
 
 def _swap(scratch: Path, target: Path, entries: Sequence[str]) -> None:

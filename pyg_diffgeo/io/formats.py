@@ -57,12 +57,21 @@ class Format:
             raise FormatError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
 
 
-_MODEL_KEYS = "backbone options shape weights_sha256 info molecule"
-MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS)
-MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains"
+def _model_2(old: Manifest) -> Manifest:
+    """Version 2 has networks that are told the lag, and residues with insertion codes."""
+    return old | {
+        "lag_ps": None,
+        "molecule": old["molecule"] and old["molecule"] | {"insertions": []},
+    }
+
+
+_MODEL_KEYS = "backbone options shape weights_sha256 info lag_ps molecule"
+MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS, (_model_2,))
+MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains insertions"
 BACKBONE_KEYS = {  # the saved options of each network, in the order in which it takes them
     "MolecularGNN": "channels layers rank k noisy",
     "ResidualMLP": "dim channels layers rank noisy axes",
+    "StiffnessGNN": "channels layers rank k noisy",
     "UNet": "colors channels rank noisy",
 }
 ANALYSIS = Format(
@@ -78,6 +87,11 @@ FEATURE_ARRAYS = (
     "free_energy"
 )
 APPLIED = Format("features", ("features.npz", "summary.json"), "findings warnings runs units")
+FLEXIBILITY = Format(
+    "flexibility",
+    ("residues.csv", "structure.pdb", "modes.nmd", "motion.npz", "report.html", "summary.json"),
+    "findings warnings file selection atoms residues lag_ps",
+)
 CLOUD = Format(
     "cloud",
     ("features.npz", "report.html", "summary.json"),

@@ -48,10 +48,10 @@ def write_pdb(
             labels, molecule.elements, frame, factors, tensors, strict=True
         ):
             place, symbol = "".join(f"{value:8.3f}" for value in point), f"{element.upper():>2}"
-            lines.append(f"ATOM  {label}    {place}  1.00{factor:6.2f}{'':10}{symbol}")
+            lines.append(f"ATOM  {label}   {place}  1.00{factor:6.2f}{'':10}{symbol}")
             if ellipsoids is not None:
                 lines.append(
-                    f"ANISOU{label}  {''.join(f'{value:7d}' for value in tensor)}{'':6}{symbol}"
+                    f"ANISOU{label} {''.join(f'{value:7d}' for value in tensor)}{'':6}{symbol}"
                 )
         lines.append("ENDMDL")
     lines += [f"CONECT{a + 1:5d}{b + 1:5d}" for a, b in molecule.bonds]
@@ -59,12 +59,12 @@ def write_pdb(
 
 
 def _label(molecule: Molecule, atom: int) -> str:
-    """Columns 7 to 26: the serial number, atom, residue, chain and residue number."""
+    """Columns 7 to 27: the serial number, atom, residue, chain, its number and insertion code."""
     name, number = molecule.names[atom][:4], molecule.residue_ids[atom]
     name = name if len(name) == 4 or len(molecule.elements[atom]) == 2 else f" {name}"
     residue = f"{molecule.residue_names[atom][:4]:<4}{molecule.chains[atom][-1:]:1}"
     number = number if -999 <= number <= 9999 else number % 10_000
-    return f"{atom + 1:5d} {name:<4} {residue}{number:4d}"
+    return f"{atom + 1:5d} {name:<4} {residue}{number:4d}{molecule.insertions[atom][:1]:1}"
 
 
 def write_nmd(path: PathLike, molecule: Molecule, moves: Motion) -> None:

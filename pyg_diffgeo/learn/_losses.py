@@ -3,7 +3,10 @@
 import torch
 from torch import Tensor
 
+from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.metric.matching import match
+from pyg_diffgeo.metric.sparse import SparseCometric
 
 DAMPING = 1e-3  # ε of the likelihood, where δ's components have mean square 1
 _ROUNDING = 1e-6  # of the trace: keeps a Gram matrix from float32 positive definite
@@ -23,13 +26,20 @@ def frobenius(gamma: Cometric, delta: Tensor) -> Tensor:
 def combined(gamma: Cometric, delta: Tensor, fourth_moment: float) -> Tensor:
     """The Frobenius loss, which finds soft modes, plus the likelihood, which finds stiff ones.
 
-    Both are least at Γ = E[δδᵀ]. ``fourth_moment`` is the mean of |δ|⁴ in the training data.
+    Both are least at Γ = E[δδᵀ]. ``fourth_moment`` is the mean of |δ|⁴ in the training data. A
+    sparse Γ also takes several steps from each point, ``[M, K, D]``.
     """
-    if gamma.blocks is None and gamma.null is None:
+    if isinstance(gamma, SparseCometric):
+        seed = int(delta.detach().abs().sum() * 1e4) % 2**31  # so that a resumed run repeats
+        found = match(gamma, delta.view(len(delta), -1, gamma.shape[1]), DAMPING, seed)
+        distance, likelihood = found.distance / 2, found.nll  # it has stiff directions to find
+    elif not bool(gamma.factor.detach().square().sum() < 1e20):
+        raise ConvergenceError("the network's output is no longer finite")
+    elif gamma.blocks is None and gamma.null is None:
         distance, likelihood = _from_gram(gamma, delta)
     else:
         distance, likelihood = frobenius(gamma, delta), gamma.gaussian_nll(delta, DAMPING)
-    return _FROBENIUS_WEIGHT * distance / fourth_moment + likelihood / delta.shape[1]
+    return _FROBENIUS_WEIGHT * distance / fourth_moment + likelihood / gamma.shape[1]
 
 
 def _from_gram(gamma: Cometric, delta: Tensor) -> tuple[Tensor, Tensor]:

@@ -2,24 +2,31 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
 from pyg_diffgeo._inputs import as_count, as_device, as_positive
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn._objectives import NoisyPoints
-from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.limits import LAGS_PS, known_lag
+from pyg_diffgeo.learn.model import LearnedCometric, pretrained
 from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, UNet
+from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, StiffnessGNN, UNet
 from pyg_diffgeo.series.frames import spaced
-from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.rigid import centered
 
 _STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500
+# A StiffnessGNN sees about so many atoms in all, and when it is tuned each pair about twice. Beyond
+# a peptide each atom costs more, and there is less to gain on the pretrained model.
+_PEPTIDE_ATOMS, _PEPTIDE_WORK, _PROTEIN_WORK, _EPOCHS, _LEAST_STEPS = 100, 576_000, 160_000, 2, 60
 _AXIS_POINTS = 10_000
-_LARGE_MOLECULE = 150  # atoms
+_OTHER_UNITS = 30.0  # steps whose variance is this far from the network's are not in Å
 _SMALLEST_IMAGE = 8
 LEARNING_RATE = 0.007
 
@@ -43,38 +50,68 @@ def fit(
     progress: bool = True,
 ) -> LearnedCometric:
     """Make the model, in the units of the first source, and train it on all in turn."""
-    from pyg_diffgeo.learn._training import Schedule, train
+    from pyg_diffgeo.learn.training import Schedule, train
 
     first, seed = sources[0], as_count(seed, "seed", least=0)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        backbone = backbone or _default_backbone(first, info.get("t"))
-        steps = default_steps(backbone) if steps is None else as_count(steps, "steps")
+        tuned = backbone is None and first.molecule is not None and "t" not in info
+        backbone = backbone or default_backbone(first, info.get("t"))
+        if isinstance(backbone, StiffnessGNN) and "t" not in info:
+            sources = _with_lags(sources, backbone, info["dt"] is not None)
+        first, info = sources[0], info | ({"pretrained": "tuned"} if tuned else {})
+        steps = default_steps(backbone, sources) if steps is None else as_count(steps, "steps")
         rate = as_positive(learning_rate, "learning_rate")
         folder = None if checkpoint is None else Path(checkpoint)
         schedule = Schedule(steps, rate, seed, as_device(device), folder, progress)
         model = LearnedCometric(backbone, first.center.shape, first.molecule)
-        model.info, model.rate = info, torch.tensor(first.rate, dtype=torch.float64)
+        model.info, model.lag_ps = info, first.lag_ps
+        model.rate = torch.tensor(first.rate * first.gain, dtype=torch.float64)
         if first.molecule is None:
             model.center, model.spread = first.center, first.spread
         train(model, sources, schedule)
     return model
 
 
-def default_steps(backbone: nn.Module) -> int:
-    return _STEPS.get(type(backbone), _OTHER_STEPS)
+def default_steps(backbone: nn.Module, sources: Sequence[Source]) -> int:
+    if not isinstance(backbone, StiffnessGNN):
+        return _STEPS.get(type(backbone), _OTHER_STEPS)
+    return sum(
+        molecular_steps(len(s.center), s.batch_size, s.lag_ps and s.sizes[0]) for s in sources
+    )
 
 
-def default_gnn(molecule: Molecule, noisy: bool = False) -> MolecularGNN:
-    """A large molecule gets a smaller network, since every frame has to pass through it."""
-    size = (48, 2, 16, 12) if len(molecule) > _LARGE_MOLECULE else (64, 3, 24, 16)
-    return MolecularGNN(*size, noisy)
+def molecular_steps(atoms: int, batch_size: int, pairs: float | None) -> int:
+    frames = (_PEPTIDE_WORK if atoms <= _PEPTIDE_ATOMS else _PROTEIN_WORK) / atoms
+    return max(round(min(frames, _EPOCHS * (pairs or math.inf)) / batch_size), _LEAST_STEPS)
 
 
-def _default_backbone(source: Source, t: float | None) -> nn.Module:
+@torch.no_grad()
+def _with_lags(sources: Sequence[Source], network: StiffnessGNN, timed: bool) -> list[Source]:
+    """Tell the network each source's lag; without a clock, the one whose steps are of its size."""
+    found, scale = [], None
+    for source in sources:
+        steps = source.training.steps(spaced(source.sizes[0], 3), np.random.default_rng(0))
+        assert isinstance(source.training, LaggedPairs)
+        time, x = float(np.median(source.training.t)), steps.at.to(next(network.parameters()))
+        lags = [known_lag(time)] if timed else LAGS_PS
+        sizes = {
+            lag: float(network(centered(x), source.molecule, lag).diagonal().mean()) for lag in lags
+        }
+        variance = 2 * time * source.rate
+        lag = min(sizes, key=lambda lag: abs(math.log(sizes[lag] / variance)))
+        if scale is None:
+            ratio = variance / sizes[lag]
+            scale = 1.0 if 1 / _OTHER_UNITS < ratio < _OTHER_UNITS else ratio
+        span = max(time, lag) if timed else time
+        found.append(replace(source, lag_ps=lag, gain=scale / (2 * span * source.rate)))
+    return found
+
+
+def default_backbone(source: Source, t: float | None) -> nn.Module:
     shape, noisy, data = source.center.shape, t is not None, source.training
     if source.molecule is not None:
-        return default_gnn(source.molecule, noisy)
+        return StiffnessGNN(noisy=True) if noisy else pretrained().backbone
     if len(shape) in (2, 3) and min(shape[-2:]) >= _SMALLEST_IMAGE:
         return UNet(math.prod(shape[:-2]), noisy=noisy)
     if t is None or not isinstance(data, NoisyPoints) or not data.centered:

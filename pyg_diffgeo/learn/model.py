@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import hashlib
 import math
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,10 +16,13 @@ from torch import Tensor, nn
 from pyg_diffgeo import nn as networks
 from pyg_diffgeo._inputs import Array, as_float, as_positive, full_precision
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.errors import FormatError, InputError
+from pyg_diffgeo.errors import DiffGeoWarning, FormatError, InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
+from pyg_diffgeo.learn.limits import beyond_range, known_lag
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
+from pyg_diffgeo.metric.sparse import chunk_points
+from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import centered
 
@@ -35,12 +39,13 @@ class LearnedCometric(nn.Module):
         backbone: the network, which works in units where points and steps have size 1.
         shape: the shape of one point, such as ``(atoms, 3)``.
         molecule: the molecule whose conformations it takes, or None.
+        lag_ps: the lag that a ``StiffnessGNN`` is told, or None for another network.
         info: how it was trained: objective, lag, time step, units and validation history.
     """
 
     center: Tensor
     spread: Tensor
-    rate: Tensor  # the mean of Γ's diagonal
+    rate: Tensor  # turns the back-bone's output into Γ
 
     def __init__(
         self, backbone: nn.Module, shape: Sequence[int], molecule: Molecule | None = None
@@ -48,6 +53,7 @@ class LearnedCometric(nn.Module):
         super().__init__()
         self.backbone, self.shape, self.molecule = backbone, tuple(shape), molecule
         self.info: dict[str, Any] = {}
+        self.lag_ps: float | None = None
         self.register_buffer(
             "center", torch.zeros(() if molecule else self.shape, dtype=torch.float64)
         )
@@ -55,11 +61,11 @@ class LearnedCometric(nn.Module):
         self.register_buffer("rate", torch.ones((), dtype=torch.float64))
 
     def _unscaled(
-        self, x: Tensor, t: Tensor | None = None, molecule: Molecule | None = None
+        self, x: Tensor, t: Tensor | None, molecule: Molecule | None, lag_ps: float | None
     ) -> tuple[Cometric, Tensor | None]:
         """Γ / ``rate``, and for RMM at the times ``t`` the shift ``[M, D]`` to the local mean."""
-        dtype, molecule = next(self.backbone.parameters()).dtype, molecule or self.molecule
-        rest = () if molecule is None else (molecule,)
+        dtype = next(self.backbone.parameters()).dtype
+        rest = [given for given in (molecule, lag_ps) if given is not None]
         x = centered(x) if molecule else (x - self.center) / self.spread
         if t is None or self.info.get("objective") != "rmm":
             return _as_cometric(self.backbone(x.to(dtype), *rest)), None
@@ -80,7 +86,10 @@ class LearnedCometric(nn.Module):
 
     def forward(self, x: Tensor, t: float | None = None) -> Cometric:
         """Γ at a batch of points, with gradients to the weights."""
-        return self._unscaled(x, self._times(x, t))[0].to(x.dtype) * self.rate
+        return self._at(x, t)[0].to(x.dtype) * self.rate
+
+    def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
+        return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
 
     @full_precision
     def cometric(self, x: Array, t: float | None = None) -> Cometric:
@@ -104,7 +113,7 @@ class LearnedCometric(nn.Module):
     def denoise(self, x: Array, t: float | None = None) -> Tensor:
         """The mean of the data about each point, by an RMM model: a step onto the data."""
         points = self._points(x)
-        shifts = [self._unscaled(part, self._times(part, t))[1] for part in self._chunks(points)]
+        shifts = [self._at(part, t)[1] for part in self._chunks(points)]
         if shifts[0] is None:
             raise InputError("This model has learned no mean. Train one with fit_rmm.")
         return points + torch.cat(shifts).to(points).view_as(points)  # type: ignore[arg-type]
@@ -122,6 +131,8 @@ class LearnedCometric(nn.Module):
         return points
 
     def _chunk_rows(self) -> int:
+        if isinstance(self.backbone, networks.StiffnessGNN):
+            return chunk_points(math.prod(self.shape))
         cached = self.molecule is not None and self.rate.is_cpu
         return max(1, _CHUNK_COORDINATES * (1 if cached else 8) // math.prod(self.shape))
 
@@ -141,12 +152,30 @@ class LearnedCometric(nn.Module):
             )
         return x.new_full((len(x),), time)
 
-    def for_molecule(self, molecule: Molecule) -> LearnedCometric:
-        """The same weights, for a molecule of any size or atom order."""
+    def for_molecule(self, molecule: Molecule, lag: float | str | None = None) -> LearnedCometric:
+        """The same weights, for a molecule of any size or atom order.
+
+        ``lag`` is the step that Γ describes, in ps or as text such as ``"2ns"``: 2·lag·Γ is the
+        covariance of that step. By default it stays the model's own.
+        """
         if self.molecule is None:
             raise InputError("This model was trained on plain points, so it takes no molecule.")
         other = copy.copy(self)
         other.molecule, other.shape = molecule, (len(molecule), 3)
+        time = None if lag is None else duration_ps(lag, "lag")
+        if time is not None:
+            if self.lag_ps is None or not self.info.get("dt"):
+                raise InputError(
+                    "This model knows only the step that it was trained on, so leave lag out. The "
+                    "pretrained model, and those tuned on frames with a time step, take any lag."
+                )
+            other.lag_ps, other._buffers = known_lag(time), dict(self._buffers)
+            before = max(self.info["lag"] * self.info["dt"], self.lag_ps)
+            other.rate = self.rate * before / max(time, other.lag_ps)
+            other.info = self.info | {"lag": 1, "dt": time}
+        unseen = self.info.get("pretrained") and molecule != self.molecule
+        for note in beyond_range(molecule if unseen else None, time):
+            warnings.warn(note, DiffGeoWarning, stacklevel=2)
         return other
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
@@ -163,6 +192,7 @@ class LearnedCometric(nn.Module):
             "shape": self.shape,
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "info": self.info,
+            "lag_ps": self.lag_ps,
             "molecule": self.molecule and _pick(vars(self.molecule), MOLECULE_KEYS),
         }
         with staged(folder, MODEL.entries, overwrite) as scratch:
@@ -197,12 +227,26 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
         molecule = stored and Molecule(*_pick(stored, MOLECULE_KEYS).values())
         model = LearnedCometric(backbone, description["shape"], molecule)
         model.load_state_dict(load_weights(weights), assign=True)
-        model.info = description["info"]
+        model.info, model.lag_ps = description["info"], description["lag_ps"]
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise FormatError(
             f"The model in {path} is damaged ({error!r}). Restore it from a copy, or train again."
         ) from error
     return model.eval()
+
+
+def pretrained() -> LearnedCometric:
+    """The molecular Γ_θ that ships with the package, in Å²/ps. Call ``for_molecule`` on it.
+
+    ``docs/pretrained.md`` says what it was trained on, and what it can and cannot do.
+
+    Example:
+        >>> chain = Molecule(["C"] * 4, [(0, 1), (1, 2), (2, 3)])
+        >>> x = torch.tensor([[[0, 1.4, 0], [0, 0, 0], [1.4, -0.5, 0], [1.6, -1.5, 1.1]]])
+        >>> pretrained().for_molecule(chain, lag=10).cometric(x).shape
+        (1, 12)
+    """
+    return load(Path(__file__).parent / "pretrained")
 
 
 def _pick(values: Any, keys: str) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Held-out scores of a learned Γ, beside a constant matrix and a nearest-frames kernel."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -48,12 +48,18 @@ class Scores:
 def held_out_scores(
     model: LearnedCometric, training: LaggedPairs, held: LaggedPairs, progress: bool = False
 ) -> Scores:
+    return scores_of([model], training, held, progress)[0]
+
+
+def scores_of(
+    models: Sequence[LearnedCometric], training: LaggedPairs, held: LaggedPairs, progress: bool
+) -> list[Scores]:
     """Explained share and NLL of each predictor C of zzᵀ, z being the scaled internal step.
 
     Explained is 1 − Σ‖C − zzᵀ‖² / Σ‖zzᵀ‖². NLL is ½ log det(C + εI) + ½ zᵀ(C + εI)⁻¹z in the
     internal directions. The kernel gets its best number of neighbours for each score.
     """
-    dim = math.prod(model.shape)
+    dim = math.prod(training.frames.shape)
     known = training.steps(spaced(len(training), max(_STORED_ENTRIES // dim, _DENSE_DIM)))
     sizes = sorted({min(k, len(known.at)) for k in _KERNEL_SIZES})
     count = int(_WORK / (sizes[-1] * dim * min(sizes[-1], dim)))
@@ -75,7 +81,7 @@ def held_out_scores(
         distance = (frames[nearest[rows]] - x[rows, None]).flatten(2).square().sum(2)
         near = steps[nearest[rows].gather(1, distance.argsort(1))]
         return {
-            "learned": model.cometric(x[rows]) * (1 / rate),
+            **{f"model {i}": m.cometric(x[rows]) * (1 / rate) for i, m in enumerate(models)},
             "constant": replace(constant[torch.zeros_like(rows)], null=null[rows]),
             **{k: _mean_square(near[:, :k], null[rows]) for k in sizes},
         }
@@ -83,7 +89,8 @@ def held_out_scores(
     scores = _score(predictors, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
     a, b = max(sizes, key=lambda k: scores[k].explained), min(sizes, key=lambda k: scores[k].nll)
     kernel = KernelScore(scores[a].explained, scores[b].nll, a, b)
-    return Scores(len(z), scores["learned"], scores["constant"], kernel)
+    learned = (scores[f"model {i}"] for i in range(len(models)))
+    return [Scores(len(z), score, scores["constant"], kernel) for score in learned]
 
 
 def _in_common_frame(x: Tensor, step: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:

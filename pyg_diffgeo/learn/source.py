@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from pyg_diffgeo.errors import ConvergenceError, InputError
+from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn import _losses
 from pyg_diffgeo.learn._objectives import NoisyPoints
 from pyg_diffgeo.learn.model import LearnedCometric
@@ -17,19 +20,24 @@ from pyg_diffgeo.series.pairs import LaggedPairs, Steps
 from pyg_diffgeo.structure.molecule import Molecule
 
 _SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increments are measured
+_POOL_ENTRIES = 2**24
 _LEAST_RATE = 0.05  # in many dimensions, errors of the learned mean leave this much of the noise
-_ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 640, 25_000
+_VALIDATION_BATCHES = 16
+_ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 480, 25_000
 
 
 def default_batch_size(coordinates: int, molecule: Molecule | None) -> int:
     if molecule is not None:
-        return min(max(_ATOMS_PER_BATCH // len(molecule), 4), 128)
+        return min(max(_ATOMS_PER_BATCH // len(molecule), 1), 128)
     return min(max(_NUMBERS_PER_BATCH // coordinates, 16), 512)
 
 
 @dataclass(frozen=True)
 class Source:
-    """``rate`` is the mean of Γ's diagonal, and ``fourth_moment`` that of |δ|⁴ / rate²."""
+    """``rate`` is the mean of Γ's diagonal, and ``fourth_moment`` that of |δ|⁴ / rate².
+
+    A ``StiffnessGNN`` is told ``lag_ps``, and ``gain`` turns its output into Γ / rate.
+    """
 
     training: LaggedPairs | NoisyPoints
     validation: LaggedPairs | NoisyPoints
@@ -39,6 +47,8 @@ class Source:
     spread: Tensor
     rate: float
     fourth_moment: float
+    lag_ps: float | None = None
+    gain: float = 1.0
 
     @classmethod
     def of(
@@ -73,16 +83,58 @@ class Source:
         sizes = len(self.training), self.batch_size, self.spread, self.rate, self.fourth_moment
         return " ".join(f"{float(size):.9g}" for size in sizes)
 
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return len(self.training), len(self.validation)
+
+    def batch(self, step: int, rng: np.random.Generator, ranks: int) -> Steps:
+        """One process's share of a training step."""
+        count = math.ceil(self.batch_size / ranks)
+        if self.lag_ps is None:
+            return self.training.steps(rng.integers(len(self.training), size=count), rng)
+        pool, odds = self._odds
+        marks = (np.arange(count) + rng.random(count)) / count * len(odds)
+        drawn = np.searchsorted(odds.cumsum(), marks).clip(max=len(odds) - 1)
+        return replace(self._both_ways(pool[drawn]), weight=torch.from_numpy(1 / odds[drawn]))
+
+    def _both_ways(self, samples: np.ndarray) -> Steps:
+        """The step back in time has the same Γ, and costs no second pass through the network."""
+        assert isinstance(self.training, LaggedPairs)
+        return replace(self.training.steps(samples), back=self.training.back(samples).delta)
+
+    @functools.cached_property
+    def _odds(self) -> tuple[np.ndarray, np.ndarray]:
+        """Pairs, and how much more often than the mean each is drawn.
+
+        A molecule's rare large steps carry most of the gradient, so they are drawn more often and
+        weigh less.
+        """
+        size = math.prod(self.training.frames.shape)
+        pool = spaced(len(self.training), _POOL_ENTRIES // size)
+        parts = np.array_split(pool, 1 + len(pool) * size // _SAMPLE_ENTRIES)
+        squares = torch.cat([self._both_ways(part).deltas.square().mean((1, 2)) for part in parts])
+        odds = 0.25 + (squares / squares.mean()).numpy()
+        return pool, odds / odds.mean()
+
+    def held_out(self) -> Iterator[Steps]:
+        held, rng = (
+            spaced(len(self.validation), _VALIDATION_BATCHES * self.batch_size),
+            np.random.default_rng(0),
+        )
+        for part in np.array_split(held, math.ceil(len(held) / self.batch_size)):
+            yield self.validation.steps(part, rng)
+
     def loss(self, model: LearnedCometric, steps: Steps) -> Tensor:
         """At each of the steps."""
         at, t, delta = (x.to(model.rate.device) for x in (steps.at, steps.t, steps.delta))
-        gamma, shift = model._unscaled(at, t, self.molecule)
-        if not bool(gamma.diagonal().detach().sum() < 1e20):
-            raise ConvergenceError("the network's output is no longer finite")
+        gamma, shift = model._unscaled(at, t, self.molecule, self.lag_ps)
         extra: Tensor | float = 0.0
         if shift is not None and isinstance(self.training, NoisyPoints):
             error = delta - shift / (2 * t[:, None]).sqrt()
             extra = error.square().mean(1) / (self.rate if self.training.centered else 1)
             delta = error.detach() if self.training.centered else delta
+        delta = delta if steps.back is None else steps.deltas.to(delta)
         scaled = (delta / self.rate**0.5).to(next(model.parameters()))
-        return _losses.combined(gamma, scaled, self.fourth_moment) + extra
+        gamma = gamma * self.gain if self.lag_ps else gamma
+        loss = _losses.combined(gamma, scaled, self.fourth_moment) + extra
+        return loss if steps.weight is None else loss * steps.weight.to(loss)

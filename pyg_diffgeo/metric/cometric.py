@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
@@ -234,6 +235,10 @@ class Cometric:
     def _parts(self) -> dict[str, Tensor]:
         return {name: part for name, part in vars(self).items() if part is not None}
 
+    def _joined(self, others: Sequence[Cometric]) -> Cometric:
+        parts = [piece._parts() for piece in (self, *others)]
+        return Cometric(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+
     def _as_rows(self, v: Array) -> tuple[Tensor, bool]:
         vectors = as_float(v, "v").to(self.factor.device)
         shape = list(self.shape)
@@ -304,7 +309,7 @@ class Cometric:
         if self.blocks is None and (self.floor is None or self.null is None) and rank < dim:
             return self._eigen_from_gram(count, vectors)
         if dim > _DENSE_EIGEN_DIM and count <= dim // 16:
-            basis = leading_subspace(self._multiply, self.factor, dim, count)
+            basis = leading_subspace(self._multiply, self.factor, dim, count, self.factor.dtype)
             values, mixing = eigh_descending(basis @ self._multiply(basis).mT)
             return values[:, :count].clamp(min=0), basis.mT @ mixing[..., :count]
         step = max(1, _DENSE_ENTRIES // dim**2)
@@ -331,8 +336,7 @@ class Cometric:
 
 def concatenate(pieces: list[Cometric]) -> Cometric:
     """Join cometrics of one form along their points."""
-    parts = [piece._parts() for piece in pieces]
-    return Cometric(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+    return pieces[0] if len(pieces) == 1 else pieces[0]._joined(pieces[1:])
 
 
 def _times_blocks(rows: Tensor, blocks: Tensor) -> Tensor:

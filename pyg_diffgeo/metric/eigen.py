@@ -48,7 +48,7 @@ def fix_signs(vectors: Tensor) -> Tensor:
 
 @torch.no_grad()
 def leading_subspace(
-    multiply: Callable[[Tensor], Tensor], like: Tensor, dim: int, count: int
+    multiply: Callable[[Tensor], Tensor], like: Tensor, dim: int, count: int, precision: torch.dtype
 ) -> Tensor:
     """Orthonormal rows ``[M, s, dim]`` that span the top ``count`` eigenvectors, s ≥ count.
 
@@ -57,7 +57,7 @@ def leading_subspace(
     width = count + _GUARD_VECTORS
     start = torch.randn(width, dim, generator=torch.Generator().manual_seed(0), dtype=like.dtype)
     rows = start.to(like.device).expand(len(like), -1, -1)
-    tolerance = torch.finfo(like.dtype).eps ** 0.6
+    tolerance = torch.finfo(precision).eps ** 0.6
     for _ in range(_MAX_RESTARTS):
         powers = [rows]
         for _ in range(_KRYLOV_DEPTH - 1):

@@ -96,6 +96,7 @@ def cautions(found: Results) -> list[str]:
     if not found.ordered:
         noisy = found.objective == "rmm"
         remedy = "Γ was learned by RMM, from added noise." if noisy else "Use --objective rmm."
+        remedy = remedy if noisy or found.trained else "Γ is the given model's, at its own lag."
         notes.append(
             "Successive frames are no more alike than any two, as in an ensemble or shuffled "
             f"frames, so no kinetics are claimed. {remedy}"
@@ -114,7 +115,7 @@ def cautions(found: Results) -> list[str]:
             "biased run's, and no timescale is reported."
         )
     notes += _kinetic_cautions(found.kinetics)
-    return notes + (_score_cautions(found.scores) if found.scores else [])
+    return notes + (_score_cautions(found.scores, found.trained) if found.scores else [])
 
 
 def _measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
@@ -160,10 +161,10 @@ def _kinetic_cautions(kinetics: Kinetics | None) -> list[str]:
     return notes
 
 
-def _score_cautions(scores: Scores) -> list[str]:
+def _score_cautions(scores: Scores, trained: bool) -> list[str]:
+    remedy = "More frames or more training steps may help." if trained else "Try --geometry auto."
     return [
-        f"The {name} baseline has a better held-out {label} than the learned Γ. More frames or "
-        "more training steps may help."
+        f"The {name} baseline has a better held-out {label} than the learned Γ. {remedy}"
         for name, rival in (("constant", scores.constant), ("kernel", scores.kernel))
         for label, gain in (
             ("explained share", rival.explained - scores.learned.explained),

@@ -21,6 +21,7 @@ class Results:
     weight: np.ndarray
     weighted: bool
     seed: int
+    trained: bool  # on this trajectory, by this analysis
     scores: Scores | None
     features: FrameFeatures
     survey: Survey

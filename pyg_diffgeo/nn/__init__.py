@@ -8,6 +8,7 @@ from pyg_diffgeo.nn.grad_div_conv import GradDivConv
 from pyg_diffgeo.nn.heat_conv import HeatConv
 from pyg_diffgeo.nn.molecular_gnn import MolecularGNN
 from pyg_diffgeo.nn.residual_mlp import ResidualMLP
+from pyg_diffgeo.nn.stiffness_gnn import StiffnessGNN
 from pyg_diffgeo.nn.unet import UNet
 
 __all__ = [
@@ -19,5 +20,6 @@ __all__ = [
     "HeatConv",
     "MolecularGNN",
     "ResidualMLP",
+    "StiffnessGNN",
     "UNet",
 ]

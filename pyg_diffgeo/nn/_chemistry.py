@@ -12,6 +12,7 @@ from pyg_diffgeo.structure.molecule import AMINO_ACIDS, Molecule, amino_acid
 
 # Saved weights are indexed by these tables. Code 0 is "any other".
 ELEMENTS = ("H", "C", "N", "O", "S", "P")
+HYDROGEN = 1
 MAX_DEGREE = 4
 MAX_HOPS = 4  # pairs further apart along bonds all get the code MAX_HOPS + 1
 ATOM_CODES = (len(ELEMENTS) + 1, MAX_DEGREE + 1, len(AMINO_ACIDS) + 1)

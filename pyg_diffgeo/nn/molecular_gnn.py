@@ -1,25 +1,30 @@
 """An SE(3)-equivariant network from conformations to Γ."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import layer_norm, silu, softplus
+from torch.nn.functional import silu
 
 from pyg_diffgeo._inputs import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.nn import _chemistry
+from pyg_diffgeo.nn._messages import (
+    EDGE_CHANNELS,
+    Graph,
+    Interaction,
+    Readout,
+    at_neighbors,
+    normalized,
+)
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import centered, rigid_motions
 
 _RADIAL_RANGE = (0.9, 16.0)  # Å, from a bond to hydrogen to the far neighbours in a C-alpha trace
 _RADIAL_SIZE = 24
-_EDGE_CHANNELS = 32
 _BOND_ROUNDS = 3
-_SENT_VECTORS, _VECTOR_FILTERS = 6, 4  # every sent vector meets every filter, in one matrix product
 
 
 class MolecularGNN(nn.Module):
@@ -60,12 +65,12 @@ class MolecularGNN(nn.Module):
         self.bond_rounds = nn.ModuleList(
             nn.Linear(2 * channels, channels) for _ in range(_BOND_ROUNDS)
         )
-        self.hop_code = nn.Embedding(_chemistry.MAX_HOPS + 2, _EDGE_CHANNELS)
-        self.radial = nn.Linear(_RADIAL_SIZE, _EDGE_CHANNELS)
-        self.edge_ends = nn.Linear(channels, 2 * _EDGE_CHANNELS)
+        self.hop_code = nn.Embedding(_chemistry.MAX_HOPS + 2, EDGE_CHANNELS)
+        self.radial = nn.Linear(_RADIAL_SIZE, EDGE_CHANNELS)
+        self.edge_ends = nn.Linear(channels, 2 * EDGE_CHANNELS)
         self.offset_gate = nn.Linear(channels, vectors)
-        self.layers = nn.ModuleList(_Interaction(channels, vectors) for _ in range(layers))
-        self.readout = _Readout(channels, vectors, rank)
+        self.layers = nn.ModuleList(Interaction(channels, vectors) for _ in range(layers))
+        self.readout = Readout(channels, vectors, rank)
         if noisy:
             self.level, self.shift = nn.Linear(1, channels), nn.Linear(vectors, 1, bias=False)
 
@@ -82,14 +87,7 @@ class MolecularGNN(nn.Module):
     def _outputs(
         self, pos: Tensor, molecule: Molecule, level: Tensor | float
     ) -> tuple[Cometric, Tensor]:
-        if pos.dim() != 3 or pos.shape[1:] != (len(molecule), 3):
-            raise InputError(
-                f"Conformations must have shape [frames, {len(molecule)}, 3] to match the "
-                f"molecule, but have shape {list(pos.shape)}."
-            )
-        pos = centered(pos)
-        chemistry = _chemistry.encode(molecule, pos.device)
-        kinds = self._atom_kinds(chemistry)
+        pos, chemistry, kinds = self._inputs(pos, molecule)
         graph = self._graph(pos, chemistry, kinds)
         offset = pos * (pos.square().sum(2).mean(1) + 1e-6).rsqrt()[:, None, None]
         scalar = kinds.expand(len(pos), -1, -1) + level
@@ -99,6 +97,17 @@ class MolecularGNN(nn.Module):
         factor, blocks = self.readout(scalar, vector, offset)
         return Cometric(factor, blocks=blocks, null=rigid_motions(pos)), vector
 
+    def _inputs(
+        self, pos: Tensor, molecule: Molecule
+    ) -> tuple[Tensor, _chemistry.Chemistry, Tensor]:
+        if pos.dim() != 3 or pos.shape[1:] != (len(molecule), 3):
+            raise InputError(
+                f"Conformations must have shape [frames, {len(molecule)}, 3] to match the "
+                f"molecule, but have shape {list(pos.shape)}."
+            )
+        chemistry = _chemistry.encode(molecule, pos.device)
+        return centered(pos), chemistry, self._atom_kinds(chemistry)
+
     def _atom_kinds(self, chemistry: _chemistry.Chemistry) -> Tensor:
         """Each atom's place in the bond graph, ``[atoms, channels]``; the same in every frame."""
         parts = zip(self.atom_codes, chemistry.codes.T, strict=True)
@@ -106,10 +115,10 @@ class MolecularGNN(nn.Module):
         source, target = chemistry.bonds
         for linear in self.bond_rounds:
             bonded = torch.zeros_like(kinds).index_add(0, target, kinds[source])
-            kinds = _normalized(kinds + 2 * silu(linear(torch.cat([kinds, bonded], 1))))
+            kinds = normalized(kinds + 2 * silu(linear(torch.cat([kinds, bonded], 1))))
         return kinds
 
-    def _graph(self, pos: Tensor, chemistry: _chemistry.Chemistry, kinds: Tensor) -> "_Graph":
+    def _graph(self, pos: Tensor, chemistry: _chemistry.Chemistry, kinds: Tensor) -> Graph:
         frames, atoms, _ = pos.shape
         k, frame = self.options["k"], torch.arange(frames, device=pos.device)
         if atoms <= k:
@@ -117,7 +126,18 @@ class MolecularGNN(nn.Module):
         else:
             rows = knn_graph(pos.flatten(0, 1), k, frame.repeat_interleave(atoms))[0]
             neighbors = rows.view(frames, atoms, k) % atoms
-        step = _neighbors(pos, rows) - pos[:, :, None]
+        return self._edges(pos, chemistry, kinds, neighbors, rows, rows is not None)
+
+    def _edges(
+        self,
+        pos: Tensor,
+        chemistry: _chemistry.Chemistry,
+        kinds: Tensor,
+        neighbors: Tensor,
+        rows: Tensor | None,
+        fade: bool,
+    ) -> Graph:
+        step = at_neighbors(pos, rows) - pos[:, :, None]
         length2 = step.square().sum(3, keepdim=True)
         length = (length2 + 1e-2).sqrt()  # smooth at an atom's edge to itself
         low, high = map(math.log, _RADIAL_RANGE)
@@ -127,89 +147,6 @@ class MolecularGNN(nn.Module):
         fixed = self.hop_code(chemistry.hops(neighbors)).add_(own[:, None])
         fixed.add_(nn.functional.embedding(neighbors, other))
         edge = silu(self.radial((gaps.square().mul_(-0.5).add_(math.log(2))).exp_()).add_(fixed))
-        if rows is not None:  # fade out at the last neighbour: Γ is continuous when it changes
+        if fade:  # fade out at the last neighbour: Γ is continuous when it changes
             edge = edge * (1 - (length2 / (length2.amax(2, keepdim=True) + 1e-12)).square())
-        return _Graph(rows, edge, step / length)
-
-
-@dataclass(frozen=True)
-class _Graph:
-    """K neighbours per atom. ``rows`` numbers them across frames; None means all atoms."""
-
-    rows: Tensor | None
-    edge: Tensor  # [M, atoms, K, edge channels]
-    direction: Tensor  # [M, atoms, K, 3]
-
-
-def _neighbors(values: Tensor, rows: Tensor | None) -> Tensor:
-    """Values ``[M, atoms, ...]`` at the neighbours, broadcastable to ``[M, atoms, K, ...]``."""
-    if rows is None:
-        return values[:, None]
-    return values.flatten(0, 1).index_select(0, rows).view(*values.shape[:2], -1, *values.shape[2:])
-
-
-def _normalized(scalar: Tensor) -> Tensor:
-    return layer_norm(scalar, scalar.shape[-1:])
-
-
-def _unit_size(vector: Tensor) -> Tensor:
-    return vector * (3 * vector.square().mean((2, 3), keepdim=True) + 0.1).rsqrt()
-
-
-class _Interaction(nn.Module):
-    """Messages along edges, then products of vector channels within each atom."""
-
-    def __init__(self, channels: int, vectors: int) -> None:
-        super().__init__()
-        self.sizes = (channels // 2, vectors)
-        self.send = nn.Linear(channels, channels // 2 + vectors)
-        self.send_vector = nn.Linear(vectors, _SENT_VECTORS, bias=False)
-        self.filters = nn.ModuleList(
-            nn.Linear(_EDGE_CHANNELS, size, bias=False) for size in (*self.sizes, _VECTOR_FILTERS)
-        )
-        self.mix = nn.Linear(2 * vectors + _SENT_VECTORS * _VECTOR_FILTERS, 4 * vectors, bias=False)
-        self.hidden = nn.Linear(channels + channels // 2 + 2 * vectors, 2 * channels)
-        self.context = nn.Linear(channels, 2 * channels, bias=False)
-        self.update = nn.Linear(2 * channels, channels + 3 * vectors)
-
-    def forward(self, scalar: Tensor, vector: Tensor, graph: _Graph) -> tuple[Tensor, Tensor]:
-        normal = _normalized(scalar)
-        sent, push = self.send(normal).split(self.sizes, 2)
-        for_scalar, for_push, for_vector = (linear(graph.edge) for linear in self.filters)
-        heard = (for_scalar * _neighbors(sent, graph.rows)).sum(2)
-        pushed = graph.direction.mT @ (for_push * _neighbors(push, graph.rows))
-        passed = _neighbors(self.send_vector(vector).flatten(2), graph.rows).mT @ for_vector
-        passed = passed.view(*vector.shape[:3], -1)
-        a, b, c, d = self.mix(_unit_size(torch.cat([vector, 2 * pushed, passed], 3))).chunk(4, 3)
-        # Cross products let a planar group leave its plane, and tell mirror images apart.
-        turned = torch.linalg.cross(a, b, dim=2)
-        invariants = [normal, heard, 8 * (a * c).sum(2), 16 * (turned * d).sum(2)]
-        hidden = self.hidden(torch.cat(invariants, 2)) + self.context(normal.mean(1, keepdim=True))
-        change, gates = self.update(silu(hidden)).split([scalar.shape[2], 3 * self.sizes[1]], 2)
-        keep, first, second = gates[:, :, None].chunk(3, 3)
-        return scalar + change, vector * (1 + keep) + c * (1 + first) + 2 * turned * (1 + second)
-
-
-class _Readout(nn.Module):
-    """The factor ``[M, rank, 3 * atoms]`` and the blocks ``[M, atoms, 3, 3]``."""
-
-    def __init__(self, channels: int, vectors: int, rank: int) -> None:
-        super().__init__()
-        self.rank = rank
-        self.scalars = nn.Sequential(
-            nn.Linear(channels, 2 * channels), nn.SiLU(), nn.Linear(2 * channels, 5 * rank + 4)
-        )
-        self.vectors = nn.Linear(vectors, 3 * rank + 3, bias=False)
-
-    def forward(self, scalar: Tensor, vector: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
-        rank = self.rank
-        gates = self.scalars(_normalized(scalar))[:, :, None].split([rank] * 5 + [3, 1], 3)
-        first, second, member, on_axis, on_pivot, sizes, floor = gates
-        u, v, axes, local = self.vectors(_unit_size(vector)).split([rank, rank, rank, 3], 3)
-        axis = ((3 * on_axis).softmax(1) * axes).sum(1, keepdim=True)
-        pivot = ((3 * on_pivot).softmax(1) * offset[..., None]).sum(1, keepdim=True)
-        turn = torch.linalg.cross(axis, offset[..., None] - pivot, dim=2)
-        factor = (first * u + second * v + 2 * member * turn).flatten(1, 2).mT
-        local = local * sizes
-        blocks = local @ local.mT + softplus(3 * floor - 3) * torch.eye(3).to(local)
-        return factor, blocks
+        return Graph(rows, edge, step / length, length2)

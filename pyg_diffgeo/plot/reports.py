@@ -12,18 +12,23 @@ from plotly.offline import get_plotlyjs
 
 from pyg_diffgeo._version import __version__
 from pyg_diffgeo.io.folders import PathLike
-from pyg_diffgeo.plot import _analysis
+from pyg_diffgeo.plot import _analysis, _flex
 from pyg_diffgeo.plot._molecule import drawn, movie
+from pyg_diffgeo.structure.motion import Motion
 
 if TYPE_CHECKING:
     from pyg_diffgeo.molecules import Analysis
+    from pyg_diffgeo.molecules.flex import Flexibility
 
 
-def report(analysis: Analysis, path: PathLike) -> None:
-    """Write an analysis as one HTML page that needs no network."""
+def report(analysis: Analysis | Flexibility, path: PathLike) -> None:
+    """Write an analysis, or a structure's flexibility, as one HTML page that needs no network."""
+    if isinstance(analysis, Motion):
+        return write_page("flex.html", path, _flex.figures(analysis), summary=analysis.summary)
     model, summary, main = analysis.model, analysis.summary, analysis.main_path
     figures = {"map": _analysis.free_energy_map(analysis)}
-    figures["training"] = _analysis.training(model.info["validation_loss"])
+    if model.info.get("pretrained") != "untuned":
+        figures["training"] = _analysis.training(model.info["validation_loss"])
     if summary["objective"] == "igm":
         figures["trace"] = _analysis.slow_trace(analysis)
     if summary["timescales_frames"]:

@@ -24,10 +24,17 @@ class Steps:
     at: Tensor
     increment: Tensor
     t: Tensor
+    weight: Tensor | None = None  # of each, if they were not drawn evenly
+    back: Tensor | None = None  # δ of a second step from the same place
 
     @property
     def delta(self) -> Tensor:
         return self.increment / (2 * self.t[:, None]).sqrt()
+
+    @property
+    def deltas(self) -> Tensor:
+        """All from each place, ``[B, K, D]``."""
+        return torch.stack([self.delta] if self.back is None else [self.delta, self.back], 1)
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,15 @@ class LaggedPairs:
         start, end = self.frames.take(self.first[samples]), self.frames.take(self.second[samples])
         increment = internal_increment(start, end) if self.rigid else (end - start).flatten(1)
         return Steps(start, increment, torch.from_numpy(self.t[samples]))
+
+    def back(self, samples: np.ndarray) -> Steps:
+        """From the same starts along the pairs that end there, or forward again where none does."""
+        start = self.first[samples]
+        before = np.searchsorted(self.second, start).clip(max=len(self) - 1)
+        found = self.second[before] == start
+        end = np.where(found, self.first[before], self.second[samples])
+        t = self.t[np.where(found, before, samples)]
+        return replace(self, first=start, second=end, t=t).steps(np.arange(len(start)))
 
     def split(self, share: float) -> tuple[LaggedPairs, LaggedPairs]:
         """Pairs to train on, and evenly spaced time blocks to hold out. No two overlap in time."""

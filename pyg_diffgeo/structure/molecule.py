@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -24,6 +24,7 @@ class Molecule:
         residue_names: each atom's residue name.
         residue_ids: each atom's residue number.
         chains: each atom's chain.
+        insertions: each atom's insertion code, such as the A of residue 52A.
 
     Example:
         >>> Molecule(["O", "H", "H"], bonds=[(0, 1), (0, 2)])
@@ -36,6 +37,7 @@ class Molecule:
     residue_names: Sequence[str] = ()
     residue_ids: Sequence[int] = ()
     chains: Sequence[str] = ()
+    insertions: Sequence[str] = ()
 
     def __post_init__(self) -> None:
         atoms = len(self.elements)
@@ -46,6 +48,7 @@ class Molecule:
             "residue_names": (str, ["UNK"] * atoms),
             "residue_ids": (int, [1] * atoms),
             "chains": (str, ["A"] * atoms),
+            "insertions": (str, [""] * atoms),
         }
         for name, (kind, default) in defaults.items():
             values = getattr(self, name)
@@ -69,7 +72,7 @@ class Molecule:
     def __repr__(self) -> str:
         return f"Molecule(atoms={len(self)}, bonds={len(self.bonds)})"
 
-    def take(self, atoms: Sequence[int]) -> Molecule:
+    def take(self, atoms: Iterable[int]) -> Molecule:
         """The molecule made of these atoms, in this order: a selection or a renumbering."""
         order = [int(atom) for atom in atoms]
         place = {atom: index for index, atom in enumerate(order)}
@@ -81,10 +84,31 @@ class Molecule:
 
 def residues(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     """The number from 0 of each atom's residue, and a label for each residue."""
-    keys = list(zip(molecule.chains, molecule.residue_ids, molecule.residue_names, strict=True))
+    keys = list(
+        zip(
+            molecule.chains,
+            molecule.residue_names,
+            molecule.residue_ids,
+            molecule.insertions,
+            strict=True,
+        )
+    )
     places = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    labels = [f"{name}{number}" for _, number, name in places]
+    labels = [f"{name}{number}{code}" for _, name, number, code in places]
     return np.array([places[key] for key in keys]), np.array(labels)
+
+
+def heavy_atoms(molecule: Molecule) -> np.ndarray:
+    return np.flatnonzero(np.array(molecule.elements) != "H")
+
+
+def atom_label(molecule: Molecule, atom: int) -> str:
+    """For messages: ``CB of ALA 52A in chain B``, or the atom's number if it has no residue."""
+    if molecule.residue_names[atom] == "UNK" and molecule.residue_ids[atom] == 1:
+        return f"atom {atom} ({molecule.names[atom] or 'unknown element'})"
+    number = f"{molecule.residue_ids[atom]}{molecule.insertions[atom]}"
+    residue = f"{molecule.residue_names[atom]} {number} in chain {molecule.chains[atom]}"
+    return f"{molecule.names[atom]} of {residue}"
 
 
 AMINO_ACIDS = (

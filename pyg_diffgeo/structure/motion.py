@@ -1,5 +1,8 @@
 """Γ in a chemist's terms: ellipsoids, modes and residues."""
 
+import functools
+import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,9 +10,11 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, residues
 
 _MOST_COUPLED = 1500  # residues; their coupling is a dense matrix
+_CHUNK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,18 +42,42 @@ class Motion:
 
 def describe(gamma: Cometric, molecule: Molecule, x: Tensor, count: int) -> Motion:
     """From Γ at the conformations ``x`` when they are fitted on the first."""
+    first = gamma[0]  # one object, which keeps its factors
+    every = itertools.chain([first], (gamma[i] for i in range(1, len(x))))
+    blocks, modes = gamma.diagonal_blocks(3).mean(0), (first.spectrum(count), first.tangents(count))
+    return _motion(molecule, x[0], blocks, modes, every, _MOST_COUPLED)
+
+
+def describe_marginal(gamma: Marginal, molecule: Molecule, x: Tensor, count: int) -> Motion:
+    return _motion(molecule, x, gamma.blocks(), gamma.eigenpairs(count), [gamma], len(molecule))
+
+
+def _motion(
+    molecule: Molecule,
+    x: Tensor,
+    blocks: Tensor,
+    modes: tuple[Tensor, Tensor],
+    gammas: Iterable[Cometric | Marginal],
+    most_coupled: int,
+) -> Motion:
     numbers, labels = residues(molecule)
-    owner, blocks = torch.from_numpy(numbers), gamma.diagonal_blocks(3).mean(0)
-    sizes, coupling = torch.bincount(owner), x.new_zeros(0, 0)
-    if len(labels) <= _MOST_COUPLED:
-        centers = torch.nn.functional.one_hot(owner).to(x) / sizes
-        coupling = x.new_zeros(len(labels), len(labels))
-        for axis in torch.eye(3).to(x):
-            columns = torch.kron(centers, axis[:, None])
-            coupling += sum(columns.T @ gamma[i].apply(columns[None])[0] for i in range(len(x)))
+    owner, coupling = torch.from_numpy(numbers), x.new_zeros(0, 0)
+    if len(labels) <= most_coupled:
+        coupling = functools.reduce(torch.add, (_center_products(gamma, owner) for gamma in gammas))
         size = coupling.diagonal().clamp(min=1e-30).sqrt()
-        coupling = coupling / size / size[:, None]
-    modes, values = gamma[0].tangents(count)[0].T.reshape(count, -1, 3), gamma[0].spectrum(count)[0]
-    mobility = torch.bincount(owner, blocks.diagonal(dim1=1, dim2=2).sum(1)) / sizes
-    a, b, c, d = (part.numpy() for part in (x[0], blocks, modes, values))
+        coupling = (coupling + coupling.T) / 2 / size / size[:, None]
+    mobility = torch.bincount(owner, blocks.diagonal(dim1=1, dim2=2).sum(1)) / torch.bincount(owner)
+    vectors = modes[1][0].T.unflatten(1, (-1, 3))
+    a, b, c, d = (part.numpy() for part in (x, blocks, vectors, modes[0][0]))
     return Motion(a, b, c, d, labels, mobility.numpy(), coupling.numpy())
+
+
+def _center_products(gamma: Cometric | Marginal, owner: Tensor) -> Tensor:
+    """Σ Γ(a, b) over the atoms of two residues and the three axes, ``[R, R]``, at one point."""
+    count, parts = int(owner.max()) + 1, []
+    for chosen in torch.arange(count).split(max(1, _CHUNK_ENTRIES // (9 * len(owner)))):
+        columns = torch.kron((owner[:, None] == chosen).float(), torch.eye(3))
+        image = gamma.apply(columns[None])[0].reshape(len(owner), 3, len(chosen), 3)
+        traces = image.diagonal(dim1=1, dim2=3).sum(2)
+        parts.append(traces.new_zeros(count, len(chosen)).index_add_(0, owner, traces))
+    return torch.cat(parts, 1)

@@ -77,16 +77,20 @@ class CloudTransform(Transform):
     def features(self, pos: Tensor) -> Features:
         raise NotImplementedError
 
+    def features_in(self, data: Data, rows: Tensor | slice) -> Features:
+        """Of the graph that has these nodes."""
+        return self.features(as_points(data.pos[rows], "data.pos"))
+
     def forward(self, data: Data) -> Data:
         batch = as_batch(data.batch, "data.batch", data.pos)
         sizes = None if batch is None else torch.bincount(batch)
         if batch is None or sizes is None:
-            found, back = [self.features(as_points(data.pos, "data.pos"))], slice(None)
+            found, back = [self.features_in(data, slice(None))], slice(None)
         else:
             order, found = batch.argsort(stable=True), []
             for number, rows in enumerate(order.split(sizes.tolist())):
                 with blaming(f"The fault is in graph {number} of the batch"):
-                    found.append(self.features(as_points(data.pos[rows], "data.pos")))
+                    found.append(self.features_in(data, rows))
             back = order.argsort()  # type: ignore[assignment]
         for name in found[0].nodes:
             put(data, name, torch.cat([part.nodes[name] for part in found])[back], sizes)

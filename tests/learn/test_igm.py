@@ -54,6 +54,8 @@ def test_pairs_stay_in_their_run_and_clear_of_held_out_time(lengths, lag):
     assert pairs.steps(np.arange(len(pairs))).increment.eq(lag).all()
     training, held = pairs.split(0.2)
     assert np.abs(training.first[:, None] - held.first).min() >= lag
+    back = training.back(np.arange(len(training))).increment[:, 0].numpy()
+    assert (back == np.where(np.isin(training.first, training.second), -lag, lag)).all()
     assert len(held) / len(pairs) == pytest.approx(0.2, abs=0.04)
 
 

@@ -22,12 +22,10 @@ from pyg_diffgeo.errors import ConvergenceError, FormatError, InputError
 from pyg_diffgeo.learn._muon import Muon
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.series.frames import spaced
 
 _ROUNDS = 25  # validations and checkpoints in a full training
 _ROUND_STEPS = 50  # at least, so that validation takes a small share of the time
 _PATIENCE = 6  # rounds without a better validation loss before training stops
-_VALIDATION_BATCHES = 16
 _WARM_UP = 50  # steps
 _WEIGHT_DECAY = 0.02
 _BLOWN_UP = 1e4  # a validation loss this many times the best is divergence
@@ -43,6 +41,7 @@ class Schedule:
     device: torch.device
     checkpoint: Path | None
     progress: bool
+    validated: bool = True  # or all steps are taken, and the last weights kept
 
     @property
     def round_steps(self) -> int:
@@ -74,10 +73,8 @@ class _Task(lightning.LightningModule):
     def training_step(self, _: Tensor) -> Tensor:
         source = self.sources[self.global_step % len(self.sources)]
         rng = np.random.default_rng([self.schedule.seed, self.global_step, self.global_rank])
-        samples = rng.integers(
-            len(source.training), size=math.ceil(source.batch_size / self.trainer.world_size)
-        )
-        return source.loss(self.model, source.training.steps(samples, rng)).mean()
+        batch = source.batch(self.global_step, rng, self.trainer.world_size)
+        return source.loss(self.model, batch).mean()
 
     def on_train_batch_end(self, *_: Any) -> None:
         share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.global_step + 4))
@@ -92,11 +89,12 @@ class _Task(lightning.LightningModule):
 
     @torch.no_grad()
     def _validation_loss(self, source: Source) -> float:
-        held = spaced(len(source.validation), _VALIDATION_BATCHES * source.batch_size)
-        rng = np.random.default_rng(0)
-        parts = np.array_split(held, math.ceil(len(held) / source.batch_size))
-        losses = [source.loss(self.average, source.validation.steps(p, rng)) for p in parts]
-        return float(torch.cat(losses).mean())
+        return float(torch.cat([source.loss(self.average, x) for x in source.held_out()]).mean())
+
+    def on_train_start(self) -> None:
+        """Tuning must end no worse than it starts."""
+        if self.model.info.get("pretrained") and not self.history:
+            self.on_train_epoch_end()
 
     def on_train_epoch_end(self) -> None:
         loss = self.trainer.strategy.broadcast(
@@ -105,15 +103,15 @@ class _Task(lightning.LightningModule):
         least = min((earlier for _, earlier in self.history), default=math.inf)
         if not loss < least + _BLOWN_UP * (1 + abs(least)):
             raise ConvergenceError("the validation loss blew up")
-        if loss < least:
+        if loss < least or not self.schedule.validated:
             self.best = copy.deepcopy(self.average.state_dict())
         self.history.append([self.global_step, loss])
         self.advance(0, f"validation loss {loss:.4f}")
         self.trainer.should_stop = self._stalled()
 
     def _stalled(self) -> bool:
-        losses = [loss for _, loss in self.history]
-        return len(losses) - 1 - int(np.argmin(losses)) >= _PATIENCE
+        losses = [loss for step, loss in self.history if step] or [0.0]  # tuning first gets worse
+        return self.schedule.validated and len(losses) - 1 - int(np.argmin(losses)) >= _PATIENCE
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         checkpoint["task"] = {"identity": self.identity, "history": self.history, "best": self.best}
@@ -211,14 +209,14 @@ def train(model: LearnedCometric, sources: Sequence[Source], schedule: Schedule)
         "seed": schedule.seed,
         "steps": trainer.global_step,
         "stopped_early": trainer.global_step < schedule.steps,
-        "training_samples": sum(len(source.training) for source in sources),
-        "validation_samples": sum(len(source.validation) for source in sources),
+        "training_samples": sum(source.sizes[0] for source in sources),
+        "validation_samples": sum(source.sizes[1] for source in sources),
         "validation_loss": task.history,
     }
 
 
 def _diverged(task: _Task, cause: ConvergenceError) -> ConvergenceError:
-    kept = ""
+    kept, reason = "", str(cause).split(".")[0]
     if task.best:
         task.model.load_state_dict(task.best)
         kept = " The best weights so far are in this error's `model`."
@@ -226,7 +224,7 @@ def _diverged(task: _Task, cause: ConvergenceError) -> ConvergenceError:
             task.model.save(task.schedule.checkpoint / "best", overwrite=True)
             kept = f" The best model so far is in {task.schedule.checkpoint / 'best'}."
     error = ConvergenceError(
-        f"Training diverged at step {task.global_step}: {cause}. Lower learning_rate, or look for "
+        f"Training diverged at step {task.global_step}: {reason}. Lower learning_rate, or look for "
         f"frames far from all others.{kept}"
     )
     error.model = task.model.eval() if task.best else None

@@ -1,0 +1,90 @@
+"""What training needs of a ``SparseCometric``, at about the cost of one factorisation.
+
+A small molecule's terms are exact. For a large one the factors carry no gradient: with samples z
+of G⁻¹, d log det G = E zᵀ dG z, and z − ½ G⁻¹ dG z is a sample of (G + dG)⁻¹.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo.metric._cholesky import cholesky, log_det
+from pyg_diffgeo.metric._compliance import Compliance, Inverse
+from pyg_diffgeo.metric.sparse import DENSE_POINTS, SparseCometric
+
+_EXACT_POINTS, _SAMPLES = 100, 16
+
+
+@dataclass(frozen=True)
+class Match:
+    """Means over the steps δ: of the NLL and of ‖Γ − δδᵀ‖², ``[M]``. And Γ's traces ``[M, N]``."""
+
+    nll: Tensor
+    distance: Tensor
+    mobility: Tensor
+
+
+def match(gamma: SparseCometric, steps: Tensor, damping: float, seed: int) -> Match:
+    """For ``steps`` ``[M, K, D]``. A large molecule's likelihood takes no ``damping``."""
+    points, steps = gamma.shape[1] // 3, steps.double()
+    fourth = steps.square().sum(2).square().mean(1)
+    if points <= _EXACT_POINTS:
+        return _exact(
+            Compliance(gamma.stiffness, gamma.factor, gamma.null, True), steps, damping, fourth
+        )
+    if points > DENSE_POINTS and len(gamma) > 1:
+        parts = [match(gamma._rows([i]), steps[[i]], damping, seed + i) for i in range(len(gamma))]
+        return Match(*(torch.cat([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    live = Compliance(gamma.stiffness, gamma.factor, gamma.null, False)
+    low, count = live.factor, steps.shape[1]
+    with torch.no_grad():
+        fixed = gamma.stiffness.map(Tensor.detach)
+        inverse = Compliance(fixed, low, gamma.null, points <= DENSE_POINTS).local
+        noise = torch.randn(
+            len(low), _SAMPLES, 3 * points, generator=torch.Generator().manual_seed(seed)
+        )
+        z, image = inverse.sample(noise.to(low)), inverse(steps)
+    rows = torch.cat([low, steps, z, image], 1)
+    sizes = [low.shape[1], count, _SAMPLES, count]
+    of_low, of_steps, of_z, of_image = live.metric(rows).split(sizes, 1)
+    root = cholesky(torch.eye(sizes[0]).to(low) + of_low @ low.mT)
+    relief = torch.linalg.solve_triangular(root, of_low @ steps.mT, upper=False).square().sum(1)
+    volume = inverse.log_det + log_det(root) - _change((z * of_z).sum(2).mean(1))
+    nll = (volume + ((steps * of_steps).sum(2) - relief).mean(1)) / 2
+    along = (steps * image).sum(2) - _change((image * of_image).sum(2))
+    along = (along + (steps @ low.mT).square().sum(2)).mean(1)
+    factor = torch.cat([low, (z - _Apply.apply(_change(of_z), inverse) / 2) / _SAMPLES**0.5], 1)
+    with torch.no_grad():
+        moved = inverse(factor) + factor @ low.mT @ low
+    norm = (factor * moved).sum((1, 2))
+    norm = norm + 3 * _change(norm)  # only one of the four factors in tr Γ² carries a gradient
+    mobility = factor.square().sum(1).unflatten(1, (-1, 3)).sum(2)
+    return Match(nll, norm - 2 * along + fourth, mobility)
+
+
+def _exact(gamma: Compliance, steps: Tensor, damping: float, fourth: Tensor) -> Match:
+    dense, null = gamma.dense, gamma.null
+    eye = damping * torch.eye(dense.shape[1]).to(dense)
+    lower = cholesky(torch.baddbmm(dense + eye, null.mT, null, alpha=1 - damping))
+    white = torch.linalg.solve_triangular(lower, steps.mT, upper=False)
+    nll = (log_det(lower) + white.square().sum(1).mean(1)) / 2
+    distance = dense.square().sum((1, 2)) - 2 * (steps @ dense * steps).sum(2).mean(1) + fourth
+    return Match(nll, distance, dense.diagonal(dim1=1, dim2=2).unflatten(1, (-1, 3)).sum(2))
+
+
+def _change(value: Tensor) -> Tensor:
+    """Zero, with the gradient of ``value``."""
+    return value - value.detach()
+
+
+class _Apply(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, zeros: Tensor, inverse: Inverse) -> Tensor:
+        ctx.inverse = inverse
+        return torch.zeros_like(zeros)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return ctx.inverse(grad), None

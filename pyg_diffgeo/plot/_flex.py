@@ -1,0 +1,60 @@
+"""The figures of a structure's flexibility."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import plotly.graph_objects as go
+
+from pyg_diffgeo.plot._molecule import drawn
+from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
+from pyg_diffgeo.structure.molecule import TRACE_BOND, residues
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules.flex import Flexibility
+
+_MOST_ATOMS, _MOST_CELLS = 300, 500  # more make the page slow and add nothing to the eye
+
+
+def figures(found: Flexibility) -> dict[str, go.Figure]:
+    chains = np.array(found.molecule.chains)[
+        np.unique(residues(found.molecule)[0], return_index=True)[1]
+    ]
+    named = zip(chains, found.residues, strict=True)
+    labels = [as_text(f"{chain}:" * (len(set(chains)) > 1) + name) for chain, name in named]
+    ticks = np.arange(0, len(labels), -(-len(labels) // 10))
+    axis = {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
+    hover = "%{text}: %{y:.2f} Å<extra></extra>"
+    curve = go.Scatter(
+        y=found.residue_mobility**0.5, text=labels, hovertemplate=hover, line_color=ACCENT
+    )
+    rmsf = figure(
+        [curve], height=320, xaxis=axis, yaxis={"title": "RMSF (Å)", "rangemode": "tozero"}
+    )
+    for end in np.flatnonzero(chains[1:] != chains[:-1])[:60]:
+        rmsf.add_vline(end + 0.5, line={"color": MUTED, "width": 1})
+    step = -(-len(labels) // _MOST_CELLS)
+    cells = go.Heatmap(z=found.coupling[::step, ::step], dx=step, dy=step, zmin=-1, zmax=1)
+    cells.update(colorscale="RdBu_r", colorbar={"title": "Correlation", "thickness": 12})
+    square = axis | {"constrain": "domain"}
+    coupling = figure([cells], height=560, xaxis=square, yaxis=square | {"scaleanchor": "x"})
+    return {"rmsf": rmsf, "molecule": _in_space(found), "coupling": coupling}
+
+
+def _in_space(found: Flexibility) -> go.Figure:
+    """A protein is drawn as its trace."""
+    molecule, x = found.molecule, found.structure
+    atoms = np.flatnonzero(
+        (np.array(molecule.names) == "CA") & (np.array(molecule.elements) == "C")
+    )
+    if len(x) <= _MOST_ATOMS or len(atoms) < 3:
+        return drawn(molecule, x, found)
+    joined = np.flatnonzero(np.linalg.norm(np.diff(x[atoms], axis=0), axis=1) < TRACE_BOND)
+    trace = replace(molecule.take(atoms), bonds=np.c_[joined, joined + 1].tolist())
+    return drawn(
+        trace,
+        x[atoms],
+        replace(found, ellipsoids=found.ellipsoids[atoms], modes=found.modes[:, atoms]),
+    )

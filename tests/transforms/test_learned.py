@@ -1,0 +1,82 @@
+import pickle
+
+import pytest
+import torch
+from MDAnalysisTests.datafiles import PDB_small
+from torch_geometric.data import Batch, Data
+from truth import close, rotation
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.structures import read_structure
+
+TRANSFORM = pdg.transforms.AddLearnedGeometry()
+NAMES = ("mobility", "participation", "modes", "graph_spectrum")
+
+
+def trace():
+    found = read_structure(PDB_small, "name CA and resid 1:60")
+    return Data(pos=torch.tensor(found.pos), z=torch.full((60,), 6)), found.molecule
+
+
+@pytest.mark.parametrize("kind", ["atoms", "trace"])
+def test_bonds_are_the_same_from_any_edges_or_none(kind, alanine):
+    data, molecule = trace()
+    if kind == "atoms":
+        data, molecule = pdg.molecules.TrajectoryDataset(alanine)[0], alanine.molecule
+    bare = pdg.molecules.Molecule(molecule.elements, molecule.bonds)
+    gamma = pdg.molecules.pretrained().for_molecule(bare, 1.0).cometric(data.pos[None])
+    exact = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
+    bonds, near = torch.tensor(molecule.bonds).T, pdg.kernel.knn_graph(data.pos, 8)
+    for edges in (None, bonds, torch.cat([bonds, bonds.flip(0)], 1), near):
+        close(TRANSFORM(Data(pos=data.pos, z=data.z, edge_index=edges)).mobility, exact, 1e-5)
+    cut = TRANSFORM(Data(pos=data.pos, z=data.z, edge_index=bonds[:, 1:])).mobility
+    assert (cut - exact).abs().max() > 0.01 * exact.max()
+
+
+def test_a_batch_of_different_molecules_is_its_graphs(alanine):
+    water = Data(
+        pos=torch.tensor([[0, 0, 0], [0.96, 0, 0], [-0.24, 0.93, 0]]), z=torch.tensor([8, 1, 1])
+    )
+    frame = pdg.molecules.TrajectoryDataset(alanine)[0]
+    graphs = [
+        Data(pos=d.pos[:n], z=d.z[:n])
+        for d, n in ((trace()[0], 60), (water, 3), (frame, 10), (frame, 2), (frame, 1))
+    ]
+    for graph in graphs:
+        graph.edge_index = pdg.kernel.knn_graph(graph.pos, 4)
+    batch = pickle.loads(pickle.dumps(TRANSFORM))(Batch.from_data_list(graphs))
+    for graph, found in zip(graphs, batch.to_data_list(), strict=True):
+        for name in NAMES:
+            torch.testing.assert_close(found[name], TRANSFORM(graph)[name])
+    assert (batch.graph_spectrum > 0).sum(1).tolist() == [3, 3, 3, 1, 0]
+
+
+def test_rotating_and_renumbering(alanine):
+    data, order, turn = (
+        pdg.molecules.TrajectoryDataset(alanine)[5],
+        torch.randperm(10),
+        rotation().float(),
+    )
+    plain, moved = (
+        TRANSFORM(data),
+        TRANSFORM(Data(pos=(data.pos @ turn + 9)[order], z=data.z[order])),
+    )
+    close(moved.mobility, plain.mobility[order], 1e-3)
+    close(moved.modes, plain.modes[order] @ turn, 1e-2)
+
+
+def test_bad_input():
+    data, _ = trace()
+    with pytest.raises(InputError, match=r"data\.z"):
+        TRANSFORM(Data(pos=data.pos))
+    with pytest.raises(InputError, match=r"atom 0 .* and atom 60 .* apart"):
+        TRANSFORM(Data(pos=data.pos[[*range(60), 0]], z=torch.full((61,), 6)))
+    with pytest.warns(DiffGeoWarning, match="metals"):
+        TRANSFORM(Data(pos=data.pos, z=torch.full((60,), 26)))
+
+
+def test_the_repr_tells_lags_apart(alanine):
+    other = pdg.molecules.pretrained().for_molecule(alanine.molecule, 100)
+    assert repr(pdg.transforms.AddLearnedGeometry()) == repr(TRANSFORM)
+    assert repr(pdg.transforms.AddLearnedGeometry(other)) != repr(TRANSFORM)
