@@ -37,6 +37,7 @@ cluster: .venv/.package
 	fi; \
 	$(PIP) install --quiet --no-deps --force-reinstall "$$wheels"/torch_cluster-*.whl
 
+# The flexibility benchmark needs PYG_DIFFGEO_DATA.
 bench: .venv/.extra-bench
 	set -e; for script in benchmarks/speed_*.py; do $(BIN)/python $$script; done
 

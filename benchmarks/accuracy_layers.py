@@ -79,7 +79,12 @@ def conformations():
         for runs in (trajectory.runs[:5], trajectory.runs[5:])
     )
     model = pdg.learn.fit_igm(
-        trajectory.runs[:5], molecule=trajectory.molecule, steps=200, progress=False
+        trajectory.runs[:5],
+        molecule=trajectory.molecule,
+        backbone=pdg.nn.MolecularGNN(),
+        batch_size=64,
+        steps=200,
+        progress=False,
     )
     return *parts, "graph", 32, pdg.transforms.AddLearnedGeometry(model, cat=True)
 

@@ -82,7 +82,7 @@ def tune(name, seeds):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pdg.errors.DiffGeoWarning)
-    parts = sys.argv[1:] or ["untuned", *FILES][:-1]
+    parts = sys.argv[1:] or ["untuned", "alanine", "chignolin", "glu7", "pentapeptide"]
     if "untuned" in parts:
         untuned()
     header("Explained; NLL", "Tuned", "Best kernel", "Constant", "Seconds to tune")

@@ -43,7 +43,9 @@ class DenseFactor:
     """Of G + shift·I at each of M sets; differentiable. Vectors are columns ``[M, D, s]``."""
 
     def __init__(self, matrix: Tensor, shift: float) -> None:
-        self.lower = cholesky(matrix + shift * torch.eye(matrix.shape[1]).to(matrix))
+        if shift:
+            matrix = matrix.diagonal_scatter(matrix.diagonal(dim1=1, dim2=2) + shift, 0, 1, 2)
+        self.lower = cholesky(matrix)
         self.log_det = log_det(self.lower)
 
     def solve(self, b: Tensor) -> Tensor:

@@ -25,7 +25,13 @@ from pyg_diffgeo.learn.model import pretrained
 from pyg_diffgeo.molecules._findings import duration
 from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.structure.marginal import Marginal
-from pyg_diffgeo.structure.molecule import Molecule, heavy_atoms, residues
+from pyg_diffgeo.structure.molecule import (
+    Molecule,
+    alpha_carbons,
+    first_atoms,
+    heavy_atoms,
+    residues,
+)
 from pyg_diffgeo.structure.motion import Motion, describe_marginal
 
 LAG = "2ns"
@@ -46,11 +52,13 @@ class Flexibility(Motion):
 
     Attributes:
         rmsf: of each selected atom in Å, ``[atoms]``.
-        molecule: those atoms.
+        residue_rmsf: of each residue's C-alpha atom, or over its atoms if that is not selected.
+        molecule: the selected atoms.
         summary: the content of ``summary.json``.
     """
 
     rmsf: np.ndarray
+    residue_rmsf: np.ndarray
     molecule: Molecule
     summary: dict[str, Any]
 
@@ -76,7 +84,7 @@ def flexibility(
             residues are taken to be alone in water. Hydrogens move with their nearest heavy atom.
         lag: the time over which motions count, in ps or as text. The covariance of the
             fluctuations is half that of a step of this length, which is lag·Γ.
-        device: where to compute.
+        device: where the network runs.
         progress: show progress on standard error.
     """
     return predict(checked(structure, select), duration_ps(lag, "lag"), as_device(device), progress)
@@ -108,8 +116,11 @@ def predict(given: Structure, lag: float, device: torch.device, progress: bool) 
         marginal = Marginal(gamma, torch.from_numpy(carrier), x[None])
         moves = describe_marginal(marginal, given.molecule, x, min(_MODES, 3 * len(x) - 6))
         advance()
+    rmsf, by_residue = np.einsum("aii->a", moves.ellipsoids) ** 0.5, moves.residue_mobility**0.5
+    alpha = alpha_carbons(given.molecule)
+    by_residue[residues(given.molecule)[0][alpha]] = rmsf[alpha]
     summary = {
-        "findings": _findings(moves, given.molecule, lag),
+        "findings": _findings(moves, by_residue, given.molecule, lag),
         "warnings": beyond_range(molecule, lag) + notes,
         "file": given.name,
         "selection": given.selection,
@@ -117,8 +128,9 @@ def predict(given: Structure, lag: float, device: torch.device, progress: bool) 
         "residues": len(moves.residues),
         "lag_ps": lag,
     }
-    rmsf = np.einsum("aii->a", moves.ellipsoids) ** 0.5
-    return Flexibility(**vars(moves), rmsf=rmsf, molecule=given.molecule, summary=summary)
+    return Flexibility(
+        **vars(moves), rmsf=rmsf, residue_rmsf=by_residue, molecule=given.molecule, summary=summary
+    )
 
 
 def _seen(given: Structure) -> tuple[Molecule, np.ndarray]:
@@ -138,9 +150,8 @@ def _loose_parts(pos: np.ndarray) -> list[str]:
     ] * (count > 1)
 
 
-def _findings(moves: Motion, molecule: Molecule, lag: float) -> list[str]:
-    rmsf, owner = moves.residue_mobility**0.5, residues(molecule)[0]
-    chains = np.array(molecule.chains)[np.unique(owner, return_index=True)[1]]
+def _findings(moves: Motion, rmsf: np.ndarray, molecule: Molecule, lag: float) -> list[str]:
+    chains = np.array(molecule.chains)[first_atoms(molecule)]
     mobile = np.flatnonzero(rmsf > _MOBILE * np.median(rmsf))
     cuts = (np.diff(mobile) > 1) | (chains[mobile[1:]] != chains[mobile[:-1]])
     spans = np.split(mobile, np.flatnonzero(cuts) + 1) if len(mobile) else [rmsf.argmax()[None]]
@@ -162,16 +173,19 @@ def _findings(moves: Motion, molecule: Molecule, lag: float) -> list[str]:
 def write(found: Flexibility, folder: Path) -> None:
     """Into an empty folder."""
     molecule = found.molecule
-    firsts = np.unique(residues(molecule)[0], return_index=True)[1]
     with open(folder / "residues.csv", "w", newline="", encoding="utf-8") as file:
         table = csv.writer(file)
-        table.writerow(["chain", "residue", "insertion", "name", "rmsf_angstrom", "b_factor"])
-        for atom, square in zip(firsts, found.residue_mobility, strict=True):
+        table.writerow(
+            ["chain", "residue", "insertion", "name", "rmsf_angstrom", "b_factor", "rmsf_all_atoms"]
+        )
+        for atom, rmsf, square in zip(
+            first_atoms(molecule), found.residue_rmsf, found.residue_mobility, strict=True
+        ):
             texts = molecule.chains[atom], molecule.insertions[atom], molecule.residue_names[atom]
             chain, code, name = (
                 "'" * t.startswith(tuple("=+-@")) + t for t in texts
             )  # no formulas
-            numbers = f"{square**0.5:.4f}", f"{8 * np.pi**2 / 3 * square:.2f}"
+            numbers = f"{rmsf:.4f}", f"{8 * np.pi**2 / 3 * rmsf**2:.2f}", f"{square**0.5:.4f}"
             table.writerow([chain, molecule.residue_ids[atom], code, name, *numbers])
     fits = found.structure.min() > -999 and found.structure.max() < 9999
     x = found.structure - (0 if fits else found.structure.mean(0))

@@ -10,7 +10,7 @@ import plotly.graph_objects as go
 
 from pyg_diffgeo.plot._molecule import drawn
 from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
-from pyg_diffgeo.structure.molecule import TRACE_BOND, residues
+from pyg_diffgeo.structure.molecule import TRACE_BOND, alpha_carbons, first_atoms
 
 if TYPE_CHECKING:
     from pyg_diffgeo.molecules.flex import Flexibility
@@ -19,19 +19,17 @@ _MOST_ATOMS, _MOST_CELLS = 300, 500  # more make the page slow and add nothing t
 
 
 def figures(found: Flexibility) -> dict[str, go.Figure]:
-    chains = np.array(found.molecule.chains)[
-        np.unique(residues(found.molecule)[0], return_index=True)[1]
-    ]
+    chains = np.array(found.molecule.chains)[first_atoms(found.molecule)]
     named = zip(chains, found.residues, strict=True)
     labels = [as_text(f"{chain}:" * (len(set(chains)) > 1) + name) for chain, name in named]
-    ticks = np.arange(0, len(labels), -(-len(labels) // 10))
+    ticks = np.arange(0, len(labels), -(-len(labels) // 7))
     axis = {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
     hover = "%{text}: %{y:.2f} Å<extra></extra>"
-    curve = go.Scatter(
-        y=found.residue_mobility**0.5, text=labels, hovertemplate=hover, line_color=ACCENT
-    )
+    curve = go.Scatter(y=found.residue_rmsf, text=labels, hovertemplate=hover, line_color=ACCENT)
+    every = go.Scatter(y=found.residue_mobility**0.5, line={"color": MUTED, "width": 1})
+    every.update(hoverinfo="skip")
     rmsf = figure(
-        [curve], height=320, xaxis=axis, yaxis={"title": "RMSF (Å)", "rangemode": "tozero"}
+        [every, curve], height=320, xaxis=axis, yaxis={"title": "RMSF (Å)", "rangemode": "tozero"}
     )
     for end in np.flatnonzero(chains[1:] != chains[:-1])[:60]:
         rmsf.add_vline(end + 0.5, line={"color": MUTED, "width": 1})
@@ -46,9 +44,7 @@ def figures(found: Flexibility) -> dict[str, go.Figure]:
 def _in_space(found: Flexibility) -> go.Figure:
     """A protein is drawn as its trace."""
     molecule, x = found.molecule, found.structure
-    atoms = np.flatnonzero(
-        (np.array(molecule.names) == "CA") & (np.array(molecule.elements) == "C")
-    )
+    atoms = alpha_carbons(molecule)
     if len(x) <= _MOST_ATOMS or len(atoms) < 3:
         return drawn(molecule, x, found)
     joined = np.flatnonzero(np.linalg.norm(np.diff(x[atoms], axis=0), axis=1) < TRACE_BOND)

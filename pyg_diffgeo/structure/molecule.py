@@ -98,6 +98,17 @@ def residues(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     return np.array([places[key] for key in keys]), np.array(labels)
 
 
+def first_atoms(molecule: Molecule) -> np.ndarray:
+    """One of each residue, in the order of :func:`residues`."""
+    return np.unique(residues(molecule)[0], return_index=True)[1]
+
+
+def alpha_carbons(molecule: Molecule) -> np.ndarray:
+    return np.flatnonzero(
+        (np.array(molecule.names) == "CA") & (np.array(molecule.elements) != "Ca")
+    )
+
+
 def heavy_atoms(molecule: Molecule) -> np.ndarray:
     return np.flatnonzero(np.array(molecule.elements) != "H")
 

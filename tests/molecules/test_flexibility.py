@@ -185,7 +185,8 @@ def test_the_command_writes_what_viewers_read(lines, saved, tmp_path):
     with open(out / "residues.csv", encoding="utf-8") as table:
         rows = list(csv.DictReader(table))
     assert [row["name"] for row in rows[:2]] == ["'=P1", "GLN"]
-    assert float(rows[0]["rmsf_angstrom"]) == pytest.approx(
+    assert float(rows[0]["rmsf_angstrom"]) == pytest.approx(found.rmsf[1], abs=1e-3)
+    assert float(rows[0]["rmsf_all_atoms"]) == pytest.approx(
         np.mean(found.rmsf[:7] ** 2) ** 0.5, abs=1e-3
     )
     assert (out / "modes.nmd").read_text().count("\nmode ") == 10
