@@ -154,7 +154,9 @@ def _findings(moves: Motion, rmsf: np.ndarray, molecule: Molecule, lag: float) -
     chains = np.array(molecule.chains)[first_atoms(molecule)]
     mobile = np.flatnonzero(rmsf > _MOBILE * np.median(rmsf))
     cuts = (np.diff(mobile) > 1) | (chains[mobile[1:]] != chains[mobile[:-1]])
-    spans = np.split(mobile, np.flatnonzero(cuts) + 1) if len(mobile) else [rmsf.argmax()[None]]
+    spans = (
+        np.split(mobile, np.flatnonzero(cuts) + 1) if len(mobile) else [np.array([rmsf.argmax()])]
+    )
     named = [
         " to ".join(moves.residues[np.unique(span[[0, -1]])])
         + f" in chain {chains[span[0]]}" * (len(set(chains)) > 1)
