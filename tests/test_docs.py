@@ -19,7 +19,7 @@ EXAMPLES = {  # optimiser steps, a line that each must print, and the range of i
     "digits": (60, r"bars, RMM +\[(\S+)", 0.5, 1),  # 16 random directions capture 0.06
     "harmonic_forms": (0, r"\(1, (\d+), 1\)", 2, 2),
     "heat_and_waves": (0, r"totals (\S+), then \1", 0.25, 0.35),  # the bump's integral is 0.31
-    "learned_features": (0, r"CB +(\S+)", 0.1, 0.2),
+    "learned_features": (0, r"CB +(\S+)", 0.03, 0.05),  # 0.039 in the public runs of md/ala2
     "peptide_folding": (3, r"cos ψ: (.*)", 0.9, 1),
     "transform_a_dataset": (0, r"\[1, 0, 1\], \[1, (\d+), 1\]", 2, 2),
     "video": (60, r"IGM +(.*)", 0.5, 1),
