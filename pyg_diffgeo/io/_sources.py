@@ -99,11 +99,13 @@ def open_topology(item: Any, stack: ExitStack) -> Any:
 
 
 def _from_mmcif(path: Path) -> Any:
-    """Its first model."""
+    """Its first model, with the atoms in the file's order, as a trajectory has them."""
     import gemmi
 
     try:
-        model = gemmi.read_structure(str(path), format=gemmi.CoorFormat.Mmcif)[0]
+        model = gemmi.read_structure(
+            str(path), merge_chain_parts=False, format=gemmi.CoorFormat.Mmcif
+        )[0]
     except _READ_ERRORS as error:
         raise InputError(
             f"{path} cannot be read as mmCIF ({_brief(error)}). Check that it is complete, and "

@@ -106,6 +106,14 @@ def test_the_form_of_the_file_does_not_matter(lines, saved):
         np.testing.assert_allclose(found.rmsf, plain.rmsf, rtol=0.01)
 
 
+def test_an_mmcif_topology_keeps_the_order_of_its_atoms(lines, saved):
+    split = [f"{x[:21]}B{x[22:]}" if 10 < int(x[22:26]) <= 20 else x for x in lines]
+    plain, file = saved(split), saved([], "a.cif")
+    structure = gemmi.read_structure(str(plain), merge_chain_parts=False)
+    structure.make_mmcif_document().write_file(str(file))
+    assert pdg.molecules.read(plain, file).molecule == pdg.molecules.read(plain).molecule
+
+
 def test_hydrogens_ride_on_their_atoms():
     every, heavy = (
         flexibility(datafiles.PDB_small, "resid 1:25" + s) for s in ("", " and not element H")
