@@ -1,9 +1,11 @@
-"""The committor of the Müller–Brown diffusion, by finite volumes on a grid."""
+"""The Müller–Brown diffusion by finite volumes on a grid: committor, timescales, passage times."""
+
+import functools
 
 import numpy as np
 from scipy import sparse
 from scipy.interpolate import RegularGridInterpolator
-from scipy.sparse.linalg import spsolve
+from scipy.sparse.linalg import eigsh, spsolve
 
 from pyg_diffgeo.datasets.processes import muller_brown_potential
 
@@ -19,19 +21,47 @@ def near(hidden, well):
     return np.linalg.norm(hidden - well, axis=-1) < 0.15
 
 
-def committor(hidden, size=150):
-    axes = np.linspace(-1.9, 1.3, size), np.linspace(-0.7, 2.5, size)
-    grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 2)
+AXES = np.linspace(-1.9, 1.3, 150), np.linspace(-0.7, 2.5, 150)
+GRID = np.stack(np.meshgrid(*AXES, indexing="ij"), -1).reshape(-1, 2)
+
+
+def uneven(hidden):
+    """A diffusion coefficient that rises tenfold from the deep well to the other."""
+    return 10 ** (0.5 * np.tanh(2 * (hidden[..., 0] - hidden[..., 1] + 1)))
+
+
+@functools.cache
+def generator(diffusion=None):
+    """The equilibrium of the grid's cells, and its Dirichlet form."""
+    size, energy = len(AXES[0]), muller_brown_potential(GRID)[0].clip(max=15)
     line, same = sparse.eye(size - 1, size, 1) - sparse.eye(size - 1, size), sparse.eye(size)
     d = sparse.vstack([sparse.kron(line, same), sparse.kron(same, line)]).tocsr()
-    stiffness = (
-        d.T @ sparse.diags(np.exp(-abs(d) @ muller_brown_potential(grid)[0].clip(max=15) / 2)) @ d
-    ).tocsr()
-    q, free = near(grid, END).astype(float), ~near(grid, START) & ~near(grid, END)
-    q[free] = spsolve(stiffness[free][:, free].tocsc(), -(stiffness @ q)[free])
-    return RegularGridInterpolator(
-        axes, q.reshape(size, size), bounds_error=False, fill_value=None
-    )(hidden)
+    flux = np.exp(-abs(d) @ energy / 2) / np.exp(-energy).sum() / np.diff(AXES[0])[0] ** 2
+    flux *= 1 if diffusion is None else diffusion(abs(d) @ GRID / 2)
+    return np.exp(-energy) / np.exp(-energy).sum(), (d.T @ sparse.diags(flux) @ d).tocsr()
+
+
+def timescales(diffusion=None):
+    mass, stiffness = generator(diffusion)
+    return 1 / np.sort(eigsh(stiffness, 4, sparse.diags(mass), sigma=-1e-3)[0])[1:]
+
+
+def on_grid(fixed, values, source=0):
+    stiffness, values = generator()[1], values.astype(float)
+    pull = (source - stiffness @ values)[~fixed]
+    values[~fixed] = spsolve(stiffness[~fixed][:, ~fixed].tocsc(), pull)
+    return values
+
+
+def committor(hidden):
+    q = on_grid(near(GRID, START) | near(GRID, END), near(GRID, END)).reshape(len(AXES[0]), -1)
+    return RegularGridInterpolator(AXES, q, bounds_error=False, fill_value=None)(hidden)
+
+
+def passage_time(start, end):
+    """From the bottom of one well to that of another."""
+    mass, rows = generator()[0], near(GRID, start)
+    return np.average(on_grid(near(GRID, end), 0 * mass, mass)[rows], weights=mass[rows])
 
 
 def errors(process, analysis):

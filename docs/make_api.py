@@ -9,11 +9,13 @@ from pathlib import Path
 
 from pyg_diffgeo.calculus.differential import CriticalPoints
 from pyg_diffgeo.exterior.hodge import Complex, HodgeDecomposition, Topology
-from pyg_diffgeo.molecules.analysis import Motion, TransitionPath
+from pyg_diffgeo.molecules.analysis import Motion, Pathway, Surface, TransitionPath
+from pyg_diffgeo.molecules.comparing import Comparison
 from pyg_diffgeo.molecules.flex import Flexibility
 
 # Classes that calls return, and that users do not build.
 RESULTS = Complex, Topology, HodgeDecomposition, CriticalPoints, TransitionPath, Motion, Flexibility
+RESULTS += Pathway, Surface, Comparison
 
 
 def signature(function):

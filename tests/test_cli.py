@@ -191,3 +191,23 @@ def test_heavy_libraries_load_only_when_needed(module, absent):
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert not set(absent.split()) & set(loaded.stdout.split())
+
+
+def test_states_compare_and_export_need_only_the_folders(tmp_path):
+    a, b, shared = tmp_path / "a", tmp_path / "b", ["--top", TOP, "--geometry", "none", "--out"]
+    assert run("analyze", *FILES[:2], "--stop", "3ns", "--stride", 2, *shared, a).exit_code == 0
+    assert run("analyze", *FILES[2:], "--surface", "Ala2 phi,Ala2 psi", *shared, b).exit_code == 0
+    assert json.loads((a / "summary.json").read_text())["frames"] == 3000
+    assert (
+        "cannot be cut into 9" in run("states", a, "--states", 9, "--out", a, "--overwrite").stderr
+    )
+    assert (
+        "2 metastable states" in run("states", a, "--states", 2, "--out", a, "--overwrite").stdout
+    )
+    assert "2 shared state(s)" in run("compare", a, b, "--out", tmp_path / "c").stdout
+    assert "damage" in run("compare", a, b, "--out", b, "--overwrite").stderr
+    assert "plumed.dat" in run("export", a, "--out", tmp_path / "d").stdout
+    assert (
+        "needs a bias"
+        in run("analyze", FILES[0], "--temperature", 300, *shared, tmp_path / "e").stderr
+    )

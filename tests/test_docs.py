@@ -45,7 +45,7 @@ def test_examples(name, monkeypatch, capsys):
 
 
 def test_no_example_is_left_out():
-    others = {"gallery", "simulate_alanine"}  # a helper, and a script that needs OpenMM
+    others = {"gallery", "simulate_alanine", "closed_loop"}  # a helper, and two that need OpenMM
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*EXAMPLES, *others}
 
 

@@ -1,7 +1,7 @@
 """The ``pyg-diffgeo`` command. Heavy imports wait until a command runs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,7 +22,14 @@ Top = Annotated[Path | None, typer.Option(help="Topology file (PDB, GRO, PSF, TP
 _SELECT = "Atoms in MDAnalysis syntax, or a table's columns. Default: the solute, without H."
 _ATOMS = "Atoms in MDAnalysis syntax. Default: the solute, without H."
 Select = Annotated[str | None, typer.Option("--select", "--columns", help=_SELECT)]
-_GEOMETRY = "auto tunes the pretrained Γ; pretrained, or a saved model's folder, trains nothing."
+_GEOMETRY = (
+    "auto tunes the pretrained Γ. pretrained, or a saved folder, trains nothing. none skips Γ."
+)
+_WEIGHTS = "A table with each frame's log weight in its last column, or with PLUMED's bias."
+_KELVIN = "In K. It turns the bias in --log-weights, or in the analysed tables, into weights."
+_SURFACE = "Coordinates for a free energy, such as 'Ala2 phi,Ala2 psi'. May be repeated."
+_ALIGN = "Atoms to superpose on, in MDAnalysis syntax. Default: all but ligands."
+States = Annotated[int | None, typer.Option(help="Their number. Default: as many as are clear.")]
 Step = Annotated[str | None, typer.Option(help="Time between frames, such as 1ps.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result there.")]
@@ -43,22 +50,85 @@ def analyze(
     dt: Step = None,
     lag: Annotated[str, typer.Option(help="The step that Γ describes: 10ps, or frames.")] = "1",
     objective: Annotated[str, typer.Option(help="igm, rmm (no time order), or auto.")] = "auto",
-    log_weights: Annotated[
-        Path | None, typer.Option(help="A table whose last column has each frame's log weight.")
-    ] = None,
+    log_weights: Annotated[Path | None, typer.Option(help=_WEIGHTS)] = None,
     seed: Seed = 0,
     steps: Steps = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
     geometry: Annotated[str, typer.Option(help=_GEOMETRY)] = "auto",
+    states: States = None,
+    start: Annotated[str, typer.Option(help="Each file's first frame to read: 100, or 5ns.")] = "0",
+    stop: Annotated[str | None, typer.Option(help="The first frame to leave out.")] = None,
+    stride: Annotated[int, typer.Option(help="Read one frame in so many.")] = 1,
+    align: Annotated[str | None, typer.Option(help=_ALIGN)] = None,
+    side_chains: Annotated[
+        bool, typer.Option("--side-chains", help="Seek slow motions in χ torsions too.")
+    ] = False,
+    surface: Annotated[list[str] | None, typer.Option(help=_SURFACE)] = None,
+    temperature: Annotated[float | None, typer.Option(help=_KELVIN)] = None,
+    unordered: Annotated[
+        bool, typer.Option("--unordered", help="Ignore the order of the frames.")
+    ] = False,
+    calibrate: Annotated[
+        list[Path] | None,
+        typer.Option(help="A short unbiased run that calibrates predicted times. May be repeated."),
+    ] = None,
 ) -> None:
-    """Learn a trajectory's geometry, and find its slow motions, states and transition path."""
+    """Find a trajectory's slow motions, states, rates and paths, and learn its geometry."""
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
         training = {"seed": seed, "steps": steps, "device": device}
-        options = {"lag": lag, "objective": objective, "geometry": geometry, **training}
-        _trajectories.analyze(files, top, select, dt, log_weights, out, overwrite, options)
+        options: dict[str, Any] = {
+            "lag": lag,
+            "objective": objective,
+            "geometry": geometry,
+            **training,
+        }
+        options |= {"states": states, "align": align, "side_chains": side_chains}
+        options |= {"surfaces": surface or (), "unordered": unordered}
+        window = {"start": start, "stop": stop, "stride": stride}
+        inputs = _trajectories.Inputs(
+            files, top, select, dt, window, log_weights, temperature, calibrate
+        )
+        _trajectories.analyze(inputs, out, overwrite, options)
+
+
+@app.command(name="states")
+def cut(
+    analysis: Saved,
+    out: Out,
+    states: States = None,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Cut a saved analysis into another number of states, with no training."""
+    with refusals():
+        from pyg_diffgeo.cli import _saved
+
+        _saved.cut(analysis, states, device, out, overwrite)
+
+
+@app.command()
+def compare(
+    analyses: Annotated[list[Path], typer.Argument(help="Folders of one molecule or its mutants.")],
+    out: Out,
+    overwrite: Overwrite = False,
+) -> None:
+    """Give several analyses shared states, and find their differences by residue."""
+    with refusals():
+        from pyg_diffgeo.cli import _saved
+
+        _saved.compare(analyses, out, overwrite)
+
+
+@app.command()
+def export(analysis: Saved, out: Out, overwrite: Overwrite = False) -> None:
+    """Write the slow coordinates for PLUMED, and as TorchScript."""
+    with refusals():
+        from pyg_diffgeo.cli import _saved
+
+        _saved.export(analysis, out, overwrite)
 
 
 @app.command()
@@ -115,9 +185,9 @@ def path(
 ) -> None:
     """Find the transition path between any two ends, from a saved analysis."""
     with refusals():
-        from pyg_diffgeo.cli import _trajectories
+        from pyg_diffgeo.cli import _saved
 
-        _trajectories.path(analysis, start, end, count, device, out, overwrite)
+        _saved.path(analysis, start, end, count, device, out, overwrite)
 
 
 @app.command()

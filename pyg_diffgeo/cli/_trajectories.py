@@ -1,25 +1,27 @@
-"""The commands ``analyze``, ``path`` and ``apply``."""
+"""The commands ``analyze`` and ``apply``."""
 
 import os
-import re
 import shutil
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import typer
 
-from pyg_diffgeo import molecules, plot
+from pyg_diffgeo import molecules
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude
+from pyg_diffgeo.cli._saved import deliver, opened, protect
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
-from pyg_diffgeo.io.tables import last_column
-from pyg_diffgeo.molecules.analysis import Analysis, End
-from pyg_diffgeo.molecules.files import write, write_path
+from pyg_diffgeo.io.tables import is_table, log_weights
+from pyg_diffgeo.molecules.analysis import Analysis
+from pyg_diffgeo.series.clock import duration_ps
 
 _CHECKPOINTS = "checkpoint"
 
@@ -34,63 +36,55 @@ def _output(out: Path, entries: Sequence[str], overwrite: bool) -> Iterator[Path
             yield scratch
 
 
-def analyze(
-    files: Sequence[Path],
-    top: Path | None,
-    select: str | None,
-    dt: str | None,
-    log_weights: Path | None,
-    out: Path,
-    overwrite: bool,
-    options: dict[str, Any],
-) -> None:
+@dataclass(frozen=True)
+class Inputs:
+    """The files of ``analyze``, and how to read them."""
+
+    files: Sequence[Path]
+    top: Path | None
+    select: str | None
+    dt: str | None
+    window: dict[str, Any]
+    log_weights: Path | None
+    temperature: float | None
+    calibrate: Sequence[Path] | None
+
+    def weights(self) -> np.ndarray | None:
+        tables = self.files if self.log_weights is None else [self.log_weights]
+        if self.log_weights is None and self.temperature is None:
+            return None
+        if self.log_weights is None and not all(map(is_table, tables)):
+            raise InputError("--temperature needs a bias. Name PLUMED's COLVAR with --log-weights.")
+        logs = np.concatenate([log_weights(table, self.temperature) for table in tables])
+        return np.exp(logs - logs[np.isfinite(logs)].max(initial=-np.inf))
+
+    def calibration(self) -> molecules.Trajectory | None:
+        """``--dt`` is for the main files, and serves these only if they have no step."""
+        if not self.calibrate:
+            return None
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*no reliable time step")
+            runs = molecules.read(list(self.calibrate), self.top, self.select)
+        return runs if runs.dt or not self.dt else replace(runs, dt=duration_ps(self.dt, "dt"))
+
+
+def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any]) -> None:
     as_device(options["device"])
     with _output(out, ANALYSIS.entries, overwrite) as scratch:
-        if log_weights is not None:
-            logs = last_column(log_weights)
-            options["weights"] = np.exp(logs - logs.max())
-        trajectory = molecules.read(list(files), top, select, dt, progress=scratch is not None)
+        options |= {
+            "weights": inputs.weights(),
+            "calibration": inputs.calibration(),
+            "progress": scratch is not None,
+        }
+        given = list(inputs.files), inputs.top, inputs.select, inputs.dt
+        trajectory = molecules.read(*given, progress=options["progress"], **inputs.window)
         typer.echo(trajectory.selection, err=True)
-        analysis = molecules.analyze(
-            trajectory, checkpoint=out / _CHECKPOINTS, progress=scratch is not None, **options
-        )
+        analysis = molecules.analyze(trajectory, checkpoint=out / _CHECKPOINTS, **options)
         if scratch is None:
             return
-        write(analysis, scratch)
-        plot.report(analysis, scratch / "report.html")
+        deliver(analysis, scratch)
     shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
-
-
-def _open(folder: Path, device: str, out: Path) -> Analysis:
-    if (out / "model").exists() and (out / "landscape.npz").exists():
-        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
-    analysis = Analysis.load(folder)
-    analysis.model.to(as_device(device))
-    return analysis
-
-
-def path(
-    folder: Path, start: str, end: str, count: int, device: str, out: Path, overwrite: bool
-) -> None:
-    analysis = _open(folder, device, out)
-    with staged(out, ("path.pdb", "path.csv"), overwrite) as scratch:
-        found = analysis.path(_end(start, analysis), _end(end, analysis), count)
-        write_path(analysis, found, scratch / "path")
-    typer.echo(f"The path climbs {found.free_energy.max() - found.free_energy[0]:.1f} kT.")
-    typer.echo(f"Path: {(out / ('path.pdb' if analysis.model.molecule else 'path.csv')).resolve()}")
-
-
-def _end(text: str, analysis: Analysis) -> End:
-    if match := re.fullmatch(r"(\d+)(?::(\d+))?", text):
-        return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
-    given = molecules.read(Path(text), select=analysis.summary["select"], dt=1)
-    molecule = analysis.model.molecule
-    if molecule is None or given.molecule is None or given.molecule.names != molecule.names:
-        raise InputError(
-            f"{text} does not hold the analysed atoms in their order. {given.selection}"
-        )
-    return given.runs[0][0]
 
 
 def apply(
@@ -102,7 +96,8 @@ def apply(
     out: Path,
     overwrite: bool,
 ) -> None:
-    analysis = _open(folder, device, out)
+    protect(out)
+    analysis = opened(folder, device)
     with _output(out, APPLIED.entries, overwrite) as scratch:
         trajectory = molecules.read(
             list(files), top, select or analysis.summary["select"], progress=scratch is not None
@@ -129,7 +124,7 @@ def apply(
 
 
 def _transfer(analysis: Analysis) -> str:
-    if analysis.model.info.get("pretrained"):
+    if analysis.model and analysis.model.info.get("pretrained"):
         return " For its own states and kinetics, analyse it."
     return (
         " Do not rely on it: this model has seen one molecule. Use analyze --geometry pretrained."

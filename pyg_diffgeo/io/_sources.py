@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import MDAnalysis
 import numpy as np
 from MDAnalysis.coordinates.core import get_reader_for
 from MDAnalysis.coordinates.GRO import GROReader
+from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 from MDAnalysis.lib.util import NamedStream, anyopen, guess_format
 
 from pyg_diffgeo.errors import InputError
@@ -24,9 +25,8 @@ _FORMATS = {"LAMMPSTRJ": "LAMMPSDUMP", "NETCDF": "NCDF"}
 _READ_ERRORS = (OSError, EOFError, ValueError, IndexError, TypeError, RuntimeError, StopIteration)
 
 
-@dataclass(frozen=True)
-class Frame:
-    """Positions, box dimensions or None, and the time or NaN. The arrays may be reused."""
+class Frame(NamedTuple):
+    """Positions, the box (dimensions, vectors or None) and the time or NaN. Arrays get reused."""
 
     positions: np.ndarray
     box: np.ndarray | None
@@ -194,19 +194,28 @@ def _from_file(path: Path, atoms: int | None, stack: ExitStack) -> Source:
         ) from error
     stack.callback(reader.close)
     if kind != "GRO":
-        return _from_reader(reader, str(path))
+        return _from_reader(reader, str(path), own=True)
     source = Source(str(path), reader.n_atoms, None)
     source.frames = _gro_frames(path, source)
     return source
 
 
-def _from_reader(reader: Any, name: str) -> Source:
+def _from_reader(reader: Any, name: str, own: bool = False) -> Source:
+    """A reader that is our ``own`` transforms nothing, so it can be passed by."""
     source = Source(name, reader.n_atoms, len(reader))
-    source.frames = _reader_frames(reader, source)
+    source.frames = _reader_frames(reader, source, own)
     return source
 
 
-def _reader_frames(reader: Any, source: Source) -> Iterator[Frame]:
+def _xtc_frames(reader: Any) -> Iterator[Frame]:
+    """Straight from the file: for a small molecule, the reader's steps take far longer."""
+    with XTCFile(reader.filename) as file:
+        for _ in range(len(reader)):
+            frame = file.read()
+            yield Frame(10 * frame.x, 10 * frame.box, frame.time)
+
+
+def _reader_frames(reader: Any, source: Source, own: bool) -> Iterator[Frame]:
     # Where a format has no time, MDAnalysis invents 1 ps a frame.
     kind = type(reader).__name__
     timed = kind not in ("DumpReader", "MemoryReader") or not math.isclose(reader.dt, 1.0)
@@ -214,10 +223,16 @@ def _reader_frames(reader: Any, source: Source) -> Iterator[Frame]:
         timed = not math.isclose(reader.dt, _AKMA_PS, rel_tol=1e-5)
     stamped = timed and ("time" in reader.ts.data or kind == "MemoryReader")
     done = 0
+
+    def converted(step: Any) -> Frame | None:
+        if not step.has_positions:  # a TRR file may hold frames of velocities alone
+            return None
+        return Frame(step.positions, step.dimensions, step.time if stamped else math.nan)
+
     try:
-        for step in reader:
-            if step.has_positions:  # a TRR file may hold frames of velocities alone
-                yield Frame(step.positions, step.dimensions, step.time if stamped else math.nan)
+        for frame in _xtc_frames(reader) if own and kind == "XTCReader" else map(converted, reader):
+            if frame is not None:
+                yield frame
             done += 1
     except _READ_ERRORS:
         pass  # reported below, by the count

@@ -27,6 +27,7 @@ class System:
             sample = [frame.positions for frame in itertools.islice(source.frames, 100)]
             self.molecule = from_coordinates(np.nan_to_num(np.array(sample)))
             self.atoms, self.selection = source.atoms, f"Kept all {source.atoms} atoms."
+            self.chosen = np.arange(self.atoms)
             return
         group = _sources.open_topology(first if top is None else top, stack)
         universe, self.atoms = group.universe, len(group.universe.atoms)

@@ -8,6 +8,7 @@ from MDAnalysis.guesser.tables import SYMB2Z
 from MDAnalysis.lib.distances import calc_bonds, self_capped_distance
 
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io.selections import select
 from pyg_diffgeo.structure.bonds import BOND_SLACK, COVALENT_RADIUS
 from pyg_diffgeo.structure.molecule import TRACE_BOND, Molecule, amino_acid
 
@@ -52,13 +53,7 @@ def select_atoms(atoms: Any, selection: str | None, bonds: np.ndarray) -> Any:
     if selection is None:
         chosen = atoms[~_solvent(atoms, bonds) & (atoms.elements != "H")]
     else:
-        try:
-            chosen = atoms.select_atoms(selection)
-        except Exception as error:  # MDAnalysis raises several kinds
-            raise InputError(
-                f"The selection {selection!r} cannot be used ({error}). Write it in MDAnalysis "
-                "syntax, such as 'name CA' or 'protein and not element H'."
-            ) from error
+        chosen = select(atoms, selection)
     if len(chosen) < 2:
         what = "The default selection" if selection is None else f"The selection {selection!r}"
         raise InputError(

@@ -74,19 +74,42 @@ BACKBONE_KEYS = {  # the saved options of each network, in the order in which it
     "StiffnessGNN": "channels layers rank k noisy",
     "UNet": "colors channels rank noisy",
 }
+
+
+def _analysis_2(old: Manifest) -> Manifest:
+    """Version 2 has rates, descriptions, predictions and surfaces, and may have no model."""
+    cut = "There are ", "The path from ", "The Chapman", "There is no path"
+    notes = [text for text in old["findings"] + old["warnings"] if text.startswith(cut)]
+    empty = "predicted_timescales_ps processes excursions mfpt_ps channels surfaces"
+    return old | {
+        **{key: [] for key in empty.split()},
+        **dict.fromkeys(("prediction", "rates", "align", "effective_frames")),
+        "window": {"start": 0, "stop": None, "stride": 1},
+        "state_notes": [text for text in notes if not text.startswith("There are only")],
+    }
+
+
 ANALYSIS = Format(
     "analysis",
     ("model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv",
-     "report.html", "summary.json"),
-    "findings warnings timescales_ps timescales_frames kinetics states betti scores objective "
-    "weighted selection select columns runs atoms frames dt_ps lag_frames lag_ps units seed "
-    "path_states",
+     "channels", "rmsf.csv", "surfaces", "report.html", "summary.json"),
+    "findings warnings timescales_ps timescales_frames predicted_timescales_ps kinetics prediction "
+    "processes excursions states mfpt_ps rates path_states channels surfaces betti scores "
+    "objective weighted effective_frames selection select align columns runs window atoms frames "
+    "dt_ps lag_frames lag_ps units seed state_notes",
+    (_analysis_2,),
 )  # fmt: skip
-FEATURE_ARRAYS = (
-    "run frame mobility atom_mobility effective_dimension reduced map slow membership state weight "
-    "free_energy"
-)
+FEATURE_ARRAYS = "run frame reduced map slow membership state weight free_energy"
+MOBILITY_ARRAYS = "mobility atom_mobility effective_dimension"
 APPLIED = Format("features", ("features.npz", "summary.json"), "findings warnings runs units")
+COMPARISON = Format(
+    "comparison",
+    ("states.csv", "residues.csv", "columns.csv", "report.html", "summary.json"),
+    "findings warnings analyses states labels",
+)
+EXPORT = Format(
+    "export", ("plumed.dat", "slow.pt", "export.json"), "findings warnings widths smooth"
+)
 FLEXIBILITY = Format(
     "flexibility",
     ("residues.csv", "structure.pdb", "modes.nmd", "motion.npz", "report.html", "summary.json"),

@@ -8,12 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
+from pyg_diffgeo._inputs import as_positive
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io._table import CLOCK, COUNTERS, Table
 from pyg_diffgeo.io._text import read_text
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.series.clock import PS_PER_UNIT
 
+_KJ_PER_MOL_K = 0.00831446  # PLUMED gives energies in kJ/mol unless told otherwise
 ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
 
 
@@ -36,9 +38,40 @@ def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
     return table
 
 
-def last_column(path: Path) -> np.ndarray:
-    """The last column of a table, whatever it is named."""
-    return _all_columns(path, None).values[:, -1]
+def log_weights(path: Path, temperature: float | None) -> np.ndarray:
+    """A table's log weights: its last column, or with a ``temperature`` in K its bias over kT."""
+    table = _all_columns(path, None)
+    labels = [name.lower().strip() for name in table.names]
+    biases = {
+        kind: [i for i, x in enumerate(labels) if x.endswith(f".{kind}")]
+        for kind in ("rbias", "bias")
+    }
+    if temperature is None:
+        named = [i for i, label in enumerate(labels) if re.fullmatch(r"log_?w(eights?)?", label)]
+        if not named and (found := biases["rbias"] or biases["bias"]):
+            raise InputError(
+                f"{path} holds the bias {table.names[found[0]]!r}, which is an energy and no log "
+                "weight. Give --temperature in K, so that it is divided by kT."
+            )
+        return table.values[:, named[0] if named else -1].astype(float)
+    # An action's rbias is its bias without the offset that grows with time, so it replaces that.
+    offset = {labels[i].removesuffix(".rbias") for i in biases["rbias"]}
+    used = biases["rbias"] + [
+        i for i in biases["bias"] if labels[i].removesuffix(".bias") not in offset
+    ]
+    if not used:
+        raise InputError(
+            f"{path} has no column such as metad.rbias or opes.bias, which a temperature is for. "
+            f"It has: {', '.join(table.names)}. Give log weights without --temperature."
+        )
+    for name in (table.names[i] for i in used if re.match(r"meta.*\.bias", labels[i])):
+        warnings.warn(
+            f"{path}: {name!r} gives right weights only once it has stopped growing. Print rbias "
+            "(CALC_RCT), or leave out the start of the run.",
+            DiffGeoWarning,
+            stacklevel=2,
+        )
+    return table.values[:, used].sum(1) / (_KJ_PER_MOL_K * as_positive(temperature, "temperature"))
 
 
 def _all_columns(file: Path, wanted: Sequence[str] | None) -> Table:

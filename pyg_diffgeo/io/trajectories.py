@@ -6,20 +6,20 @@ import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
-from MDAnalysis.lib.mdamath import triclinic_vectors
 
-from pyg_diffgeo._inputs import as_points
+from pyg_diffgeo._inputs import as_count, as_points
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io import _sources
-from pyg_diffgeo.io._periodic import usable_box
+from pyg_diffgeo.io._periodic import cell_vectors
 from pyg_diffgeo.io._system import System
 from pyg_diffgeo.io.tables import Table, is_table, read_table
 from pyg_diffgeo.series import clock
+from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule
 
 _CHUNK_ATOMS = 2**19  # atom positions handled at once
@@ -40,6 +40,9 @@ class Trajectory:
         warnings: what was repaired or is in doubt.
         select: the selection that was asked for, if any.
         columns: for a table of features, their names. Its runs are ``[frames, columns]``.
+        window: the ``start``, ``stop`` and ``stride`` with which each file was read.
+        indices: each atom's number in the topology, from 0.
+        topology_atoms: how many atoms the topology has.
     """
 
     runs: Sequence[np.ndarray]
@@ -50,6 +53,9 @@ class Trajectory:
     warnings: Sequence[str]
     select: str | None = None
     columns: Sequence[str] = ()
+    window: Window = field(default_factory=Window)
+    indices: Sequence[int] = ()
+    topology_atoms: int = 0
 
     def __repr__(self) -> str:
         frames = [len(run) for run in self.runs]
@@ -63,6 +69,9 @@ def read(
     dt: float | str | None = None,
     *,
     progress: bool = False,
+    start: int | str = 0,
+    stop: int | str | None = None,
+    stride: int = 1,
 ) -> Trajectory:
     """Read runs of one system, and make its molecules whole.
 
@@ -75,8 +84,18 @@ def read(
             For tables, column names with commas between them.
         dt: the time between frames, in ps or as text such as ``"5ns"``. It overrides the files.
         progress: show progress on standard error.
+        start, stop: in each file, the first frame to read and the first to leave out. Each is a
+            number from 0, or a time after the file's first frame, such as ``"5ns"``.
+        stride: read one frame in so many. ``dt`` is still the step in the files.
     """
-    return read_start(files, top, select, dt, None, progress)[0]
+    step = None
+    if clock.is_duration(start) or clock.is_duration(stop):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DiffGeoWarning)  # they come again below
+            step = read_start(files, top, select, dt, 1)[0].dt
+    last = None if stop is None else clock.frame_number(stop, "stop", step)
+    window = Window(clock.frame_number(start, "start", step), last, as_count(stride, "stride"))
+    return read_start(files, top, select, dt, None, progress, window)[0]
 
 
 def read_start(
@@ -86,14 +105,16 @@ def read_start(
     dt: float | str | None,
     coordinates: int | None,
     progress: bool = False,
+    window: Window | None = None,
 ) -> tuple[Trajectory, int, int]:
     """Up to so many ``coordinates`` of each file; the frames in all; and those made whole."""
     items = list(files) if isinstance(files, list | tuple) else [files]
     if not items:
         raise InputError("files is empty; give at least one trajectory.")
-    given = None if dt is None else clock.duration_ps(dt, "dt")
+    window = window or Window()
+    given = None if dt is None else clock.duration_ps(dt, "dt") * window.stride
     if all(is_table(item) or getattr(item, "ndim", 0) == 2 for item in items):
-        tables = _read_tables(items, select, given)
+        tables = _read_tables(items, select, given, window)
         return tables, sum(map(len, tables.runs)), 0
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
@@ -110,18 +131,24 @@ def read_start(
                 source.frames = itertools.islice(
                     source.frames, max(coordinates // (3 * system.atoms), 10)
                 )
-        total = sum(source.count or math.nan for source in sources)
+            window.check(source.name, source.count or window.start + 1)
+        total = sum(len(range(s.count)[window.frames]) if s.count else math.nan for s in sources)
         cache = stack.enter_context(tempfile.TemporaryFile())
         with progress_bar("Reading", total if total > 0 else None, progress) as advance:  # type: ignore[arg-type]
-            results = [_copy_frames(source, system, cache, advance) for source in sources]
+            results = [_copy_frames(source, system, window, cache, advance) for source in sources]
         frames = _open_cache(cache, len(system.molecule))
-    empty = Trajectory([], None, system.molecule, [], system.selection, [], select)
-    every = sum(source.count or count for source, (count, _) in zip(sources, results, strict=True))
+    window = replace(window, counts=tuple(source.count or 0 for source in sources))
+    atoms = tuple(system.chosen.tolist()), system.atoms
+    empty = Trajectory(
+        [], None, system.molecule, [], system.selection, [], select, (), window, *atoms
+    )
     repaired = system.unwrapper.repaired if system.unwrapper else 0
-    return _assemble(sources, results, frames, given, empty), every, repaired
+    return _assemble(sources, results, frames, given, empty), sum(window.counts), repaired
 
 
-def _read_tables(items: list[Any], select: str | None, given: float | None) -> Trajectory:
+def _read_tables(
+    items: list[Any], select: str | None, given: float | None, window: Window
+) -> Trajectory:
     wanted = None if select is None else [name.strip() for name in select.split(",")]
     sources: list[_sources.Source] = []
     tables: list[Table] = []
@@ -140,21 +167,21 @@ def _read_tables(items: list[Any], select: str | None, given: float | None) -> T
                 f"{name} has the columns {table.point_names}, but {sources[0].name} has "
                 f"{tables[0].point_names}. Choose the same with --select."
             )
-        rows = len(table.values)
+        window.check(name, rows := len(table.values))
         stamps = (
             np.full(rows, np.nan) if table.time is None else table.time * (table.ps_per_unit or 1)
         )
-        timing = clock.read_stamps(stamps, np.zeros(rows, bool))
+        stamps = stamps[window.frames]
+        timing = clock.read_stamps(stamps, np.zeros(len(stamps), bool))
         sources.append(_sources.Source(name, 0, rows, list(table.notes)))
-        results.append((rows, timing if table.ps_per_unit else replace(timing, dt=None)))
+        results.append((len(stamps), timing if table.ps_per_unit else replace(timing, dt=None)))
         tables.append(table)
     columns = tables[0].point_names
-    empty = Trajectory(
-        [], None, None, [], f"Kept the columns {', '.join(columns)}.", [], select, columns
-    )
-    return _assemble(
-        sources, results, np.concatenate([table.points for table in tables]), given, empty
-    )
+    window = replace(window, counts=tuple(len(table.values) for table in tables))
+    kept = f"Kept the columns {', '.join(columns)}."
+    empty = Trajectory([], None, None, [], kept, [], select, columns, window)
+    points = np.concatenate([table.points[window.frames] for table in tables])
+    return _assemble(sources, results, points, given, empty)
 
 
 def _assemble(
@@ -169,10 +196,13 @@ def _assemble(
     step = _common_step(sources, [timing for _, timing in results], given, notes)
     runs, names, start = [], [], 0
     for source, (count, timing) in zip(sources, results, strict=True):
+        at = empty.window.numbers([count])[1]
         for first, end in itertools.pairwise([0, *timing.breaks, count]):
             runs.append(frames[start + first : start + end])
-            names.append(source.name + (f" (frames {first} to {end - 1})" if timing.breaks else ""))
-        notes += _describe_breaks(source, timing)
+            names.append(
+                source.name + (f" (frames {at[first]} to {at[end - 1]})" if timing.breaks else "")
+            )
+        notes += _describe_breaks(source, timing, at)
         start += count
     for note in notes:
         warnings.warn(note, DiffGeoWarning, stacklevel=3)
@@ -180,19 +210,25 @@ def _assemble(
 
 
 def _copy_frames(
-    source: _sources.Source, system: System, cache: IO[bytes], advance: Callable[..., None]
+    source: _sources.Source,
+    system: System,
+    window: Window,
+    cache: IO[bytes],
+    advance: Callable[..., None],
 ) -> tuple[int, clock.Timing]:
     """Append the source's selected, whole frames to the cache. Gives their count and timing."""
     unwrapper = system.unwrapper
     atoms = np.arange(system.atoms) if unwrapper is None else unwrapper.atoms
     times: list[float] = []
     repeats, last = [], np.full((1, len(atoms), 3), np.nan, np.float32)
+    counted = itertools.count()
+    every = (frame for frame, _ in zip(source.frames, counted, strict=False))
+    wanted = itertools.islice(every, window.start, window.stop, window.stride)
     while True:
-        rows, cells = [], []
-        for frame in itertools.islice(source.frames, max(1, _CHUNK_ATOMS // len(atoms))):
-            box = usable_box(frame.box)
-            rows.append(frame.positions[atoms])
-            cells.append(np.zeros((3, 3)) if box is None else triclinic_vectors(box))
+        rows, boxes = [], []
+        for frame in itertools.islice(wanted, max(1, _CHUNK_ATOMS // len(atoms))):
+            rows.append(frame.positions.take(atoms, 0))
+            boxes.append(None if frame.box is None else frame.box.copy())
             times.append(frame.time)
         if not rows:
             break
@@ -206,13 +242,16 @@ def _copy_frames(
         repeats.append((chunk == np.concatenate([last, chunk[:-1]])).all((1, 2)))
         last = chunk[-1:]
         if unwrapper is not None:
-            chunk = unwrapper.whole(chunk, np.array(cells))
+            chunk = unwrapper.nearest(unwrapper.whole(chunk, cells := cell_vectors(boxes)), cells)
             if start == 0:
                 system.check_bonds(chunk[:25], source)
             chunk = chunk[:, unwrapper.chosen]
         cache.write(chunk.tobytes())
         advance(len(chunk))
+    if not source.count:
+        source.count = next(counted) + sum(1 for _ in source.frames)
     if not times:
+        window.check(source.name, source.count or window.start + 1)
         raise InputError(f"{source.name} holds no frame with coordinates.")
     return len(times), clock.read_stamps(np.array(times, np.float64), np.concatenate(repeats))
 
@@ -251,10 +290,10 @@ def _common_step(
     return step
 
 
-def _describe_breaks(source: _sources.Source, timing: clock.Timing) -> list[str]:
+def _describe_breaks(source: _sources.Source, timing: clock.Timing, at: np.ndarray) -> list[str]:
     if not timing.breaks:
         return []
-    listed = [f"{why} at frame {frame}" for frame, why in timing.breaks.items()]
+    listed = [f"{why} at frame {at[frame]}" for frame, why in timing.breaks.items()]
     more = f", and {len(listed) - _LISTED_BREAKS} more" if len(listed) > _LISTED_BREAKS else ""
     first = "; ".join(listed[:_LISTED_BREAKS])
     return [f"{source.name} has breaks: {first}{more}. No pair of frames spans a break."]

@@ -1,68 +1,77 @@
-"""How far timescales can be trusted: their intervals, and the Chapman–Kolmogorov check."""
+"""How far timescales can be trusted: intervals, frames at barriers, and Chapman–Kolmogorov."""
 
+import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse
 
-from pyg_diffgeo.kinetics.processes import Processes, lagged
-from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.kinetics.dynamics import Dynamics, Measured, Predicted
+from pyg_diffgeo.kinetics.processes import Processes
+from pyg_diffgeo.kinetics.resampling import interval
 
-_BLOCKS, _RESAMPLES = 24, 200
-
-
-@dataclass(frozen=True)
-class Timescales:
-    """The supported ones at one lag, and how often each process was crossed."""
-
-    lag_frames: int
-    timescales_frames: list[float]
-    intervals_frames: list[list[float]]
-    transitions: list[int]
+FEW_FRAMES = 10  # at a barrier; with fewer, its density is known only from above
+_GAP = 0.1  # of a chance; a smaller one passes the Chapman–Kolmogorov test, however certain it is
 
 
 @dataclass(frozen=True)
 class MarkovCheck:
-    """The chance of being in each soft state again after these times."""
+    """For each state, the chance of being in it again after these times."""
 
     lag_frames: list[int]
     predicted: list[list[float]]
     counted: list[list[float]]
     largest_gap: float
+    counted_intervals: list[list[list[float]]]
+    passed: list[bool]
 
 
-def timescales(basis: sparse.csr_matrix, frames: Frames, found: Processes, seed: int) -> Timescales:
-    """With 95% intervals, by resampling blocks of time."""
-    x, y = ((basis @ found.modes)[ends] for ends in lagged(frames, found.lag))
-    slowest = np.nan_to_num(found.timescales).max(initial=1.0)
-    blocks = int(np.clip(len(x) / (4 * slowest), 4, _BLOCKS))
-    terms = np.stack([np.ones_like(x), (x + y) / 2, (x * x + y * y) / 2, x * y], 1)
-    sums = np.add.reduceat(terms, np.arange(blocks) * len(x) // blocks)
-    totals = sums[np.random.default_rng(seed).integers(blocks, size=(_RESAMPLES, blocks))].sum(1)
-    mean, square, product = (totals[:, 1:] / totals[:, :1]).transpose(1, 0, 2)
-    correlation = (product - mean**2) / (square - mean**2).clip(min=1e-300)
-    times = -found.lag / np.log(correlation.clip(1e-300, 1 - 1e-15))
-    known = np.isfinite(found.timescales)
-    parts = found.timescales[known], np.quantile(times, [0.025, 0.975], axis=0).T[known]
-    return Timescales(found.lag, parts[0].tolist(), parts[1].tolist(), found.transitions.tolist())
+def timescale_intervals(found: Processes, seed: int) -> np.ndarray:
+    """Of the supported ones, ``[r, 2]``. The functions stay fixed, being stationary points."""
+    dynamics, modes = found.dynamics, found.modes[:, : found.supported]
+    values, resampled = dynamics.basis @ modes, functools.partial(dynamics.blocks.sums, seed=seed)
+    if not found.supported:
+        return np.zeros((0, 2))
+    left, change = dynamics.exchange(modes)
+    energy = -resampled(dynamics.origin, left * change)
+    rows, weight = np.arange(len(values)), dynamics.weight[:, None]
+    total, mean, square = (
+        resampled(rows, x) for x in (weight, weight * values, weight * values**2)
+    )
+    if isinstance(dynamics, Measured):  # the slope of Δf against f, whatever the starts were
+        energy += mean / total * resampled(dynamics.origin, 2 * dynamics.flux[:, None] * change)
+    rates = energy / (square - mean**2 / total)
+    return interval(dynamics.times(found.rates[: found.supported] * rates / rates[0]))
+
+
+def barrier_frames(dynamics: Predicted, values: np.ndarray) -> np.ndarray:
+    """How many real frames carry each function's energy, in effect."""
+    energy = dynamics.flux[:, None] * dynamics.changes(values) ** 2
+    real = energy[: dynamics.slopes.shape[0]]
+    by_frame = np.stack([np.bincount(dynamics.origin[: len(real)], e) for e in real.T], 1)
+    effective = by_frame.sum(0) ** 2 / (by_frame**2).sum(0).clip(min=1e-300)
+    return effective * (real.sum(0) / energy.sum(0).clip(min=1e-300)) ** 2
 
 
 def chapman_kolmogorov(
-    basis: sparse.csr_matrix, frames: Frames, found: Processes, mixing: np.ndarray
+    dynamics: Dynamics, values: np.ndarray, run: np.ndarray, slowest: float, seed: int
 ) -> MarkovCheck:
-    rank = len(mixing) - 1
-    membership = mixing[0] + basis @ found.modes[:, :rank] @ mixing[1:]
-    least, span = membership.min(0), np.ptp(membership, axis=0)  # into [0, 1], by a linear map
-    membership = (membership - least) / span
-    mixing = np.vstack([mixing[0] - least, mixing[1:]]) / span
-    reach = min(2 * found.timescales[0], max(map(len, frames.runs)) / 4) / found.lag
+    """For the states' committors, which have the coefficients ``values``."""
+    reach = min(2 * slowest, np.bincount(run).max() / 4) / dynamics.lag
     multiples = np.unique(np.linspace(1, max(reach, 2), 6).round().astype(int))
+    multiples = multiples[multiples * dynamics.lag < np.bincount(run).max()]
+    same, stiffness = (values.T @ matrix @ values for matrix in dynamics.matrices)
+    step, share = np.linalg.lstsq(same, same - stiffness)[0], dynamics.basis @ values
     predicted, counted = [], []
     for multiple in multiples:
-        x, y = (membership[ends] for ends in lagged(frames, multiple * found.lag))
-        decay = np.r_[1, found.correlations[:rank] ** multiple]
-        predicted.append(decay @ mixing**2 / mixing[0])
-        counted.append(2 * (x * y).sum(0) / (x + y).sum(0))
-    a, b = np.array(predicted).T, np.array(counted).T
-    lags = (multiples * found.lag).tolist()
-    return MarkovCheck(lags, a.tolist(), b.tolist(), float(np.abs(a - b).max()))
+        later = Measured.of(dynamics.basis, run, multiple * dynamics.lag, dynamics.weight)
+        x, y = later.flux[:, None] * share[later.origin], share[later.origin + later.lag]
+        both, first = (dynamics.blocks.sums(later.origin, terms, seed) for terms in (x * y, x))
+        counted.append(both / first)
+        ahead = x.T @ share[later.origin] @ np.linalg.matrix_power(step, multiple)
+        predicted.append(ahead.diagonal() / first[0])
+    model, samples = np.array(predicted).T, np.stack(counted, 2)
+    bounds, gaps = interval(samples), np.abs(model - samples[0])
+    passed = ((gaps < _GAP) | ((bounds[..., 0] <= model) & (model <= bounds[..., 1]))).all(1)
+    lags = (multiples * dynamics.lag).tolist()
+    curves = model.tolist(), samples[0].tolist()
+    return MarkovCheck(lags, *curves, float(gaps.max()), bounds.tolist(), passed.tolist())

@@ -1,4 +1,4 @@
-"""Slow processes from time correlations of basis functions."""
+"""Slow processes: the functions of the cells that change least for their variance."""
 
 import itertools
 from dataclasses import dataclass
@@ -6,96 +6,108 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS, crossings
+from pyg_diffgeo.kinetics.dynamics import Dynamics, Measured, Predicted
 from pyg_diffgeo.kinetics.tica import tica
-from pyg_diffgeo.series.frames import Frames
-from pyg_diffgeo.series.pairs import LaggedPairs
 
-_CANDIDATES, _PROCESSES = 10, 4
-LEAST_TRANSITIONS = 6
-FEW_TRANSITIONS = 20  # a rate from fewer is uncertain by more than 40%
+_CANDIDATES, MOST_PROCESSES = 24, 10
+_SIGNED_FRAMES = 20_000
+_LEAST_FRAMES = 10  # in effect, on the far side of a predicted process; fewer are stray frames
 _LEAST_REPEATS = 15  # the data must last this many timescales; a random walk lasts under ten
-_RARE = 0.02  # a process with fewer frames than this on one side is an excursion
-_CORE = 0.1  # a core starts this far in from the mean of its side, as a share of the gap
-_PLATEAU = 1.04  # timescales have converged once a longer lag raises them by less than this
+_PLATEAU = 0.04  # timescales have converged once a longer lag raises them by less than this
+_WITHIN_NOISE = 0.25  # or by less than this over √transitions, a small part of their error
+_PEERS = 5  # processes within this factor of the slowest must converge, and outlast two lags
 _SHORT = 10  # with no plateau, a lag within this factor of the timescale lets rare states mix in
 _UNRESOLVED = 4  # an autocorrelation below this many standard errors is noise
 
 
 @dataclass(frozen=True)
 class Processes:
-    """At one lag: coefficients ``[L, r]`` of unit-variance functions, slowest first.
+    """Coefficients ``[L, r]`` of unit-variance functions, slowest first.
 
-    ``timescales`` are in frames, and NaN where the data do not support them.
+    ``timescales`` are NaN where the data do not support them. ``transitions`` counts crossings,
+    and ``excursions`` holds the coefficients of processes that were set aside as too rare.
     """
 
-    lag: int
+    dynamics: Dynamics
     modes: np.ndarray
-    correlations: np.ndarray
+    rates: np.ndarray
     timescales: np.ndarray
     transitions: np.ndarray
-    excursions: int  # slower processes that were set aside
+    excursions: np.ndarray
+
+    @property
+    def supported(self) -> int:
+        return int(np.isfinite(self.timescales).sum())
 
 
-def lagged(frames: Frames, lag: int) -> tuple[np.ndarray, np.ndarray]:
-    pairs = LaggedPairs.of(frames.runs, lag, 1.0, False)
-    return pairs.first, pairs.second
+def solve(dynamics: Dynamics, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The variational approach: E(χ, χ) v = rate · Cov(χ) v. Each function's tail is positive."""
+    mass, stiffness = dynamics.matrices
+    mean = mass.sum(0)
+    same = mass - np.outer(mean, mean)
+    unit = np.sqrt(mass.diagonal() + np.median(dynamics.weight))
+    solved = tica(same, same - stiffness, unit, 1e-4)
+    modes = solved.slow[:, :count] - mean @ solved.slow[:, :count]  # the basis sums to 1
+    some = dynamics.basis[:: 1 + len(dynamics.weight) // _SIGNED_FRAMES] @ modes
+    tails = np.einsum("nr,nr,nr->r", some, some, some)
+    return 1 - solved.correlations[:count], modes * np.where(tails < 0, -1, 1)
 
 
-def processes(basis: sparse.csr_matrix, frames: Frames, lag: int) -> Processes:
-    """The variational approach: C(τ) v = λ C(0) v, with both matrices made symmetric in time."""
-    x, y = (basis[ends] for ends in lagged(frames, lag))
-    count = x.shape[0]
-    mean = np.asarray(x.mean(0) + y.mean(0)).ravel() / 2
-    same = (x.T @ x + y.T @ y).toarray() / (2 * count)
-    later = (x.T @ y).toarray() / count
-    unit, both = np.sqrt(same.diagonal() + 1 / count), np.outer(mean, mean)
-    solved = tica(same - both, later - both, unit, 1e-4)
-    values, modes = solved.correlations[:_CANDIDATES], solved.slow[:, :_CANDIDATES]
-    modes = modes - mean @ modes  # the basis sums to 1, so this centres each function
-    functions = basis @ modes
-    modes *= np.where((functions**3).sum(0) < 0, -1, 1)
-    transitions = np.array([count_transitions(function, frames) for function in functions.T], int)
-    times = -lag / np.log(values.clip(1e-300, 1 - 1e-15))
-    side = (functions > (functions.max(0) + functions.min(0)) / 2).mean(0)
-    rare = np.minimum(side, 1 - side) < _RARE
-    sampled = transitions >= np.where(rare, FEW_TRANSITIONS, LEAST_TRANSITIONS)
-    sampled &= _LEAST_REPEATS * times < len(frames)
-    kept = np.flatnonzero(sampled | ~rare)[:_PROCESSES]
-    kept = kept if len(kept) else np.arange(min(len(values), 1))
+def measured(basis: sparse.csr_matrix, run: np.ndarray, lag: int, equal: bool = False) -> Processes:
+    """At one lag. With ``equal`` the frames are taken to be in equilibrium as they are."""
+    dynamics = Measured.of(basis, run, lag, np.full(len(run), 1 / len(run)) if equal else None)
+    rates, modes = solve(dynamics, _CANDIDATES)
+    times, length = dynamics.times(rates), len(run) / (run[-1] + 1)
+    both = zip((basis @ modes).T.copy(), times, strict=True)
+    seen = [crossings(function, run, lag * bool(time > length)) for function, time in both]
+    transitions = np.array([each.count for each in seen], int)
+    aside = np.array([each.is_excursion for each in seen], bool)
+    sampled = (transitions >= LEAST_TRANSITIONS) & (_LEAST_REPEATS * times < len(run))
     # Fitting L functions lifts noise by √L; a timescale below the lag is not resolved either.
-    resolved = (values > (_UNRESOLVED + 2 * len(mean) ** 0.5) / count**0.5) & (times > lag)
+    noise = (_UNRESOLVED + 2 * len(modes) ** 0.5) / len(dynamics.origin) ** 0.5
+    resolved = (1 - rates > noise) & (times > lag)
+    kept = np.flatnonzero(~aside)[:MOST_PROCESSES]
+    kept = kept if len(kept) else np.arange(min(len(rates), 1))
     supported = np.logical_and.accumulate((sampled & resolved)[kept])
+    kept, supported = (part[: max(supported.sum(), 4)] for part in (kept, supported))
+    aside &= resolved & (np.arange(len(rates)) < kept[:4].max(initial=0))
     found = np.where(supported, times[kept], np.nan)
     return Processes(
-        lag, modes[:, kept], values[kept], found, transitions[kept], int(kept[:1].sum())
+        dynamics, modes[:, kept], rates[kept], found, transitions[kept], modes[:, aside]
     )
 
 
-def count_transitions(function: np.ndarray, frames: Frames) -> int:
-    """Crossings from one core of a centred function to the other, within runs."""
-    # Means weighted by the square find the peak of a function that is large on few frames.
-    sides = function[function <= 0], function[function >= 0]
-    low, high = ((side**3).sum() / (side**2).sum().clip(min=1e-300) for side in sides)
-    core = (function > high - _CORE * (high - low)).astype(int) - (
-        function < low + _CORE * (high - low)
-    )
-    inside = np.flatnonzero(core)
-    return int(((np.diff(core[inside]) != 0) & (np.diff(frames.run_of(inside)) == 0)).sum())
+def predicted(dynamics: Predicted) -> Processes:
+    rates, modes = solve(dynamics, _CANDIDATES)
+    mass = dynamics.weight[:, None] * (dynamics.basis @ modes) ** 2
+    filled = mass.sum(0) ** 2 >= _LEAST_FRAMES * (mass**2).sum(0)
+    kept = np.flatnonzero(filled if filled.any() else ~filled)[:MOST_PROCESSES]
+    times = dynamics.times(rates[kept])
+    return Processes(dynamics, modes[:, kept], rates[kept], times, 0 * kept, modes[:, :0])
 
 
 def scan(
-    basis: sparse.csr_matrix, frames: Frames, lag: int
+    basis: sparse.csr_matrix, run: np.ndarray, lag: int
 ) -> tuple[list[Processes], Processes, bool]:
-    """Ever longer lags; the one to report; and whether the slowest timescale had converged."""
-    found = [processes(basis, frames, lag)]
-    longest = max(map(len, frames.runs)) // 4
+    """Ever longer lags; the one to report; and whether the slowest timescales had converged."""
+    found = [measured(basis, run, lag)]
+    if not found[0].supported:  # then the steps say nothing about equilibrium either
+        found = [measured(basis, run, lag, equal=True)]
+        return found, found[0], False
+    longest = np.bincount(run).max() // 4
     for factor in (digit * 10**power for power in itertools.count() for digit in (2, 5, 10)):
-        if factor * lag > longest or not factor * lag < found[-1].timescales[:1].sum() / 2:
+        if factor * lag > longest or not factor * lag < found[-1].timescales[0] / 2:
             break
-        found.append(processes(basis, frames, factor * lag))
-    usable = list(itertools.takewhile(lambda p: np.isfinite(p.timescales[:1]).any(), found))
+        found.append(measured(basis, run, factor * lag))
+    usable = list(itertools.takewhile(lambda each: each.supported, found))
+    peers = found[0].timescales[_PEERS * found[0].timescales >= found[0].timescales[0]]
+    usable = usable[:2] + [each for each in usable[2:] if 2 * each.dynamics.lag <= peers[-1]]
     for here, later in itertools.pairwise(usable):
-        if _PLATEAU**-3 < later.timescales[0] / here.timescales[0] < _PLATEAU:
+        count = min(here.supported, later.supported)
+        a, b = here.timescales[:count], later.timescales[:count]
+        slack = np.maximum(_PLATEAU, _WITHIN_NOISE / later.transitions[:count] ** 0.5)
+        if ((-3 * slack < b / a - 1) & (b / a - 1 < slack))[: len(peers)].all():
             return found, later, True
-    short = [p for p in usable if _SHORT * p.lag <= p.timescales[0]]
+    short = [each for each in usable if _SHORT * each.dynamics.lag <= each.timescales[0]]
     return found, (short or found[:1])[-1], False

@@ -1,75 +1,85 @@
-"""From reduced coordinates to slow processes, states and free energies."""
+"""From reduced coordinates to slow processes, with the evidence for them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.spatial import cKDTree
 
-from pyg_diffgeo.kinetics import checks
-from pyg_diffgeo.kinetics.cells import Cells
-from pyg_diffgeo.kinetics.landscape import Landscape, Placement, even_sample, state_mixing
-from pyg_diffgeo.kinetics.processes import Processes, scan
-from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.kinetics import checks, processes
+from pyg_diffgeo.kinetics.crossings import visits
+from pyg_diffgeo.kinetics.dynamics import Predicted
+from pyg_diffgeo.kinetics.terrain import Terrain
 
 
 @dataclass(frozen=True)
-class Kinetics(checks.Timescales):
-    """At the reported lag, with the evidence for it."""
+class Timescales:
+    """The supported ones at one lag, and how often each process was crossed."""
 
-    scan: list[checks.Timescales]
-    chapman_kolmogorov: checks.MarkovCheck | None
+    lag_frames: int
+    timescales_frames: list[float]
+    intervals_frames: list[list[float]]
+    transitions: list[int]
+
+
+@dataclass(frozen=True)
+class Kinetics(Timescales):
+    """Measured, at the reported lag."""
+
+    scan: list[Timescales]
     excursions: int
     converged: bool
 
 
 @dataclass(frozen=True)
-class State:
-    """Its structure is number ``sample`` of the kept frames."""
+class Prediction:
+    """In Γ's unit of time. With too few ``barrier_frames``, a timescale is a ``lower_bound``."""
 
-    population: float
-    sample: int
-    run: int
-    frame: int
+    timescales: list[float]
+    intervals: list[list[float]]
+    barrier_frames: list[float]
+    lower_bound: list[bool]
 
 
 @dataclass(frozen=True)
 class Survey:
-    """``ends`` are the most populated states on either side of the slowest motion."""
+    """The ``terrain`` has its modes and equilibrium weights, and no states yet.
 
-    landscape: Landscape
-    placement: Placement
-    free_energy: np.ndarray
-    kinetics: Kinetics | None
-    states: list[State]
-    ends: list[int]
+    Each excursion that was set aside is a list of stays, by first and last row.
+    """
+
+    terrain: Terrain
+    kinetics: Kinetics | None = None
+    prediction: Prediction | None = None
+    excursions: tuple[list[tuple[int, int]], ...] = ()
 
 
-def survey(
-    reduced: np.ndarray, cells: Cells, frames: Frames, weight: np.ndarray, lag: int, seed: int
-) -> Survey:
-    """With a ``lag`` of 0 the frames have no order, and the main axis stands in for a slow one."""
-    basis, kinetics = cells.weights(reduced), None
-    found = Processes(1, cells.centers[:, :1], np.zeros(1), np.full(1, np.nan), np.zeros(1), 0)
-    if lag:
-        tried, found, converged = scan(basis, frames, lag)
-    mixing = state_mixing(basis @ found.modes, found)
-    if lag:
-        times = {each.lag: checks.timescales(basis, frames, each, seed) for each in tried}
-        known = np.isfinite(found.timescales[0])
-        check = checks.chapman_kolmogorov(basis, frames, found, mixing) if known else None
-        evidence = [*times.values()], check, found.excursions, converged
-        kinetics = Kinetics(*vars(times[found.lag]).values(), *evidence)  # type: ignore[call-arg]
-    kept = even_sample(basis, frames)
-    landscape = Landscape(cells, found.modes, mixing, kept)
-    place = landscape.place(reduced, basis)
-    energy = landscape.free_energy(reduced[kept], reduced, weight)
-    energy = (energy - energy.min())[cKDTree(reduced[kept]).query(reduced)[1]].astype(np.float32)
-    states = []
-    for state, share in enumerate(place.membership[kept].T):
-        best = int(np.where(share >= 0.8 * share.max(), energy[kept], np.inf).argmin())
-        run, population = int(frames.run_of(kept[best])), float(weight[place.state == state].sum())
-        states.append(State(population, best, run, int(kept[best] - frames.starts[run])))
-    side = np.sign(place.slow[:, 0] @ place.membership)
-    first, *rest = sorted(range(len(states)), key=lambda state: -states[state].population)
-    ends = [first, next((state for state in rest if side[state] != side[first]), rest[0])]
-    return Survey(landscape, place, energy, kinetics, states, ends)
+def survey(terrain: Terrain, seed: int) -> Survey:
+    """With no dynamics at all, the main axis stands in for a slow one."""
+    if terrain.landscape.diffusion is not None:
+        steps = terrain.steps
+        assert isinstance(steps, Predicted)
+        found = processes.predicted(steps)
+        frames = checks.barrier_frames(steps, found.modes)
+        parts = found.timescales, checks.timescale_intervals(found, seed), frames
+        prediction = Prediction(*(p.tolist() for p in (*parts, frames < checks.FEW_FRAMES)))
+        return Survey(_with(terrain, found.modes, terrain.weight), prediction=prediction)
+    if not terrain.lag:
+        return Survey(_with(terrain, terrain.landscape.cells.centers[:, :1], terrain.weight))
+    tried, found, converged = processes.scan(terrain.overlap, terrain.run, terrain.lag)
+    if terrain.biased:  # its times are not the system's
+        return Survey(_with(terrain, found.modes, terrain.weight))
+    scan = [_timescales(each, seed) for each in tried]
+    chosen = next(each for each in scan if each.lag_frames == found.dynamics.lag)
+    stays = tuple(
+        visits(function, terrain.run) for function in (terrain.overlap @ found.excursions).T
+    )
+    kinetics = Kinetics(**vars(chosen), scan=scan, excursions=len(stays), converged=converged)
+    return Survey(_with(terrain, found.modes, found.dynamics.weight), kinetics, None, stays)
+
+
+def _with(terrain: Terrain, modes: np.ndarray, weight: np.ndarray) -> Terrain:
+    return replace(terrain, landscape=replace(terrain.landscape, modes=modes), weight=weight)
+
+
+def _timescales(found: processes.Processes, seed: int) -> Timescales:
+    parts = found.timescales[: found.supported], checks.timescale_intervals(found, seed)
+    return Timescales(found.dynamics.lag, *(part.tolist() for part in (*parts, found.transitions)))

@@ -20,9 +20,11 @@ from pyg_diffgeo.errors import DiffGeoWarning, FormatError, InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
+from pyg_diffgeo.learn.loose import Loose, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
-from pyg_diffgeo.metric.sparse import chunk_points
+from pyg_diffgeo.metric.sparse import SparseCometric, chunk_points
 from pyg_diffgeo.series.clock import duration_ps
+from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import centered
 
@@ -89,7 +91,31 @@ class LearnedCometric(nn.Module):
         return self._at(x, t)[0].to(x.dtype) * self.rate
 
     def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
-        return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
+        if (loose := self._loose()) is None:
+            return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
+        held = torch.from_numpy(loose.held(x.shape[1])).to(x.device)
+        gamma = self._held()._at(x[:, held], t)[0]
+        assert isinstance(gamma, SparseCometric)
+        return gamma.among(x - x[:, held].mean(1, keepdim=True), held, loose.variance(x)), None
+
+    def _loose(self) -> Loose | None:
+        return Loose(**self.info["loose"]) if self.info.get("loose") else None
+
+    def _held(self) -> LearnedCometric:
+        """The model of the atoms that the network sees."""
+        if (loose := self._loose()) is None or self.molecule is None:
+            return self
+        return self._taking(part_of(self.molecule, tuple(loose.held(len(self.molecule)).tolist())))
+
+    def _taking(self, molecule: Molecule) -> LearnedCometric:
+        other = copy.copy(self)
+        other.molecule, other.shape = molecule, (len(molecule), 3)
+        if self.molecule and (molecule.elements, molecule.bonds) != (
+            self.molecule.elements,
+            self.molecule.bonds,
+        ):
+            other.info = {key: value for key, value in self.info.items() if key != "loose"}
+        return other
 
     @full_precision
     def cometric(self, x: Array, t: float | None = None) -> Cometric:
@@ -160,8 +186,7 @@ class LearnedCometric(nn.Module):
         """
         if self.molecule is None:
             raise InputError("This model was trained on plain points, so it takes no molecule.")
-        other = copy.copy(self)
-        other.molecule, other.shape = molecule, (len(molecule), 3)
+        other = self._taking(molecule)
         time = None if lag is None else duration_ps(lag, "lag")
         if time is not None:
             if self.lag_ps is None or not self.info.get("dt"):
@@ -172,7 +197,7 @@ class LearnedCometric(nn.Module):
             other.lag_ps, other._buffers = known_lag(time), dict(self._buffers)
             before = max(self.info["lag"] * self.info["dt"], self.lag_ps)
             other.rate = self.rate * before / max(time, other.lag_ps)
-            other.info = self.info | {"lag": 1, "dt": time}
+            other.info = other.info | {"lag": 1, "dt": time}
         unseen = self.info.get("pretrained") and molecule != self.molecule
         for note in beyond_range(molecule if unseen else None, time):
             warnings.warn(note, DiffGeoWarning, stacklevel=2)
@@ -198,6 +223,16 @@ class LearnedCometric(nn.Module):
         with staged(folder, MODEL.entries, overwrite) as scratch:
             (scratch / _WEIGHTS).write_bytes(weights)
             MODEL.write(scratch, description)
+
+
+def with_loose(
+    model: LearnedCometric, molecule: Molecule, ligands: list[Any], pairs: LaggedPairs
+) -> LearnedCometric:
+    """A model of the held atoms, extended to the whole ``molecule`` by the steps of its ligands."""
+    whole = model._taking(molecule)
+    if model.lag_ps is not None:  # only a network with a sparse metric can be extended
+        whole.info = whole.info | {"loose": vars(Loose.measured(ligands, pairs, float(model.rate)))}
+    return whole
 
 
 def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric:

@@ -69,7 +69,7 @@ def interpolate(
     """
     first, last, points = _ends(start, end, data)
     nodes = torch.cat([first[None], last[None], points])
-    route = paths.shortest(field, nodes, as_positive(damping, "damping"))
+    route = paths.shortest(paths.connecting(field, nodes, as_positive(damping, "damping")))
     return paths.smoothed(nodes[route], points, as_count(count, "count", least=2))
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import scipy  # its parts load on first use, which keeps the import of layers quick
 import torch
@@ -38,38 +40,55 @@ def edge_lengths(
     ):
         steps = (flat[table[rows]] - flat[rows, None]).mT
         lengths.append((steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1))
-    values = torch.cat(lengths).clamp(min=1e-30).sqrt().cpu().double().numpy().ravel()
+    return _graph(torch.cat(lengths).clamp(min=0).sqrt(), table)
+
+
+def _graph(lengths: Tensor, table: Tensor) -> scipy.sparse.csr_matrix:
+    n, values = len(table), lengths.clamp(min=1e-15).cpu().double().numpy().ravel()
     starts = np.arange(0, table.numel() + 1, table.shape[1])
     graph = scipy.sparse.csr_matrix((values, table.cpu().numpy().ravel(), starts), (n, n))
     return (graph + graph.T).multiply((graph.sign() + graph.sign().T).power(-1)).tocsr()
 
 
-def shortest(
-    field: CometricField, nodes: Tensor, damping: float, cost: np.ndarray | None = None
-) -> list[int]:
-    """The route from node 0 to node 1. ``cost`` multiplies lengths near each node."""
+def connecting(
+    field: CometricField | None, nodes: Tensor, damping: float
+) -> scipy.sparse.csr_matrix:
+    """Edges to as few neighbours as join node 0 to node 1. Without a field, lengths are plain."""
     if len(nodes) > _MOST_NODES:
         raise LimitError(
             f"Paths go through at most {_MOST_NODES:,} points, not {len(nodes):,}. Give a sample."
         )
     for k in _NEIGHBORS:
-        graph = edge_lengths(field, nodes, nearest(nodes, nodes, k + 1)[1], damping)
-        if cost is not None:
-            graph = (scipy.sparse.diags(cost) @ graph + graph @ scipy.sparse.diags(cost)) / 2
-        parent = scipy.sparse.csgraph.dijkstra(graph, False, 1, return_predecessors=True)[1]
-        if parent[0] >= 0:
-            route = [0]
-            while route[-1] != 1:
-                route.append(int(parent[route[-1]]))
-            return route
+        gaps, table = nearest(nodes, nodes, k + 1)
+        graph = _graph(gaps, table) if field is None else edge_lengths(field, nodes, table, damping)
+        piece = scipy.sparse.csgraph.connected_components(graph, directed=False)[1]
+        if piece[0] == piece[1]:
+            return graph
     raise InputError(
         "No data lie between the two ends, so no path stays on it. Give data that join them."
     )
 
 
-def resampled(path: Tensor, count: int) -> Tensor:
-    """``count`` evenly spaced points along a broken line."""
+def shortest(graph: scipy.sparse.csr_matrix, through: Sequence[int] = (1,)) -> list[int]:
+    """The route from node 0 to node 1 that visits one of the nodes ``through``, or an empty one."""
+    lengths, parents = scipy.sparse.csgraph.dijkstra(graph, False, [0, 1], return_predecessors=True)
+    gate = min(through, key=lambda node: lengths[:, node].sum())
+    if not np.isfinite(lengths[:, gate].sum()):
+        return []
+    halves = [int(gate)], [int(gate)]
+    for end, half in enumerate(halves):
+        while half[-1] != end:
+            half.append(int(parents[end, half[-1]]))
+    return halves[0][::-1] + halves[1][1:]
+
+
+def resampled(path: Tensor, count: int, progress: Tensor | None = None) -> Tensor:
+    """``count`` points along a broken line, evenly spaced in its length.
+
+    A measure of ``progress`` at its corners, which rises from 0 to 1, counts as much as that.
+    """
     lengths = path.diff(dim=0).flatten(1).norm(dim=1).double().clamp(min=1e-300)
+    lengths = lengths if progress is None else lengths + lengths.sum() * progress.diff()
     marks = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
     wanted = torch.linspace(0, 1, count).to(marks) * marks[-1]
     piece = (torch.searchsorted(marks, wanted, right=True) - 1).clamp(0, len(lengths) - 1)

@@ -60,6 +60,16 @@ class SparseCometric(Cometric):
     def to(self, target: torch.dtype | torch.device | str) -> Cometric:
         return SparseCometric(*(x.to(target) for x in (self.stiffness, self.factor, self.null)))  # type: ignore[arg-type]
 
+    def among(self, pos: Tensor, points: Tensor, variance: Tensor) -> SparseCometric:
+        """As the ``points`` of ``pos``, whose others move alone with this ``variance`` per axis."""
+
+        def placed(rows: Tensor) -> Tensor:
+            whole = rows.new_zeros(*rows.shape[:2], pos.shape[1], 3)
+            return whole.index_copy(2, points, rows.unflatten(2, (-1, 3))).flatten(2)
+
+        stiffness = self.stiffness.among(pos, points, 1 / variance)
+        return SparseCometric(stiffness, placed(self.factor), placed(self.null))
+
     def _joined(self, others: Sequence[Cometric]) -> Cometric:
         rows = [[*x.stiffness.parts(), x.factor, x.null] for x in (self, *others)]  # type: ignore[attr-defined]
         *parts, factor, null = map(torch.cat, zip(*rows, strict=True))

@@ -59,6 +59,25 @@ class Stiffness:
         strains, tether = self.strains * each[..., None].sqrt(), self.tether * scale[:, None]
         return replace(self, springs=springs, weights=weights, strains=strains, tether=tether)
 
+    def among(self, pos: Tensor, points: Tensor, tether: Tensor) -> Stiffness:
+        """As the ``points`` of a larger set, whose others are held by their ``tether`` alone."""
+
+        def placed(part: Tensor, filler: Tensor) -> Tensor:
+            whole = filler.to(part).expand(*pos.shape[:2], *part.shape[2:])
+            return whole.index_copy(1, points, part)
+
+        own, zero = torch.arange(pos.shape[1])[:, None], torch.zeros(())
+        return Stiffness(
+            pos.to(self.pos),
+            placed(points[self.neighbors], own),
+            placed(self.springs, zero),
+            placed(self.weights, zero),
+            placed(self.ridge, zero + 1),
+            placed(self.measure, torch.eye(3)),
+            placed(self.strains, zero),
+            placed(self.tether, tether),
+        )
+
     @functools.cached_property
     def _rows(self) -> Tensor:
         """The neighbours numbered across the sets, ``[M·N, k]``."""

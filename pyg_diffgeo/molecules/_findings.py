@@ -1,62 +1,49 @@
 """An analysis in plain words: what was found, and what to doubt."""
 
+from typing import Any
+
 import numpy as np
 
 from pyg_diffgeo.io.trajectories import Trajectory
-from pyg_diffgeo.kinetics.processes import FEW_TRANSITIONS, LEAST_TRANSITIONS
-from pyg_diffgeo.kinetics.survey import Kinetics
+from pyg_diffgeo.kinetics.checks import FEW_FRAMES
+from pyg_diffgeo.kinetics.crossings import FEW_TRANSITIONS, LEAST_TRANSITIONS
+from pyg_diffgeo.kinetics.generator import effective_frames
+from pyg_diffgeo.kinetics.survey import Kinetics, Prediction
+from pyg_diffgeo.learn.features import FrameFeatures
+from pyg_diffgeo.learn.limits import beyond_range
 from pyg_diffgeo.learn.scores import Scores
-from pyg_diffgeo.molecules._results import Results
+from pyg_diffgeo.molecules._results import Clock, Results
+from pyg_diffgeo.series.clock import duration
 from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
 
 _FEW_PAIRS = 1000  # below this the scores rest on under 100 pairs
-_MARKOV_GAP = 0.1
 _SATURATED = 1.15  # diffusion doubles the mean square step with the lag; full relaxation keeps it
 _RELAXED_PS = 100.0  # bonds, angles and side chains have relaxed by then
-
-
-def duration(frames: float, dt: float | None) -> str:
-    """A number of frames in a fitting unit of time."""
-    if dt is None:
-        return f"{float(f'{frames:.3g}'):g} frames"
-    unit, size = next(
-        (u, s) for u, s in (("µs", 1e6), ("ns", 1e3), ("ps", 1)) if frames * dt >= s or s == 1
-    )
-    return f"{frames * dt / size:.3g} {unit}"
+_MOVED_WEIGHT = 0.1
+_LISTED_TIMES, _LISTED_STAYS = 5, 3
 
 
 def findings(found: Results) -> list[str]:
-    features, molecule, states = found.features, found.trajectory.molecule, found.survey.states
-    texts = _kinetic_findings(found.kinetics, found.trajectory.dt)
-    shares = ", ".join(f"{state.population:.0%}" for state in states)
-    timed = found.kinetics and found.kinetics.timescales_frames
-    kind = "metastable states" if timed else "groups of frames, not known to be metastable,"
-    texts.append(f"There are {len(states)} {kind} with populations of {shares}.")
-    if (path := found.path) is not None:
-        start, end = found.survey.ends
-        rise = path.free_energy.max() - path.free_energy[0]
-        texts.append(
-            f"The path from state {start} to state {end} climbs {rise:.1f} kT in free energy."
-        )
-    typical = np.median(features.effective_dimension)
-    dimension = f"A step moves in about {typical:.1f} effective directions"
-    if molecule is None:
-        texts.append(f"{dimension}, of {len(found.trajectory.columns)}.")
+    survey = found.survey
+    if survey.prediction and found.clock:
+        texts = [_predicted_finding(survey.prediction, found.clock)]
     else:
-        atom = int(features.atom_mobility.mean(0).argmax())
+        texts = _kinetic_findings(survey.kinetics, found.trajectory.dt)
+    if found.weighted:
         texts.append(
-            f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom "
-            f"is {molecule.names[atom]} of {molecule.residue_names[atom]} "
-            f"{molecule.residue_ids[atom]}."
+            f"The weights leave {effective_frames(survey.terrain.weight):,.0f} effective frames of "
+            f"{len(survey.terrain.weight):,}."
         )
+    if found.features is not None:
+        texts.append(_mobility_finding(found.features, found.trajectory))
     if found.betti:
         pieces, loops, voids = found.betti
         texts.append(
             f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), "
             f"{loops} loop(s) and {voids} void(s)."
         )
-    if scores := found.scores:
+    if scores := found.learned.scores:
         learned, kernel, constant = scores.learned, scores.kernel, scores.constant
         texts.append(
             f"On held-out steps the learned Γ explains {learned.explained:.1%} of the "
@@ -67,6 +54,32 @@ def findings(found: Results) -> list[str]:
     return texts
 
 
+def _mobility_finding(features: FrameFeatures, trajectory: Trajectory) -> str:
+    typical, molecule = np.median(features.effective_dimension), trajectory.molecule
+    dimension = f"A step moves in about {typical:.1f} effective directions"
+    if molecule is None:
+        return f"{dimension}, of {len(trajectory.columns)}."
+    atom = int(features.atom_mobility.mean(0).argmax())
+    return (
+        f"{dimension}, of {max(3 * len(molecule) - 6, 1)} internal ones. The most mobile atom "
+        f"is {molecule.names[atom]} of {molecule.residue_names[atom]} {molecule.residue_ids[atom]}."
+    )
+
+
+def _predicted_finding(found: Prediction, clock: Clock) -> str:
+    size = 1.0 if clock.unit == "ps" else None
+    first, *rest = (
+        "at least " * bound + duration(time, size)
+        for time, bound in zip(found.timescales[:_LISTED_TIMES], found.lower_bound, strict=False)
+    )
+    low, high = (duration(time, size) for time in found.intervals[0])
+    spread = "" if found.lower_bound[0] else f" (95% interval of the sampling {low} to {high})"
+    return (
+        f"The slowest motion is predicted to take {first}{spread}."
+        + f" Next: {', '.join(rest)}." * bool(rest)
+    )
+
+
 def _kinetic_findings(kinetics: Kinetics | None, dt: float | None) -> list[str]:
     if kinetics is None:
         return ["No kinetics are claimed; the warnings say why."]
@@ -75,7 +88,7 @@ def _kinetic_findings(kinetics: Kinetics | None, dt: float | None) -> list[str]:
             "The slowest motion is not sampled enough for a timescale: it was crossed "
             f"{kinetics.transitions[0]} time(s)."
         ]
-    first, *rest = (duration(time, dt) for time in kinetics.timescales_frames)
+    first, *rest = (duration(time, dt) for time in kinetics.timescales_frames[:_LISTED_TIMES])
     low, high = (duration(time, dt) for time in kinetics.intervals_frames[0])
     return [
         f"The slowest motion takes {first} (95% interval {low} to {high}, at a lag of "
@@ -84,41 +97,89 @@ def _kinetic_findings(kinetics: Kinetics | None, dt: float | None) -> list[str]:
     ]
 
 
-def cautions(found: Results) -> list[str]:
-    trajectory, pairs = found.trajectory, found.pairs
+def cautions(found: Results, summary: dict[str, Any]) -> list[str]:
+    trajectory, pairs, learned, survey = found.trajectory, found.pairs, found.learned, found.survey
     notes = [
         f"{name} has {len(run)} frames, too few for the lag of {pairs.lag}; it gives no pairs."
         for name, run in zip(trajectory.names, trajectory.runs, strict=True)
         if len(run) <= pairs.lag
     ]
-    if len(pairs) < _FEW_PAIRS:
+    if len(pairs) < _FEW_PAIRS and (learned.trained or learned.scores):
         notes.append(f"There are only {len(pairs)} pairs of frames, so Γ and its scores are rough.")
+    notes += _order_cautions(found)
+    if survey.prediction and found.clock:
+        notes += _predicted_cautions(survey.prediction, found.clock)
+    notes += map(_excursion, summary["excursions"][:_LISTED_STAYS])
+    if (more := len(summary["excursions"]) - _LISTED_STAYS) > 0:
+        notes.append(f"The summary lists {more} more such excursion(s).")
+    notes += _kinetic_cautions(survey.kinetics)
+    moved = np.abs(survey.terrain.weight - 1 / summary["frames"]).sum() / 2
+    if not found.weighted and moved > _MOVED_WEIGHT:
+        notes.append(
+            "The frames are not in equilibrium as they stand, so populations and free energies "
+            f"come from the counted steps. That moves {moved:.0%} of the weight."
+        )
+    notes += _score_cautions(learned.scores, learned.trained) if learned.scores else []
+    if (model := learned.model) and model.info.get("pretrained") == "untuned":
+        notes += beyond_range(model.molecule, model.info["dt"])
+    return notes
+
+
+def _order_cautions(found: Results) -> list[str]:
+    learned, notes = found.learned, []
+    said = "measured" if found.survey.prediction else "claimed"
     if not found.ordered:
-        noisy = found.objective == "rmm"
-        remedy = "Γ was learned by RMM, from added noise." if noisy else "Use --objective rmm."
-        remedy = remedy if noisy or found.trained else "Γ is the given model's, at its own lag."
         notes.append(
             "Successive frames are no more alike than any two, as in an ensemble or shuffled "
-            f"frames, so no kinetics are claimed. {remedy}"
+            f"frames, or were declared so. So no kinetics are {said}."
+            + " Γ was learned by RMM, from added noise." * (learned.objective == "rmm")
+            + " Γ was learned from steps that mean nothing; use --objective rmm."
+            * (learned.objective == "igm" and learned.trained)
         )
-    elif found.objective == "rmm":
-        notes.append("RMM ignores the order of the frames, so no kinetics are claimed.")
-    elif _measures_spread(trajectory, pairs):
+    elif learned.objective == "rmm":
+        notes.append(f"RMM ignores the order of the frames, so no kinetics are {said}.")
+    elif learned.model and measures_spread(found.trajectory, found.pairs):
         notes.append(
-            f"Frames {duration(pairs.lag, trajectory.dt)} apart are so far apart that most motions "
-            "relax between them. Γ is then a measure of spread, not of diffusion. Timescales come "
-            "from time correlations, and are not affected."
+            f"Frames {duration(found.pairs.lag, found.trajectory.dt)} apart are so far apart that "
+            "most motions relax between them. Γ is then a measure of spread, not of diffusion."
+            + " Timescales come from time correlations, and are not affected."
+            * (not found.weighted)
         )
     if found.weighted:
         notes.append(
-            "The frames have weights, so the run is biased. Its kinetics, Γ and committor are the "
-            "biased run's, and no timescale is reported."
+            "The frames have weights, so the run is biased, and no timescale is measured."
+            + " Its slow coordinates and committor are the biased run's."
+            * (found.ordered and said == "claimed")
         )
-    notes += _kinetic_cautions(found.kinetics)
-    return notes + (_score_cautions(found.scores, found.trained) if found.scores else [])
+    if said == "claimed" and (found.weighted or not found.ordered):
+        notes.append(
+            "To predict kinetics, give at least 50 frames, and with --geometry a Γ learned "
+            "from short time steps. For a molecule the default one serves."
+        )
+    return notes
 
 
-def _measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
+def _predicted_cautions(found: Prediction, clock: Clock) -> list[str]:
+    if clock.calibration is None:
+        trust = "Its error, often a factor of 2 to 5, is in no interval; --calibrate reduces it."
+    else:
+        trust = f"The calibration runs made it {clock.calibration:.2g} times as fast."
+    bounds = [str(n) for n, bound in enumerate(found.lower_bound[:_LISTED_TIMES], 1) if bound]
+    return [f"Times are predicted from the density of the frames and {clock.source}. {trust}"] + [
+        f"Fewer than {FEW_FRAMES} effective frames lie on the barrier of process(es) "
+        f"{', '.join(bounds)}, so those times are only lower bounds. A bias along them would help."
+    ] * bool(bounds)
+
+
+def _excursion(found: dict[str, Any]) -> str:
+    stays = ["run {run}, frames {first} to {last}".format(**stay) for stay in found["stays"]]
+    return (
+        f"A rare excursion is not sampled enough and was set aside ({found['description']}). It is "
+        f"in {'; '.join(stays[:_LISTED_STAYS])}{'; …' * (len(stays) > _LISTED_STAYS)}."
+    )
+
+
+def measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
     if pairs.rigid and pairs.lag * (trajectory.dt or 0) >= _RELAXED_PS:
         return True
     double = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
@@ -133,14 +194,9 @@ def _measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
 def _kinetic_cautions(kinetics: Kinetics | None) -> list[str]:
     if kinetics is None:
         return []
-    crossed, check = kinetics.transitions[0], kinetics.chapman_kolmogorov
-    notes = [
-        f"{kinetics.excursions} rare excursion(s), slower than what is reported, are not "
-        "sampled enough and were set aside."
-    ] * bool(kinetics.excursions)
-    if check is None:
+    crossed, notes = kinetics.transitions[0], []
+    if not kinetics.timescales_frames:
         return [
-            *notes,
             "The slowest motion is not sampled enough: a timescale needs at least "
             f"{LEAST_TRANSITIONS} transitions, runs many times longer than it, and frames closer "
             "than it. Populations and free energies are not converged either. Simulate for longer.",
@@ -151,12 +207,7 @@ def _kinetic_cautions(kinetics: Kinetics | None) -> list[str]:
         )
     if not kinetics.converged:
         notes.append(
-            "The slowest timescale has not settled as the lag grows, so it may be too short."
-        )
-    if check.largest_gap > _MARKOV_GAP:
-        notes.append(
-            f"The Chapman–Kolmogorov check is off by {check.largest_gap:.2f}: the states have "
-            "memory, or too few transitions."
+            "The slowest timescales have not settled as the lag grows, so they may be too short."
         )
     return notes
 

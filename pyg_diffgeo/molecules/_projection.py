@@ -3,43 +3,70 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.kinetics.landscape import Landscape
+from pyg_diffgeo.kinetics.cells import most_axes
 from pyg_diffgeo.kinetics.tica import Reduction, reduce
 from pyg_diffgeo.series.frames import Frames, spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
-from pyg_diffgeo.structure.molecule import Molecule
-from pyg_diffgeo.structure.motion import Motion
-from pyg_diffgeo.structure.rigid import best_rotation, centered, mean_structure
+from pyg_diffgeo.structure.descriptors import Descriptors, waves
+from pyg_diffgeo.structure.rigid import superpose_on
 
-_PLACED_ATOMS, _PAIRED_ATOMS = 200, 24  # whose positions, and whose distances, describe a frame
-_FITTED_PAIRS = 20_000
+_LEAST_FITTED_PAIRS, _FITTED_ENTRIES = 20_000, 2**23
 
 
 @dataclass(frozen=True)
 class Projection:
-    """From frames to reduced coordinates. ``reference`` is empty if they are no conformations."""
+    """From frames to reduced coordinates: (``describe`` − ``mean``) @ ``axes``.
+
+    Conformations are fitted on ``reference`` by the atoms ``anchor``; it is empty for a table. They
+    are described by torsions, distances and contacts, and in format 1 by where some ``atoms`` are.
+    With ``folds`` ``[lengths + 1, angles]``, the lengths become further angles, by an affine map.
+    """
 
     reference: np.ndarray
     atoms: np.ndarray
     pairs: np.ndarray
     mean: np.ndarray
     axes: np.ndarray
+    torsions: np.ndarray = field(default_factory=partial(np.zeros, (0, 4), int))
+    contacts: np.ndarray = field(default_factory=partial(np.zeros, (0, 2), int))
+    anchor: np.ndarray | None = None
+    folds: np.ndarray | None = None
+
+    @property
+    def descriptors(self) -> Descriptors:
+        return Descriptors(self.torsions, self.pairs, self.contacts)
+
+    @property
+    def harmonics(self) -> int:
+        if self.folds is None:
+            return 1
+        return len(self.mean) // (2 * (len(self.torsions) + self.folds.shape[1]))
 
     def aligned(self, x: Tensor) -> Tensor:
         if self.reference.size == 0:
             return x
-        return centered(x) @ best_rotation(x.detach(), torch.from_numpy(self.reference))
+        anchor = slice(None) if self.anchor is None else self.anchor
+        return superpose_on(x, anchor, torch.from_numpy(self.reference[anchor]))
+
+    def angles(self, x: Tensor) -> Tensor:
+        turned = self.descriptors.angles(x)
+        if self.folds is None or not self.folds.size:
+            return turned
+        folds = torch.from_numpy(self.folds).to(x)
+        return torch.cat([turned, self.descriptors.lengths(x) @ folds[:-1] + folds[-1]], 1)
 
     def describe(self, x: Tensor) -> Tensor:
         if self.reference.size == 0:
             return x.flatten(1)
-        distances = (x[:, self.pairs[:, 0]] - x[:, self.pairs[:, 1]]).norm(dim=2)
-        return torch.cat([self.aligned(x)[:, self.atoms].flatten(1), distances], 1)
+        parts = [self.aligned(x)[:, self.atoms].flatten(1)] if len(self.atoms) else []
+        parts.append(waves(self.angles(x), self.harmonics))
+        return torch.cat([*parts, self.descriptors.lengths(x)] if self.folds is None else parts, 1)
 
     def __call__(self, x: Tensor) -> Tensor:
         return (self.describe(x) - torch.from_numpy(self.mean)) @ torch.from_numpy(self.axes)
@@ -48,29 +75,25 @@ class Projection:
         return frames.map(self, np.arange(len(frames)))
 
 
-@dataclass(frozen=True)
-class Atlas(Landscape):
-    """What is kept: the landscape, the way there, and a ``sample`` of aligned frames."""
+def unfitted(reference: np.ndarray, anchor: np.ndarray | None, found: Descriptors) -> Projection:
+    """One that describes frames, and has no axes yet."""
+    none = np.zeros(0, int)
+    return Projection(
+        reference, none, found.pairs, none, none, found.torsions, found.contacts, anchor
+    )
 
-    projection: Projection
-    sample: np.ndarray
-    motions: dict[int, Motion] = field(default_factory=dict)
 
-
-def projections(pairs: LaggedPairs, molecule: Molecule | None) -> tuple[Projection, Reduction]:
-    """The projection on the slow axes, and the other axes that it could take."""
-    frames, rows = pairs.frames, spaced(len(pairs), _FITTED_PAIRS)
-    reference, atoms, paired = np.zeros((0, 3)), np.zeros(0, int), np.zeros((0, 2), int)
-    if molecule is not None:
-        trace = np.flatnonzero(np.array(molecule.names) == "CA")
-        chosen = (
-            trace if len(molecule) > _PAIRED_ATOMS and len(trace) >= 6 else np.arange(len(molecule))
-        )
-        reference = mean_structure(frames.take(spaced(len(frames), 1000))).numpy()
-        atoms = chosen[spaced(len(chosen), _PLACED_ATOMS)]
-        paired = chosen[spaced(len(chosen), _PAIRED_ATOMS)]
-        paired = paired[np.stack(np.triu_indices(len(paired), 1), 1)]
-    plain = Projection(reference, atoms, paired, np.zeros(0), np.zeros(0))
-    x, y = (frames.map(plain.describe, ends[rows]) for ends in (pairs.first, pairs.second))
-    found = reduce(x, y, one_unit=molecule is not None)
-    return replace(plain, mean=found.mean, axes=found.slow), found
+def fitted(
+    plain: Projection, pairs: LaggedPairs
+) -> tuple[Projection, Reduction, np.ndarray | None]:
+    """On the slow axes; the other axes that it could take; and, if few, all frames' features."""
+    frames = pairs.frames
+    width = plain.describe(frames.take(np.zeros(1, int))).shape[1]
+    rows = spaced(len(pairs), max(_FITTED_ENTRIES // width, _LEAST_FITTED_PAIRS))
+    every = frames.map(plain.describe, np.arange(len(frames))) if len(rows) == len(pairs) else None
+    x, y = (
+        frames.map(plain.describe, ends[rows]) if every is None else every[ends]
+        for ends in (pairs.first, pairs.second)
+    )
+    found = reduce(x, y, plain.reference.size > 0, most_axes(len(frames)))
+    return replace(plain, mean=found.mean, axes=found.slow), found, every

@@ -1,35 +1,48 @@
-"""What the stages of an analysis returned."""
+"""What the stages of an analysis returned, before it is cut into states."""
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from pyg_diffgeo.io.trajectories import Trajectory
-from pyg_diffgeo.kinetics.survey import Kinetics, Survey
+from pyg_diffgeo.kinetics.survey import Survey
 from pyg_diffgeo.learn.features import FrameFeatures
+from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.scores import Scores
-from pyg_diffgeo.molecules._transition import TransitionPath
 from pyg_diffgeo.series.pairs import LaggedPairs
 
 
 @dataclass(frozen=True)
+class Learned:
+    """Γ_θ, whether this analysis ``trained`` it, and its held-out scores."""
+
+    model: LearnedCometric | None
+    objective: str
+    trained: bool = False
+    scores: Scores | None = None
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The Γ that predicted the kinetics: its origin, its unit of time, and its calibration."""
+
+    source: str
+    unit: str
+    calibration: float | None = None
+
+
+@dataclass(frozen=True)
 class Results:
+    """``excursions`` has a description of each that the survey set aside."""
+
     trajectory: Trajectory
     pairs: LaggedPairs
     ordered: bool
-    objective: str
-    weight: np.ndarray
     weighted: bool
     seed: int
-    trained: bool  # on this trajectory, by this analysis
-    scores: Scores | None
-    features: FrameFeatures
+    align: str | None
+    learned: Learned
+    features: FrameFeatures | None
     survey: Survey
+    clock: Clock | None
+    excursions: list[str]
     betti: list[int] | None
-    path: TransitionPath | None = None
-    notes: tuple[str, ...] = ()
-
-    @property
-    def kinetics(self) -> Kinetics | None:
-        """Those of a biased run are not the system's, so they are not reported."""
-        return None if self.weighted else self.survey.kinetics
+    surfaces: list[list[str]]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import csv
 import warnings
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -18,18 +17,18 @@ from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import FLEXIBILITY
+from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
 from pyg_diffgeo.io.structures import Structure, read_structure
 from pyg_diffgeo.io.viewers import write_nmd, write_pdb
 from pyg_diffgeo.learn.limits import beyond_range
 from pyg_diffgeo.learn.model import pretrained
-from pyg_diffgeo.molecules._findings import duration
-from pyg_diffgeo.series.clock import duration_ps
+from pyg_diffgeo.series.clock import duration, duration_ps
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import (
     Molecule,
-    alpha_carbons,
     first_atoms,
     heavy_atoms,
+    residue_rmsf,
     residues,
 )
 from pyg_diffgeo.structure.motion import Motion, describe_marginal
@@ -116,9 +115,8 @@ def predict(given: Structure, lag: float, device: torch.device, progress: bool) 
         marginal = Marginal(gamma, torch.from_numpy(carrier), x[None])
         moves = describe_marginal(marginal, given.molecule, x, min(_MODES, 3 * len(x) - 6))
         advance()
-    rmsf, by_residue = np.einsum("aii->a", moves.ellipsoids) ** 0.5, moves.residue_mobility**0.5
-    alpha = alpha_carbons(given.molecule)
-    by_residue[residues(given.molecule)[0][alpha]] = rmsf[alpha]
+    rmsf = np.einsum("aii->a", moves.ellipsoids) ** 0.5
+    by_residue = residue_rmsf(given.molecule, rmsf)
     summary = {
         "findings": _findings(moves, by_residue, given.molecule, lag),
         "warnings": beyond_range(molecule, lag) + notes,
@@ -175,20 +173,13 @@ def _findings(moves: Motion, rmsf: np.ndarray, molecule: Molecule, lag: float) -
 def write(found: Flexibility, folder: Path) -> None:
     """Into an empty folder."""
     molecule = found.molecule
-    with open(folder / "residues.csv", "w", newline="", encoding="utf-8") as file:
-        table = csv.writer(file)
-        table.writerow(
-            ["chain", "residue", "insertion", "name", "rmsf_angstrom", "b_factor", "rmsf_all_atoms"]
-        )
-        for atom, rmsf, square in zip(
-            first_atoms(molecule), found.residue_rmsf, found.residue_mobility, strict=True
-        ):
-            texts = molecule.chains[atom], molecule.insertions[atom], molecule.residue_names[atom]
-            chain, code, name = (
-                "'" * t.startswith(tuple("=+-@")) + t for t in texts
-            )  # no formulas
-            numbers = f"{rmsf:.4f}", f"{8 * np.pi**2 / 3 * rmsf**2:.2f}", f"{square**0.5:.4f}"
-            table.writerow([chain, molecule.residue_ids[atom], code, name, *numbers])
+    rmsf = found.residue_rmsf.astype(float)
+    sizes = {
+        "rmsf_angstrom": rmsf.round(4),
+        "b_factor": (8 * np.pi**2 / 3 * rmsf**2).round(2),
+        "rmsf_all_atoms": np.sqrt(found.residue_mobility, dtype=float).round(4),
+    }
+    write_csv(folder / "residues.csv", [*residue_columns(molecule), *sizes.items()])
     fits = found.structure.min() > -999 and found.structure.max() < 9999
     x = found.structure - (0 if fits else found.structure.mean(0))
     write_pdb(folder / "structure.pdb", molecule, x, found.ellipsoids)

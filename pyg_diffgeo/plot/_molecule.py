@@ -14,7 +14,7 @@ from pyg_diffgeo.plot._style import ACCENT, WARM, as_text, figure, playable
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion, describe
 
-_ELEMENT_COLORS = {"C": "#444a50", "N": "#2f5fd0", "O": "#d8342c", "S": "#d9b310", "H": "#c9cdd1"}
+ELEMENT_COLORS = {"C": "#444a50", "N": "#2f5fd0", "O": "#d8342c", "S": "#d9b310", "H": "#c9cdd1"}
 _MODE_COLORS = (WARM, "#e08e0b", "#5b8c2a")
 
 
@@ -27,7 +27,7 @@ def atom_labels(structure: Molecule) -> list[str]:
 def skeleton(structure: Molecule, x: np.ndarray) -> list[go.Scatter3d]:
     """Bonds and atoms."""
     bonds = np.array(structure.bonds, dtype=int).reshape(-1, 2)
-    colors = [_ELEMENT_COLORS.get(element, "#8a7f9c") for element in structure.elements]
+    colors = [ELEMENT_COLORS.get(element, "#8a7f9c") for element in structure.elements]
     marker = {"color": colors, "size": 7 if len(x) < 50 else 3}
     labels = atom_labels(structure)
     atoms = _glyphs.scatter(x, mode="markers", marker=marker, text=labels, hoverinfo="text")

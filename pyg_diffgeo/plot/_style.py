@@ -6,6 +6,8 @@ from typing import Any
 import plotly.graph_objects as go
 
 ACCENT, MUTED, WARM = "#1f6f8b", "#9aa5ad", "#d1495b"
+COLORS = (ACCENT, WARM, "#c27a06", "#5b8c2a", "#7b5ea7", "#2a9d8f", "#b5539c", "#6b5b45", "#4361c2",
+          "#7d7f1a", "#56616a")  # fmt: skip
 
 
 def figure(traces: list[Any], **layout: Any) -> go.Figure:

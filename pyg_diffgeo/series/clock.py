@@ -59,6 +59,39 @@ def lag_frames(value: str | float, dt: float | None) -> int:
     return round(frames)
 
 
+def duration(frames: float, dt: float | None) -> str:
+    """A number of frames in a fitting unit of time."""
+    if dt is None:
+        return f"{float(f'{frames:.3g}'):g} frames"
+    unit, size = next(
+        (u, s)
+        for u, s in (("ms", 1e9), ("µs", 1e6), ("ns", 1e3), ("ps", 1))
+        if frames * dt >= s or s == 1
+    )
+    return f"{float(f'{frames * dt / size:.3g}'):g} {unit}"
+
+
+def is_duration(value: object) -> bool:
+    return isinstance(value, str) and value.strip().lower().endswith(tuple(_PS_PER_UNIT))
+
+
+def frame_number(value: str | int, name: str, dt: float | None) -> int:
+    """A frame's number, from itself or from a time after the first frame."""
+    match = _QUANTITY.fullmatch(str(value).lower())
+    if match and match[2] in _PS_PER_UNIT:
+        if dt is None:
+            raise InputError(
+                f"{name} is {value}, but the files give no reliable time step. Give it with --dt, "
+                f"or give {name} in frames."
+            )
+        return math.ceil(float(match[1]) * _PS_PER_UNIT[match[2]] / dt - 0.01)
+    if match and not match[2] and float(match[1]).is_integer():
+        return int(float(match[1]))
+    raise InputError(
+        f"{name} must be a frame's number from 0, or a time such as 5ns, not {value!r}."
+    )
+
+
 @dataclass(frozen=True)
 class Timing:
     """A file's time step in ps (None if it does not say), and the frames that follow a break."""

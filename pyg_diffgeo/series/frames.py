@@ -42,6 +42,19 @@ class Frames:
         return np.concatenate([function(self.take(rows)).numpy() for rows in parts])
 
 
+class Atoms:
+    """Some atoms of a run, which are copied only from the frames that are asked for."""
+
+    def __init__(self, run: np.ndarray, atoms: np.ndarray) -> None:
+        self.run, self.atoms, self.shape = run, atoms, (len(run), len(atoms), *run.shape[2:])
+
+    def __len__(self) -> int:
+        return len(self.run)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.run[rows][..., self.atoms, :]
+
+
 def spaced(total: int, most: int) -> np.ndarray:
     """Up to ``most`` evenly spaced numbers below ``total``."""
     return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)

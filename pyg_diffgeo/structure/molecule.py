@@ -98,6 +98,16 @@ def residues(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     return np.array([places[key] for key in keys]), np.array(labels)
 
 
+def residue_titles(molecule: Molecule) -> list[str]:
+    """For each atom, its residue as a chemist writes it: ``Leu4``, or ``B:Leu4`` among chains."""
+    several = len(set(molecule.chains)) > 1
+    columns = molecule.chains, molecule.residue_names, molecule.residue_ids, molecule.insertions
+    return [
+        f"{chain}:" * several + f"{(amino_acid(name) or '').capitalize() or name}{number}{code}"
+        for chain, name, number, code in zip(*columns, strict=True)
+    ]
+
+
 def first_atoms(molecule: Molecule) -> np.ndarray:
     """One of each residue, in the order of :func:`residues`."""
     return np.unique(residues(molecule)[0], return_index=True)[1]
@@ -107,6 +117,14 @@ def alpha_carbons(molecule: Molecule) -> np.ndarray:
     return np.flatnonzero(
         (np.array(molecule.names) == "CA") & (np.array(molecule.elements) != "Ca")
     )
+
+
+def residue_rmsf(molecule: Molecule, rmsf: np.ndarray) -> np.ndarray:
+    """That of each residue's C-alpha atom, or over its atoms if it has none."""
+    owner, alpha = residues(molecule)[0], alpha_carbons(molecule)
+    result = np.sqrt(np.bincount(owner, rmsf**2) / np.bincount(owner)).astype(rmsf.dtype)
+    result[owner[alpha]] = rmsf[alpha]
+    return result
 
 
 def heavy_atoms(molecule: Molecule) -> np.ndarray:

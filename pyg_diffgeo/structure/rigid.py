@@ -1,5 +1,7 @@
 """Rigid motions of point sets in 3-D, which carry no information about a molecule's shape."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -40,6 +42,12 @@ def best_rotation(moving: Tensor, target: Tensor) -> Tensor:
 def superpose(moving: Tensor, target: Tensor) -> Tensor:
     """``moving`` fitted on ``target``, both centred at the origin."""
     return centered(moving) @ best_rotation(moving, target)
+
+
+def superpose_on(moving: Tensor, atoms: Any, target: Tensor) -> Tensor:
+    """All of ``moving``, turned and shifted so that its ``atoms`` fit ``target`` at the origin."""
+    part = moving[..., atoms, :]
+    return (moving - part.mean(-2, keepdim=True)) @ best_rotation(part.detach(), target)
 
 
 def mean_structure(frames: Tensor) -> Tensor:

@@ -1,0 +1,82 @@
+"""The commands that need only saved analyses: ``states``, ``path``, ``compare`` and ``export``."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+import typer
+
+from pyg_diffgeo import molecules, plot
+from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo.cli._console import conclude
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io.folders import staged
+from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT
+from pyg_diffgeo.molecules import comparing, files, wording
+from pyg_diffgeo.molecules.analysis import Analysis, End
+
+
+def protect(out: Path) -> None:
+    if (out / "landscape.npz").exists():
+        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
+
+
+def opened(folder: Path, device: str) -> Analysis:
+    analysis, target = Analysis.load(folder), as_device(device)
+    if analysis.model is not None:
+        analysis.model.to(target)
+    return analysis
+
+
+def deliver(analysis: Analysis, scratch: Path) -> None:
+    files.write(analysis, scratch)
+    plot.report(analysis, scratch / "report.html")
+
+
+def cut(folder: Path, count: int | None, device: str, out: Path, overwrite: bool) -> None:
+    with staged(out, ANALYSIS.entries, overwrite) as scratch:
+        analysis = opened(folder, device).with_states(count)
+        deliver(analysis, scratch)
+    conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
+
+
+def compare(folders: Sequence[Path], out: Path, overwrite: bool) -> None:
+    protect(out)
+    with staged(out, COMPARISON.entries, overwrite) as scratch:
+        found = molecules.compare(list(folders))
+        comparing.write(found, scratch)
+        plot.report(found, scratch / "report.html")
+    conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
+
+
+def export(folder: Path, out: Path, overwrite: bool) -> None:
+    molecules.export(Analysis.load(folder), out, overwrite)
+    written = (str((out / name).resolve()) for name in EXPORT.entries[:2] if (out / name).exists())
+    conclude(EXPORT.read(out) | {"warnings": []}, f"Written: {', '.join(written)}")
+
+
+def path(
+    folder: Path, start: str, end: str, count: int, device: str, out: Path, overwrite: bool
+) -> None:
+    protect(out)
+    analysis = opened(folder, device)
+    with staged(out, ("channels", "path.pdb", "path.csv"), overwrite) as scratch:
+        found = analysis.paths(_end(start, analysis), _end(end, analysis), count)
+        files.write_paths(analysis, found, scratch)
+    for number, each in enumerate(found):
+        name = f"That of channels/path_{number + 1}" if number else "The path"
+        share = f", with {wording.percent(each.share or 0)} of the flux," * (len(found) > 1)
+        typer.echo(f"{name}{share} {wording.climb(each.free_energy.max(), each.lower_bound)}.")
+    typer.echo(f"Path: {(out / ('path.pdb' if analysis.molecule else 'path.csv')).resolve()}")
+
+
+def _end(text: str, analysis: Analysis) -> End:
+    if match := re.fullmatch(r"(\d+)(?::(\d+))?", text):
+        return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
+    given = molecules.read(Path(text), select=analysis.summary["select"], dt=1)
+    molecule = analysis.molecule
+    if molecule is None or given.molecule is None or given.molecule.names != molecule.names:
+        raise InputError(
+            f"{text} does not hold the analysed atoms in their order. {given.selection}"
+        )
+    return given.runs[0][0]

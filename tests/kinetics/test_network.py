@@ -1,0 +1,64 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import linalg
+
+from pyg_diffgeo.kinetics.cells import Cells, products
+from pyg_diffgeo.kinetics.channels import channels
+from pyg_diffgeo.kinetics.crossings import visits
+from pyg_diffgeo.kinetics.rates import Network
+
+
+@given(st.integers(0, 10**6), st.integers(2, 4))
+def test_passage_times_and_pathways_of_any_reversible_network(seed, count):
+    rng = np.random.default_rng(seed)
+    shares, flux = rng.dirichlet(np.full(count, 3)), np.triu(rng.uniform(0.1, 1, (count, count)), 1)
+    network = Network(np.stack([shares] * 2), np.stack([flux + flux.T] * 2))
+    rates, step = network.rates()[0], 1e-6
+    np.testing.assert_allclose(shares @ rates, 0, atol=1e-12)
+    fundamental = np.linalg.inv(np.eye(count) - linalg.expm(step * rates) + shares)
+    kemeny = step * (fundamental.diagonal() - fundamental) / shares
+    np.testing.assert_allclose(network.passage_times()[0], kemeny, rtol=1e-3, atol=1e-9)
+    assert sum(way.share for way in network.pathways(0, count - 1)) == pytest.approx(1, abs=0.03)
+
+
+def test_two_parallel_pathways_share_as_conductances_do():
+    flux = np.zeros((4, 4))
+    flux[0, 1], flux[1, 3], flux[0, 2], flux[2, 3] = 3, 6, 1, 1  # in series: 2 and ½
+    ways = Network(np.full((2, 4), 0.25), np.stack([flux + flux.T] * 2)).pathways(0, 3)
+    assert [(way.states, round(way.share, 6)) for way in ways] == [
+        ([0, 1, 3], 0.8),
+        ([0, 2, 3], 0.2),
+    ]
+
+
+def test_cells_equal_a_dense_softmax_with_its_slopes_and_products():
+    rng = np.random.default_rng(0)
+    cells = Cells(rng.normal(size=(9, 3)), rng.normal(size=(9, 3, 3)), spread=2.0)
+    x, direction, weight = rng.normal(size=(20, 3)), rng.normal(size=(20, 1, 3)), rng.random(20)
+
+    def dense(y):
+        kernel = np.exp(
+            -np.square(np.einsum("nlm,lmk->nlk", y[:, None] - cells.centers, cells.roots)).sum(2)
+            / 8
+        )
+        return kernel / kernel.sum(1, keepdims=True)
+
+    np.testing.assert_allclose(cells.weights(x).toarray(), dense(x), atol=1e-12)
+    slope = (dense(x + 1e-6 * direction[:, 0]) - dense(x - 1e-6 * direction[:, 0])) / 2e-6
+    np.testing.assert_allclose(cells.slopes(x, direction).toarray(), slope, atol=1e-7)
+    np.testing.assert_allclose(products(cells.weights(x), weight), dense(x).T * weight @ dense(x))
+
+
+def test_channels_are_ranked_by_flux_and_not_by_frames():
+    view = np.random.default_rng(0).normal(size=(300, 2)) + 20.0 * (np.arange(300) < 100)[:, None]
+    found = channels(view, np.full(300, 0.5), np.where(np.arange(300) < 100, 8.0, 1.0))
+    assert [round(channel.share, 1) for channel in found[:2]] == [0.8, 0.2]
+    assert found[0].gates.max() < 100 <= found[1].gates.min()
+
+
+def test_stays_end_with_their_run():
+    function, run = np.full(1000, -0.1), np.repeat([0, 1], 500)
+    function[100:110] = function[495:505] = 5
+    assert visits(function, run) == [(100, 109), (495, 499), (500, 504)]

@@ -1,0 +1,119 @@
+import dataclasses
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import mdtraj
+import numpy as np
+import pytest
+import torch
+from MDAnalysisTests.datafiles import DCD, PSF
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.molecules import Analysis, analyze, dihedrals, distances, export, read
+
+FILES, TOP = pdg.datasets.alanine_dipeptide()
+pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
+
+
+def driven(folder, frames, extra=""):
+    """What ``plumed driver`` prints for these frames in Å, once they are split across a box."""
+    if shutil.which("plumed") is None:
+        pytest.skip("plumed is not on PATH")
+    box = 3 * np.ptp(frames, axis=1).max()
+    with open(folder / "run.xyz", "w") as file:
+        for frame in frames.astype(float) % box:
+            np.savetxt(
+                file,
+                frame / 10,
+                "X %.10f %.10f %.10f",
+                header=f"{len(frame)}\n{box / 10:.10f} {box / 10:.10f} {box / 10:.10f}",
+                comments="",
+            )
+    (folder / "all.dat").write_text(
+        extra + (folder / "plumed.dat").read_text().replace("\n# metad:", "\nmetad:")
+    )
+    command = ["plumed", "driver", "--plumed", "all.dat", "--ixyz", "run.xyz"]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+    return np.loadtxt(folder / "COLVAR")[:, 1:]
+
+
+@pytest.fixture(scope="module", params=["measured", "predicted"])
+def exported(request, tmp_path_factory):
+    known, folder = read(FILES[:3], TOP, stride=2), tmp_path_factory.mktemp("export")
+    options = {"geometry": "none"} if request.param == "measured" else {"unordered": True}
+    known = (
+        known
+        if request.param == "measured"
+        else dataclasses.replace(known, runs=[run[:500] for run in known.runs])
+    )
+    found = analyze(known, progress=False, **options)
+    export(found, folder)
+    return found, folder, 10 * mdtraj.load(FILES[3], top=TOP).xyz[::5]
+
+
+def test_the_script_module_is_the_slow_coordinate_and_has_gradients(exported):
+    found, folder, every = exported
+    module, unseen = torch.jit.load(folder / "slow.pt"), read(FILES[3], TOP, stride=5)
+    values = module(torch.tensor(unseen.runs[0]))
+    torch.testing.assert_close(module(torch.tensor(every)), values, atol=1e-4, rtol=0)
+    assert (
+        np.corrcoef(values[:, 0], found.apply(unseen, progress=False)["slow"][:, 0])[0, 1] > 0.999
+    )
+    assert torch.autograd.gradcheck(
+        module, torch.tensor(unseen.runs[0][:2]).double().requires_grad_()
+    )
+    terms = json.loads((folder / "export.json").read_text())["smooth"]
+    angles, smooth = dihedrals(every, terms["torsions"]), module.smooth(torch.tensor(every))[:, 0]
+    total = angles.cos() @ torch.tensor(terms["cos"][0]) + angles.sin() @ torch.tensor(
+        terms["sin"][0]
+    )
+    if terms["distances"]:
+        total += distances(every, terms["distances"]) @ torch.tensor(terms["per_angstrom"][0])
+    torch.testing.assert_close(total + terms["constant"][0], smooth, atol=1e-3, rtol=0)
+    assert np.corrcoef(smooth, values[:, 0])[0, 1] > 0.95
+
+
+def test_plumed_gives_the_same(exported):
+    _, folder, every = exported
+    np.testing.assert_allclose(
+        driven(folder, every), torch.jit.load(folder / "slow.pt")(torch.tensor(every)), atol=1e-4
+    )
+
+
+@pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarning")
+@pytest.mark.parametrize(
+    "options", [{"geometry": "none"}, {"unordered": True}], ids=["contacts", "folds"]
+)
+def test_plumed_on_a_trace_within_a_larger_topology(options, tmp_path):
+    found = analyze(read(DCD, PSF, "name CA and resid 30:60"), progress=False, **options)
+    module, every = export(found, tmp_path), read(DCD, PSF, "all", stride=10).runs[0]
+    assert "/(1+(x/0.8)^6)" in (tmp_path / "plumed.dat").read_text()
+    np.testing.assert_allclose(driven(tmp_path, every), module(torch.tensor(every)), atol=1e-4)
+
+
+def test_a_colvar_table_exports_on_its_own_labels(alanine, tmp_path):
+    angles = dihedrals(alanine.runs[0], [[1, 3, 4, 6], [3, 4, 6, 8]]).numpy()
+    periods = "".join(f"\n! SET min_{name} -pi\n! SET max_{name} pi" for name in ("phi", "psi"))
+    np.savetxt(
+        tmp_path / "in.colvar",
+        np.c_[:4000, angles],
+        header="! FIELDS time phi psi" + periods,
+        comments="#",
+    )
+    table = read(tmp_path / "in.colvar")
+    module = export(analyze(table, geometry="none"), tmp_path)
+    with pytest.warns(DiffGeoWarning, match="no plumed.dat"):
+        export(analyze(read([table.runs[0]], dt=1), geometry="none"), tmp_path / "nameless")
+    printed = driven(
+        tmp_path, alanine.runs[0][:200], "phi: TORSION ATOMS=2,4,5,7\npsi: TORSION ATOMS=4,5,7,9\n"
+    )
+    np.testing.assert_allclose(printed, module(torch.tensor(table.runs[0][:200])), atol=1e-4)
+
+
+def test_format_1_is_refused_with_the_remedy(tmp_path):
+    with pytest.raises(InputError, match="Analyse the files again"):
+        export(Analysis.load(Path(__file__).parents[1] / "fixtures" / "analysis-1"), tmp_path)

@@ -1,0 +1,249 @@
+"""States, rates and paths against processes whose answers are known. No network is used."""
+
+import csv
+import dataclasses
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import three_wells
+from browser import rendered
+
+import pyg_diffgeo as pdg
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.molecules import Analysis, analyze, compare, dihedrals, read
+
+PSI = [3, 4, 6, 8]
+
+
+def plain(runs, **options):
+    return analyze(read(runs, dt=2.0), geometry="none", **options)
+
+
+@pytest.fixture(scope="module")
+def chain():
+    sites, runs = three_wells.simulate(10, 8000, seed=2)
+    return sites.ravel(), runs, plain(runs)
+
+
+@pytest.fixture(scope="module")
+def peptide(alanine):
+    names = ["ala2:PHI, Ala2 ψ", "Ace1 C-Nme3 N", "slow1,rmsd"]
+    return analyze(alanine, geometry="none", surfaces=names)
+
+
+def test_three_wells_with_their_rates(chain):
+    sites, _, found = chain
+    summary, wells = found.summary, three_wells.WELL[sites]
+    assert (found.features["state"] == wells).mean() > 0.98
+    np.testing.assert_allclose(summary["timescales_ps"][:2], 2 * three_wells.TIMESCALES, rtol=0.15)
+    for state, truth in zip(summary["states"], three_wells.POPULATIONS, strict=True):
+        assert state["population_interval"][0] < truth < state["population_interval"][1]
+        assert len(state["structures"]) == 5
+    for start, end in ((0, 2), (2, 0), (1, 0)):
+        low, high = summary["rates"]["mfpt_intervals"][start][end]
+        assert low < 2 * three_wells.passage_time(start, end) < high < 2 * low
+        assert low < summary["mfpt_ps"][start][end] < high
+    matrix, shares = (
+        np.array(summary["rates"]["transition_matrix"]),
+        [s["population"] for s in summary["states"]],
+    )
+    np.testing.assert_allclose([matrix.sum(1), shares @ matrix], [[1] * 3, shares])
+    assert found.pathways(0, 2)[0].states == [0, 1, 2]
+    assert summary["kinetics"]["chapman_kolmogorov"]["passed"] == [True] * 3
+    assert re.search(r"column 1 (0\.9|1)\S* → (2\.9|3)", summary["states"][1]["description"])
+    graph = found.network()
+    assert graph.edges[0, 1]["rate"] > 20 * graph.edges.get((0, 2), {"rate": 0})["rate"]
+    assert (graph.graph["unit"], graph.nodes[1]["population"]) == ("ps", shares[1])
+
+
+def test_short_runs_from_chosen_starts_give_the_equilibrium():
+    starts = np.bincount(three_wells.WELLS, [0.1, 0.2, 0.7], 31)
+    sites, runs = three_wells.simulate(10_000, 25, 0, starts)
+    found, wells = plain(runs), three_wells.WELL[sites.ravel()]
+    assert (wells == 2).mean() > 0.5
+    np.testing.assert_allclose(
+        np.bincount(wells, found.features["weight"]), three_wells.POPULATIONS, atol=0.06
+    )
+    assert any("not in equilibrium" in note for note in found.summary["warnings"])
+
+
+def test_a_saved_analysis_is_cut_again(chain, tmp_path):
+    chain[2].save(tmp_path)
+    two = Analysis.load(tmp_path).with_states(2)
+    assert two.features["membership"].shape[1] == len(two.summary["mfpt_ps"]) == 2
+    assert [text[:11] for text in two.summary["findings"] if "There are" in text] == ["There are 2"]
+    assert two.with_states().summary == chain[2].summary
+    with pytest.raises(InputError, match=r"cannot be cut into 11 states.*from 2 to \d"):
+        two.with_states(11)
+
+
+def test_too_many_states_are_refused_before_training(chain, monkeypatch):
+    monkeypatch.delattr("pyg_diffgeo.molecules._geometry.learned")
+    with pytest.raises(InputError, match="only 2 states"):
+        analyze(read([chain[1][0][:300]], dt=1), states=9)
+
+
+def test_a_folder_of_format_1_gains_rates_and_names():
+    old = Analysis.load(Path(__file__).parents[1] / "fixtures" / "analysis-1")
+    with pytest.raises(InputError, match="with_states"):
+        old.network()
+    new = old.with_states()
+    assert "Ala2 ψ" in new.summary["states"][1]["description"]
+    assert sum("groups" in text or "states with" in text for text in new.summary["findings"]) == 1
+
+
+def test_an_excursion_is_placed_by_run_and_frame(chain):
+    runs = [run.copy() for run in chain[1][:4]]
+    runs[2][3000:3400, 2] += 5
+    summary = analyze(read(runs, dt=1, start=100, stride=2), geometry="none").summary
+    assert summary["excursions"][0]["stays"] == [{"run": 2, "first": 3000, "last": 3398}]
+    assert any(
+        "column 3" in note and "run 2, frames 3000 to 3398" in note for note in summary["warnings"]
+    )
+    assert summary["timescales_ps"][0] == pytest.approx(three_wells.TIMESCALES[0], rel=0.3)
+
+
+def test_a_motion_is_named_even_if_it_is_seen_once():
+    run = np.random.default_rng(0).normal(size=(2000, 3))
+    run[900:, 1] += 10
+    summary = plain([run]).summary
+    assert (summary["timescales_ps"], summary["mfpt_ps"]) == ([], [])
+    assert summary["processes"][0]["description"].startswith("column 2 ")
+
+
+def test_the_path_crosses_where_real_transitions_do(peptide, alanine):
+    psi = dihedrals(np.concatenate(alanine.runs), PSI)[:, 0].rad2deg().numpy()
+    core = np.flatnonzero((abs(psi + 10) < 35) | (abs(psi) > 140))
+    crossing = np.flatnonzero(np.diff(abs(psi[core]) > 140))
+    turns = np.diff(np.unwrap(psi, period=360)[core])[crossing]
+    over = np.mean((turns > 0) == (abs(psi[core[crossing]]) < 140))  # out of α upwards, or back
+    main, other = peptide.paths(0, 1)
+    angles = [
+        float(dihedrals(p.frames, PSI)[abs(p.committor - 0.5).argmin()].rad2deg())
+        for p in (main, other)
+    ]
+    assert angles == [pytest.approx(80, abs=20), pytest.approx(-115, abs=25)]
+    assert main.share == pytest.approx(over, abs=0.06)
+    assert (abs(main.committor - 0.5) < 0.4).sum() > 12
+    assert (main.lower_bound, other.lower_bound) == (False, True)
+    sentence = next(text for text in peptide.summary["findings"] if text.startswith("The path"))
+    assert f"climbs {peptide.main_path.free_energy.max():.1f} kT" in sentence
+    assert re.fullmatch(
+        r"From state 0: Ala2 ψ \+1\d\d° → −\d+°\.", peptide.summary["states"][1]["description"]
+    )
+
+
+def test_surfaces_rmsf_and_the_page_without_a_network(peptide, alanine, tmp_path):
+    peptide.save(tmp_path)
+    found, x = Analysis.load(tmp_path), np.concatenate(alanine.runs)
+    assert (found.model, found.molecule, found.summary) == (None, alanine.molecule, peptide.summary)
+    counts = np.histogram(dihedrals(x, PSI).rad2deg(), 12, (-180, 180))[0]
+    np.testing.assert_allclose(
+        found.surface("ala2 psi", bins=12).free_energy, np.log(counts.max() / counts), atol=0.1
+    )
+    assert (
+        (tmp_path / "surfaces/surface_1.csv").read_text().startswith("Ala2 φ (°),Ala2 ψ (°),free")
+    )
+    import mdtraj
+
+    frames = mdtraj.Trajectory(x / 10, None)
+    mean = mdtraj.Trajectory(found._atlas.projection.reference[None] / 10, None)
+    fitted = 10 * frames.superpose(mean, atom_indices=np.arange(10)).xyz
+    rows = list(csv.DictReader((tmp_path / "rmsf.csv").open()))
+    assert float(rows[1]["rmsf_angstrom"]) == pytest.approx(
+        fitted[:, 4].var(0).sum() ** 0.5, rel=0.03
+    )
+    assert len(found.apply(alanine)["state"]) == len(x)
+    with pytest.raises(InputError, match="no Γ"):
+        found.motion(0)
+    pdg.plot.report(found, tmp_path / "report.html")
+    body, console = rendered(tmp_path / "report.html", tmp_path)
+    assert not [line for line in console if "Uncaught" in line]
+    assert body.index('id="network"') < body.index('class="card"') < body.index('id="findings"')
+    assert body.count('class="card"') == 2
+    assert f"{found.main_path.free_energy.max():.1f} kT</text>" in body
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"surfaces": ["Ala3 phi"]}, "no coordinate 'Ala3 phi'.*Ala2 φ"),
+        ({"surfaces": ["rg,rg,rg"]}, "one or two"),
+        ({"align": "name CB"}, "keeps 1 of"),
+        ({"align": "nonsense"}, "MDAnalysis syntax"),
+        ({"lag": 5000}, r"a lag from 1 to 3997 frames \(4 ns\)"),
+        ({"states": 1}, "from 2 to"),
+    ],
+)
+def test_refusals_name_what_would_do(alanine, options, words):
+    with pytest.raises(InputError, match=words):
+        analyze(alanine, **options)
+
+
+def test_windows_of_the_files(alanine):
+    files, top = pdg.datasets.alanine_dipeptide()
+    found = read(files[:2], top, start="0.1ns", stop=900, stride=7)
+    np.testing.assert_array_equal(found.runs[1], alanine.runs[1][100:900:7])
+    assert found.dt == read(files[0], top, dt="1ps", stride=7).dt == 7
+    for options, words in [
+        ({"start": 4000}, "from 0 to 3999"),
+        ({"start": 9, "stop": 9}, "stop after"),
+        ({"stride": 0}, "at least 1"),
+    ]:
+        with pytest.raises(InputError, match=words):
+            read(files[0], top, **options)
+    with pytest.raises(InputError, match="a stride from 1 to 399"):
+        analyze(read(files[0], top, dt=1, stride=5000))
+
+
+def test_a_mutant_that_lacks_a_state_and_a_side_chain(peptide, alanine, tmp_path):
+    psi = dihedrals(alanine.runs[0], PSI)[:, 0].rad2deg().numpy()
+    extended, atoms = alanine.runs[0][abs(psi) > 125], [a for a in range(10) if a != 5]
+    names = ["GLY" if name == "ALA" else name for name in alanine.molecule.residue_names]
+    glycine = dataclasses.replace(alanine.molecule, residue_names=names).take(atoms)
+    mutant = dataclasses.replace(alanine, runs=[extended[:, atoms]], names=["a"], molecule=glycine)
+    half = analyze(
+        dataclasses.replace(alanine, runs=alanine.runs[:2], names=["a", "b"]), geometry="none"
+    )
+    found = compare([peptide, half, analyze(mutant, geometry="none")], ["all", "half", "=<b>"])
+    truth = [[state["population"] for state in each.summary["states"]] for each in (peptide, half)]
+    helix = found.populations[2].argmin()
+    np.testing.assert_allclose(
+        found.populations[:, helix], [truth[0][1], truth[1][1], 0], atol=0.01
+    )
+    low, high = found.summary["states"][helix]["population_intervals"][1]
+    assert low < truth[0][1] < high < low + 0.25
+    assert "no population changes" in found.summary["findings"][1]
+    change = found.differences["backbone_change"][:, 1]
+    assert change == pytest.approx([0, abs(truth[0][0] - truth[1][0]), truth[0][1]], abs=0.06)
+    found.save(tmp_path)
+    pdg.plot.report(found, tmp_path / "report.html")
+    assert "<b>" not in (tmp_path / "report.html").read_text().rsplit("<body>")[-1]
+    assert len(list(csv.reader((tmp_path / "residues.csv").open()))) == 4
+
+
+def test_compare_finds_a_state_that_one_analysis_merged(chain, peptide):
+    found = compare([chain[2], chain[2].with_states(2)])
+    np.testing.assert_allclose(*found.populations, atol=0.02)
+    with pytest.raises(InputError, match="like with like"):
+        compare([chain[2], peptide])
+
+
+def test_the_pentapeptide(data):
+    folder = data / "md" / "pentapeptide"
+    trajectory = read(sorted(folder.glob("*.xtc")), folder / "top.pdb", stride=5)
+    found, x = analyze(trajectory, geometry="none"), np.concatenate(trajectory.runs)
+    assert (
+        np.array(found.summary["timescales_ps"][:4]) > 0.85 * np.array([8300, 6200, 4000, 2500])
+    ).all()
+    for name, atoms in {
+        "Leu2": [12, 14, 15, 20],
+        "Ala3": [20, 22, 23, 25],
+        "Leu4": [25, 27, 28, 33],
+    }.items():
+        assert (found.features["state"][dihedrals(x, atoms)[:, 0] > 0] > 0).mean() > 0.8
+        assert any(
+            re.search(f"{name} φ −\\d+° → \\+", s["description"]) for s in found.summary["states"]
+        )
