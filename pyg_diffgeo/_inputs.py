@@ -77,6 +77,21 @@ def as_points(value: Array, name: str, dim: int | None = None) -> Tensor:
     return points
 
 
+def points_of(data: Any) -> Tensor:
+    """A PyG ``Data``'s ``pos``; for a graph with edges alone, points with no columns."""
+    if getattr(data, "pos", None) is not None:
+        return as_points(data.pos, "data.pos")
+    if getattr(data, "edge_index", None) is None or not data.num_nodes:
+        raise InputError(
+            "data needs coordinates in data.pos, shape [nodes, D], or edges in data.edge_index."
+        )
+    known = (getattr(data, name, None) for name in ("edge_weight", "x"))
+    wide = any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in known)
+    return data.edge_index.new_zeros(
+        data.num_nodes, 0, dtype=torch.float64 if wide else torch.float32
+    )
+
+
 def as_rows(value: Array, name: str, rows: int) -> Tensor:
     """A finite tensor with one row for each of ``rows`` points."""
     tensor = as_float(value, name)

@@ -1,4 +1,4 @@
-"""A space to do calculus on, made from points or from a graph."""
+"""A space to do calculus on, made from points, a mesh or a graph."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _ask(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Geo
 
 
 class Geometry:
-    """Calculus, curvature, PDEs and topology on a point cloud or a graph with coordinates.
+    """Calculus, curvature, PDEs and topology on a point cloud, a mesh or a graph.
 
     Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
     built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
@@ -55,7 +55,9 @@ class Geometry:
     def __init__(self, ops: Operators) -> None:
         if not isinstance(ops, Operators):
             raise InputError("Make a Geometry with Geometry.from_points(pos).")
-        if not bool(ops.space.points.any()):
+        if not ops.has_coordinates and ops.dim is not None:
+            raise InputError("A graph with no coordinates has no dimension. Leave dim out.")
+        if ops.has_coordinates and not bool(ops.space.points.any()):
             raise InputError("pos holds only one distinct point. A geometry needs at least two.")
         dim = None if ops.dim is None else as_count(ops.dim, "dim", most=ops.space.points.shape[1])
         k = None if ops.k is None else as_count(ops.k, "k", least=(dim or 1) + 2)
@@ -75,7 +77,10 @@ class Geometry:
         k: int | None = None,
         cometric: CometricField | None = None,
     ) -> Geometry:
-        """The geometry of a cloud, whatever its density. Repeated points count once.
+        """The geometry of a cloud, whatever its density.
+
+        Repeated points count once. So do near copies, and points of scan lines or dense patches
+        that are far closer than the gaps about them: they share one result.
 
         Args:
             pos: the points, ``[N, D]``.
@@ -86,17 +91,23 @@ class Geometry:
         """
         if cometric is not None and not isinstance(cometric, CometricField):
             raise InputError("cometric must have a method cometric(x), as models and kernels do.")
-        return cls(Operators(Space.of(as_points(pos, "pos")), dim, k, cometric))
+        return cls(Operators.of_cloud(as_points(pos, "pos"), dim, k, cometric))
 
     @classmethod
     def from_data(cls, data: Any, *, dim: int | None = None) -> Geometry:
-        """The geometry of a PyG ``Data`` with ``pos``. If it has edges, diffusion keeps to them.
+        """The geometry of a PyG ``Data``: a mesh, a graph or a cloud.
 
-        An ``edge_weight`` is a conductance: it says how a node's diffusion is shared among its
-        edges, and the coordinates set the speed. Without weights they come from the coordinates.
+        With ``pos`` and ``face`` it is that of the triangles. With ``pos`` and edges, diffusion
+        keeps to them: an ``edge_weight`` says how a node's diffusion is shared among its edges,
+        and the coordinates set the speed. Without weights they come from the coordinates. With
+        edges alone the Laplacian is degree − adjacency, and the topology is that of the cliques.
         """
+        if getattr(data, "face", None) is not None and getattr(data, "pos", None) is not None:
+            return cls(Operators.of_mesh(graphs.positions(data), data.face, dim))
         pos, graph, weighted = graphs.read_data(data)
-        return cls(Operators(Space.of(pos, graph is None), dim, graph=graph, weighted=weighted))
+        if graph is None:
+            return cls.from_points(pos, dim=dim)
+        return cls(Operators(Space.of(pos, False), dim, graph=graph, weighted=weighted))
 
     @classmethod
     def from_networkx(
@@ -104,22 +115,24 @@ class Geometry:
     ) -> Geometry:
         """The geometry of a networkx graph, as in :meth:`from_data`; row i is the i-th node.
 
-        ``pos`` is the name of a node attribute, a dictionary by node, or an array. ``weight``
-        names the edge attribute that holds conductances.
+        ``pos`` is the name of a node attribute, a dictionary by node, or an array. If it is None,
+        or no node has a ``"pos"``, the edges alone count. ``weight`` names the edge attribute that
+        holds conductances.
         """
         points, edges, weighted = graphs.read_networkx(graph, pos, weight)
         return cls(Operators(Space.of(points, False), dim, graph=edges, weighted=weighted))
 
     @property
     def pos(self) -> Tensor:
-        """The points, ``[N, D]``."""
+        """The points, ``[N, D]``; D is 0 for a graph with no coordinates."""
         return self._ops.space.pos
 
     @property
     def kernel(self) -> MarkovKernel:
         """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ.
 
-        With ``cometric``, its neighbours, weights and times are measured in that metric.
+        With ``cometric``, its neighbours, weights and times are measured in that metric. For a
+        mesh, or a graph with no coordinates, it is the random walk of the weak Laplacian.
         """
         return self._ops.kernel
 
@@ -163,6 +176,9 @@ class Geometry:
     sectional_curvature = _ask(Calculus.sectional_curvature)
     ricci_curvature = _ask(Calculus.ricci_curvature)
     scalar_curvature = _ask(Calculus.scalar_curvature)
+    normals = _ask(Calculus.normals)
+    principal_curvatures = _ask(Calculus.principal_curvatures)
+    mean_curvature = _ask(Calculus.mean_curvature)
     distance = _ask(Calculus.distance)
 
     heat = _ask(Evolution.heat)
@@ -189,3 +205,8 @@ class Geometry:
     hodge_laplacian = _ask(Exterior.hodge_laplacian)
     hodge_spectrum = _ask(Exterior.hodge_spectrum)
     form_heat = _ask(Exterior.form_heat)
+
+
+def distinct_points(geo: Geometry) -> int:
+    """How many the geometry tells apart, which bounds its eigenpairs."""
+    return len(geo._ops.space.points)

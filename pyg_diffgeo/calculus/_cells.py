@@ -1,11 +1,14 @@
 """The Voronoi cell of each point in its own chart, cut off where the data end."""
 
+import functools
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
-MAX_DIM = 3
+MAX_DIM, MAX_CAST_DIM = 3, 6  # cells are exact up to the first, and measured by rays to the second
+_RAYS = 600
 _LOPSIDED = 0.27  # inside a cloud, 99% of neighbourhoods have their mean closer than this
 _OVERHANG = 0.75  # a corner this far towards the last neighbour in its direction may be outside
 _AT_EDGE = 0.3  # a hull that cuts a cell further out than this is a gap in the sampling
@@ -31,7 +34,7 @@ def voronoi(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
     m, k, dim = offsets.shape
     if dim == 1:
         return _intervals(normal[..., 0], bound)
-    faces, corner = _measure(normal, bound)
+    faces, corner = measure(normal, bound)
     support = np.einsum("mkd,md->mk", offsets, corner).max(1)
     lopsided = np.linalg.norm(offsets.mean(1), axis=1) > _LOPSIDED
     rows = np.flatnonzero(lopsided | (np.square(corner).sum(1) > _OVERHANG * support))
@@ -42,13 +45,39 @@ def voronoi(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
         for plane, hull in zip(planes, hulls, strict=True):
             plane[: len(hull)] = hull
         depth = -planes[..., dim]
-        sizes, _ = _measure(
+        sizes, _ = measure(
             np.concatenate([normal[rows], planes[..., :dim]], 1), np.c_[bound[rows], depth]
         )
         faces[rows], rim = sizes[:, :k], sizes[:, k:]
         rim_volume[rows] = (rim * depth.clip(0, 1)).sum(1) / dim
         on_boundary[rows] = ((rim > 1e-9) & (depth < _AT_EDGE)).any(1)
     return Cells(faces, rim_volume, on_boundary)
+
+
+@functools.cache
+def rays(dim: int, count: int) -> np.ndarray:
+    """Unit vectors in opposite pairs, pushed apart until they are evenly spread."""
+    u = np.random.default_rng(0).standard_normal((count // 2, dim))
+    for _ in range(30):
+        u /= np.linalg.norm(u, axis=1, keepdims=True)
+        cosine = u @ u.T - np.eye(len(u))
+        push = (cosine**15) @ u
+        u -= 0.1 * count ** (-1 / dim) * push / np.linalg.norm(push, axis=1, keepdims=True)
+    u /= np.linalg.norm(u, axis=1, keepdims=True)
+    return np.r_[u, -u]
+
+
+def cast(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
+    """As :func:`voronoi`, from where rays leave each cell, or pass the last of the neighbours."""
+    from pyg_diffgeo.calculus._facets import exits
+
+    m, k, dim = offsets.shape
+    square = np.einsum("mkd,mkd->mk", offsets, offsets)
+    inverse = np.where(cutting & (square > 0), 2 / square.clip(min=1e-300), 0)
+    volume = np.zeros((m, k + 1))
+    exits(offsets, inverse, np.ascontiguousarray(rays(dim, _RAYS).T), volume)
+    volume *= math.pi ** (dim / 2) / math.gamma(dim / 2 + 1) / _RAYS
+    return Cells(volume[:, :k] * dim * np.sqrt(2 * inverse), volume[:, k], np.zeros(m, bool))
 
 
 def _intervals(direction: np.ndarray, bound: np.ndarray) -> Cells:
@@ -59,7 +88,7 @@ def _intervals(direction: np.ndarray, bound: np.ndarray) -> Cells:
     return Cells(faces, np.zeros(len(bound)), faces.sum(1) < 2)
 
 
-def _measure(normal: np.ndarray, bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def measure(normal: np.ndarray, bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     from pyg_diffgeo.calculus import _facets
 
     size, corner = np.zeros(bound.shape), np.zeros(normal.shape[::2])

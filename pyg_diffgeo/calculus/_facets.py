@@ -13,6 +13,7 @@ from pyg_diffgeo.kernel.intrinsics import compiler
 
 _compile = compiler(reorder=False)
 _REACH = 2.0
+_NEAR_WALL = 0.35  # inside a cloud, the neighbours reach further than this in every direction
 _SAME = 1e-11  # of two planes that agree this well, the first one owns the face
 
 
@@ -99,3 +100,41 @@ def polygons(normal: Any, bound: Any, size: Any, corner: Any) -> None:
                     furthest = b[p] ** 2 + s**2 + t**2
                     for axis in range(3):
                         corner[cell, axis] = b[p] * n[p, axis] + s * u[axis] + t * v[axis]
+
+
+@compiler(reorder=True)
+def exits(offsets: Any, inverse: Any, rays: Any, volume: Any) -> None:
+    """Add each ray's length to the power d to the face that ends it, or to the last column.
+
+    ``inverse`` is 2 / |offset|² for a neighbour that has a face, and ``rays`` is ``[d, count]``.
+    """
+    k, (dim, count) = offsets.shape[1], rays.shape
+    along, steepest, support = np.empty(count), np.empty(count), np.empty(count)
+    owner = np.empty(count, np.int64)
+    for cell in range(len(offsets)):
+        steepest[:], support[:], owner[:] = 1e-9, 0.0, k
+        for p in range(k):
+            along[:] = 0.0
+            for axis in range(dim):
+                step = offsets[cell, p, axis]
+                for ray in range(count):
+                    along[ray] += step * rays[axis, ray]
+            for ray in range(count):
+                slope = along[ray] * inverse[cell, p]
+                owner[ray] = p if slope > steepest[ray] else owner[ray]
+                steepest[ray], support[ray] = (
+                    max(slope, steepest[ray]),
+                    max(along[ray], support[ray]),
+                )
+        for wall in range(count):  # the planes that hold all the neighbours behind them
+            if support[wall] < _NEAR_WALL:
+                along[:] = 0.0
+                for axis in range(dim):
+                    step = rays[axis, wall] / max(support[wall], 1e-3)
+                    for ray in range(count):
+                        along[ray] += step * rays[axis, ray]
+                for ray in range(count):
+                    owner[ray] = k if along[ray] > steepest[ray] else owner[ray]
+                    steepest[ray] = max(along[ray], steepest[ray])
+        for ray in range(count):
+            volume[cell, owner[ray]] += max(steepest[ray], 1.0) ** -dim

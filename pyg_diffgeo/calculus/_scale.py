@@ -9,6 +9,7 @@ from torch import Tensor
 from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM, term_count, usable_degree
 from pyg_diffgeo.calculus.patches import Patches, in_chunks
 
+_CELL_NEIGHBORS = {4: 80, 5: 128, 6: 160}  # enough to hold nearly all of a Voronoi cell's faces
 _PROBES = 300  # points at which each scale is tried
 _MOST_NEIGHBORS = 256  # wider patches take this many from a thinned cloud
 _WIDEST_SHARE = 8  # a patch holds at most one part in so many of the cloud
@@ -34,7 +35,7 @@ class Scale:
 def chart_size(points: int, dim: int) -> int:
     """Neighbours enough for a Voronoi cell and for second derivatives, if the cloud has them."""
     terms = term_count(dim, 2 if dim <= MAX_CURVED_DIM else 1)
-    wanted = 32 if dim <= 2 else max(48, 3 * terms)
+    wanted = 32 if dim <= 2 else max(48, 3 * terms, _CELL_NEIGHBORS.get(dim, 0))
     return min(points, wanted, max(10, 2 * dim + 2, points // 6))
 
 
@@ -42,18 +43,18 @@ def patches_of(size: int, centers: Tensor, points: Tensor) -> Patches:
     """Patches that each cover ``size`` of the points."""
     if size <= _MOST_NEIGHBORS:
         return Patches.nearest(centers, points, size)
-    kept = _shuffled(len(points))[: len(points) * _MOST_NEIGHBORS // size]
+    kept = shuffled(len(points))[: len(points) * _MOST_NEIGHBORS // size]
     return Patches.nearest(centers, points[kept], _MOST_NEIGHBORS)
 
 
 def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
     """Double the patches until they look flat, and then for as long as they differ by noise."""
     n, ambient = points.shape
-    probes = points[_shuffled(n)[:_PROBES]]
+    probes = points[shuffled(n)[:_PROBES]]
     size = least or chart_size(n, dim or 2)
     patches = Patches.nearest(probes, points, size)
     found, flat = _appearance(patches, dim, _FLAT)
-    for wider in () if flat or dim == ambient else _doubled(size, n):
+    for wider in () if flat or dim == ambient else doubled(size, n):
         radius, patches = patches.radius().median(), patches_of(wider, probes, points)
         if patches.radius().median() > _JUMP * radius:
             break
@@ -68,7 +69,7 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
     if _misfit(patches, found, 3)[1] < _NOISE:
         return Scale(size, size, found, False)
     residual, share = _misfit(patches, found, 2)
-    for wider in _doubled(size, n):
+    for wider in doubled(size, n):
         noise, enough = residual.median(), share < _NOISE
         clear = _appearance(patches, dim, _CLEARLY_FLAT)[1]
         patches = patches_of(wider, probes, points)
@@ -83,13 +84,20 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
     return Scale(size, flat_size, found, True)
 
 
-def _doubled(size: int, points: int) -> Iterator[int]:
+def clears_up(points: Tensor) -> bool:
+    """Whether a cloud in space looks like a curve or a surface in patches wider than a chart."""
+    probes, least = points[shuffled(len(points))[:_PROBES]], chart_size(len(points), 2)
+    sizes = doubled(least, len(points))
+    return any(_appearance(patches_of(n, probes, points), None, _FLAT_FROM_AFAR)[1] for n in sizes)
+
+
+def doubled(size: int, points: int) -> Iterator[int]:
     while 1.4 * size <= points // _WIDEST_SHARE:
         size = min(2 * size, points // _WIDEST_SHARE)
         yield size
 
 
-def _shuffled(n: int) -> Tensor:
+def shuffled(n: int) -> Tensor:
     return torch.randperm(n, generator=torch.Generator().manual_seed(0))
 
 

@@ -10,6 +10,7 @@ from scipy.sparse.linalg import lobpcg
 from torch import Tensor
 
 from pyg_diffgeo._inputs import check_size
+from pyg_diffgeo.calculus._multigrid import Multigrid
 from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.calculus.linear import factorize
 from pyg_diffgeo.errors import ConvergenceError
@@ -57,7 +58,7 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
         elif laplacian.factorizes(len(rows)):
             values, vectors = _shift_invert(matrix / rate, count, lowest)
         else:
-            values, vectors = _preconditioned(matrix / rate, count, lowest)
+            values, vectors = _preconditioned(matrix / rate, count, lowest, mass**0.5)
         values, vectors = rate * values.clip(min=0), root @ vectors
     values[0], vectors[:, 0] = 0.0, mass.sum() ** -0.5
     return values, vectors
@@ -114,13 +115,21 @@ def _orthonormal(rows: Tensor) -> tuple[Tensor, Tensor]:
     return q.T, r
 
 
-def _preconditioned(matrix: sparse.csr_matrix, count: int, lowest: float) -> tuple[np.ndarray, ...]:
+def _preconditioned(
+    matrix: sparse.csr_matrix, count: int, lowest: float, constant: np.ndarray
+) -> tuple[np.ndarray, ...]:
     start = np.random.default_rng(0).standard_normal((matrix.shape[0], count + _GUARD_VECTORS))
-    jacobi, tolerance = sparse.diags(1 / matrix.diagonal()), _RESIDUAL * lowest
+    scale, tolerance = constant[:, None], _RESIDUAL * lowest
+    weak = sparse.diags(constant) @ matrix @ sparse.diags(constant)
+    cycle = Multigrid(weak + sparse.diags(lowest * constant**2))
+
+    def guess(x: np.ndarray) -> np.ndarray:
+        return scale * cycle(scale * x)
+
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # convergence is judged below, without the guard vectors
         values, vectors = lobpcg(
-            matrix, start, M=jacobi, tol=tolerance, maxiter=_ROUNDS, largest=False
+            matrix, start, M=guess, tol=tolerance, maxiter=_ROUNDS, largest=False
         )
     values, vectors = values[:count], vectors[:, :count]
     if np.linalg.norm(matrix @ vectors - vectors * values, axis=0).max() > 10 * tolerance:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,13 +11,19 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from pyg_diffgeo.calculus import coarse, meshes
 from pyg_diffgeo.calculus._polynomials import usable_degree
-from pyg_diffgeo.calculus._scale import chart_size, choose_scale, patches_of
+from pyg_diffgeo.calculus._scale import chart_size, choose_scale, clears_up, patches_of
 from pyg_diffgeo.calculus.linear import squared_norm, take
 from pyg_diffgeo.calculus.patches import Patches, by_dimension, in_chunks
+from pyg_diffgeo.errors import DiffGeoWarning
 
 _SMOOTHED_OVER = 16  # neighbours whose spectra are averaged before the dimension is read
+_LARGE = 0.1  # of the points
 _MISFIT = 3.0  # a patch with this many times the usual residual is no surface: its point stays
+_FOLDED = 0.7  # squared cosine: a vertex this far off a tangent plane lies round a bend
+_SMOOTH = 0.005  # singularity of a mesh that samples a smooth surface
+_HOLLOW = (0.55, 0.7)  # surrounded points, against a solid: a clear surface, and a likely one
 _GRAPH_PATCH = 20  # three rings of a mesh; a graph has no sampling gaps to bridge
 
 
@@ -33,6 +40,8 @@ class Charts:
         shape: the patches that the surface was fitted to; None if the metric is a learned one.
         noisy: whether the points were moved onto that surface.
         graph: the user's own edges and weights, symmetric, if there are any.
+        crowded: how many points lie where sheets are too close to tell apart.
+        coarse: whether the points are too few for any patch to be flat.
     """
 
     near: Patches
@@ -43,6 +52,8 @@ class Charts:
     shape: Patches | None
     noisy: bool = False
     graph: sparse.csr_matrix | None = None
+    crowded: int = 0
+    coarse: bool = False
 
     @property
     def points(self) -> Tensor:
@@ -121,6 +132,16 @@ def surface_degree(patches: Patches, dim: int, noisy: bool, order: int) -> int:
 
 def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
     """Charts of a cloud of distinct points."""
+    share = coarse.surrounded_share(points) if dim in (None, 2) and k is None else None
+    if share is not None and share < _HOLLOW[1] and not clears_up(points):
+        if dim is None and share > _HOLLOW[0]:
+            warnings.warn(
+                "The points are too few to tell a surface from a solid, and are taken as a "
+                "surface. Give dim=2 or dim=3 to decide, or give the faces.",
+                DiffGeoWarning,
+                stacklevel=7,
+            )
+        return _of_coarse_surface(points)
     scale = choose_scale(points, dim, k)
     shape = patches_of(scale.size, points, points)
     k = min(k or chart_size(len(points), scale.dim), len(points))
@@ -129,37 +150,76 @@ def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
         near = Patches.nearest(points, points, k)
     same = dim or scale.flat_size == scale.size
     seen = shape if same else patches_of(scale.flat_size, points, points)
-    dimension = _dimensions(seen, near or shape, dim)
+    dimension, crowded = _dimensions(seen, near or shape, dim, scale.dim)
     frames, shift, singularity = _fit(shape, dimension, scale.noisy)
     if scale.noisy or near is None:
         moved = points + shift if scale.noisy else points
         near = Patches.nearest(moved, moved, k)
-    return Charts(near, dimension, frames, frames, singularity, shape, scale.noisy)
+    return Charts(
+        near, dimension, frames, frames, singularity, shape, scale.noisy, crowded=int(crowded.sum())
+    )
+
+
+def _of_coarse_surface(points: Tensor) -> Charts:
+    near, two = Patches.nearest(points, points, coarse.NEIGHBORS), torch.full((len(points),), 2)
+    frames, lengths = coarse.planes(near), near.lengths()
+    return Charts(near, two, frames, frames, lengths[:, 2] / lengths.norm(dim=1), near, coarse=True)
 
 
 def from_graph(points: Tensor, graph: sparse.csr_matrix, dim: int | None) -> Charts:
     """Charts whose neighbourhoods follow the user's edges."""
     degree = int(np.quantile(np.diff(graph.indptr), 0.95))
     near = Patches.along(points, graph, max(_GRAPH_PATCH, min(degree + 1, 64)))
-    dimension = _dimensions(near, near, dim)
+    dimension = _dimensions(near, near, dim)[0]
     frames, _, singularity = _fit(near, dimension, noisy=True)
     return Charts(near, dimension, frames, frames, singularity, near, False, graph)
 
 
-def _dimensions(shape: Patches, near: Patches, dim: int | None) -> Tensor:
-    """Local dimensions. One that fills no region, as along a crossing, gives way to the next."""
+def from_mesh(points: Tensor, graph: sparse.csr_matrix, faces: np.ndarray) -> Charts:
+    """The faces give the planes. Where the mesh is fine, a fitted surface sharpens them."""
+    near, frames = Patches.along(points, graph, _GRAPH_PATCH), meshes.planes(points, faces)
+    steps = take(points, near.neighbors) - points[:, None]
+    level = squared_norm(steps @ frames) >= _FOLDED * squared_norm(steps)
+    kept = near.valid & (
+        level | (torch.arange(level.shape[1]) <= torch.from_numpy(np.diff(graph.indptr))[:, None])
+    )
+    own = torch.arange(len(points))[:, None]
+    near, dimension = (
+        Patches(points, points, torch.where(kept, near.neighbors, own), kept),
+        torch.full((len(points),), 2),
+    )
+    fitted, _, singularity = _fit(near, dimension, noisy=False)
+    gentle = (level.all(1) & near.valid.all(1) & (singularity < _SMOOTH))[:, None, None]
+    frames = torch.where(gentle & (level.shape[1] == _GRAPH_PATCH), fitted, frames)
+    return Charts(near, dimension, frames, frames, singularity, near, False, graph)
+
+
+def _dimensions(
+    shape: Patches, near: Patches, dim: int | None, usual: int | None = None
+) -> tuple[Tensor, Tensor]:
+    """Local dimensions, and a mask of the points that look to have a higher one than they get.
+
+    One that fills no region, as along a crossing, gives way to the next. One above the ``usual``
+    must fill a large region: noise and close sheets make many small ones.
+    """
+    n = len(shape.centers)
     if dim is not None:
-        return torch.full((len(shape.centers),), dim)
+        return torch.full((n,), dim), torch.zeros(n, dtype=torch.bool)
     table = near.neighbors[:, :_SMOOTHED_OVER]
     lengths = shape.lengths()
     smoothed = sum(lengths[column] for column in table.T) / table.shape[1]
     labels = shape.dimension(torch.as_tensor(smoothed))
-    inner = labels[(labels[near.neighbors] == labels[:, None]).all(1)]
-    size = shape.neighbors.shape[1] * len(shape.centers) // len(shape.support)
-    regions = (torch.bincount(inner, minlength=1) >= size).nonzero()[:, 0]
-    if len(regions) == 0:
-        return torch.full_like(labels, int(labels.median()))
-    return regions[(torch.searchsorted(regions, labels, right=True) - 1).clamp(min=0)]
+    usual = usual or int(labels.median())
+    inner = torch.bincount(
+        labels[(labels[near.neighbors] == labels[:, None]).all(1)], minlength=usual + 1
+    )
+    filled = inner >= shape.neighbors.shape[1] * n // len(shape.support)
+    higher = torch.arange(len(inner)) > usual
+    regions = (filled & (~higher | (inner >= _LARGE * n))).nonzero()[:, 0]
+    found = torch.full_like(labels, usual)
+    if len(regions):
+        found = regions[(torch.searchsorted(regions, labels, right=True) - 1).clamp(min=0)]
+    return found, (labels > found) & (filled & higher)[labels.clamp(max=len(inner) - 1)]
 
 
 def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor, Tensor]:

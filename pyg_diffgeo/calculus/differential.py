@@ -9,7 +9,7 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_count, as_points, as_positive, check_size
-from pyg_diffgeo.calculus import _critical, _curvature, _distance, _spectrum
+from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals, _spectrum
 from pyg_diffgeo.calculus._critical import CriticalPoints
 from pyg_diffgeo.calculus.linear import by_row, multiply
 from pyg_diffgeo.calculus.operators import Operators
@@ -103,7 +103,7 @@ class Calculus:
 
     def measure(self) -> Tensor:
         """The length, area or volume that each point stands for, ``[N]``."""
-        return self.space.result(self.ops.laplacian.mass / self.space.copies.numpy())
+        return self.space.shared(self.ops.laplacian.mass)
 
     def integrate(self, f: Array) -> Tensor:
         """∫f over the space: ``[N, ...]`` gives ``[...]``."""
@@ -159,7 +159,7 @@ class Calculus:
         :meth:`inner`, and is the operator behind eigenpairs, heat and waves.
         """
         values, like = self.space.function(f, "f")
-        if weak or self.ops.charts.shape is None:
+        if weak or not self.ops.has_coordinates or self.ops.charts.shape is None:
             flux = multiply(self.ops.laplacian.stiffness, values)
             return self.space.result(flux / by_row(self.ops.laplacian.mass, flux), like)
         return self.space.result(self.ops.derivatives.laplacian(values), like)
@@ -231,6 +231,29 @@ class Calculus:
             self._bending * (sign[:, :, None] * sign[:, None])[..., None]
         )
 
+    @functools.cached_property
+    def _normals(self) -> Tensor:
+        self._need_embedding("A normal")
+        return torch.from_numpy(_normals.oriented(self.ops))
+
+    def normals(self) -> Tensor:
+        """Unit normals ``[N, D]`` of a surface in 3-D, or of any space of dimension D − 1.
+
+        They follow a mesh's winding. Without one they point outwards on a closed surface, and to
+        one side on an open one.
+        """
+        return self.space.result(self._normals)
+
+    def principal_curvatures(self) -> Tensor:
+        """``[N, D − 1]``, largest first. Both are 1 on a unit sphere with outward :meth:`normals`."""
+        normals, dim = self.space.lowered(self._normals), self.space.pos.shape[1] - 1
+        shape = torch.einsum("nabr,nr->nab", self._bending[:, :dim, :dim], normals)
+        return self.space.result(-torch.linalg.eigvalsh(shape))
+
+    def mean_curvature(self) -> Tensor:
+        """The mean of the :meth:`principal_curvatures`, ``[N]``."""
+        return self.principal_curvatures().mean(1)
+
     def sectional_curvature(self, x: Array, y: Array) -> Tensor:
         """The curvature ``[N, ...]`` of the planes that two fields span, or NaN if none."""
         first, second, like = self._fields(x, y)
@@ -248,12 +271,15 @@ class Calculus:
     def distance(self, source: int | Array) -> Tensor:
         """Geodesic distances ``[N]`` from a point number, or ``[N, S]`` from each of several.
 
-        Points in other components are infinitely far.
+        Points in other components are infinitely far. Without coordinates, edges are counted.
         """
         rows = self.space.numbers(source, "source")
         check_size(
             (len(self.space.pos), rows.numel()), "The distances", "Give fewer sources at once"
         )
+        if not self.ops.has_coordinates:
+            hops = sparse.csgraph.dijkstra(self.ops.graph, False, rows.numpy(), unweighted=True)
+            return self.space.result(hops.T)
         columns = [
             _distance.distance(self.ops.charts, self._paths, row) for row in rows.view(-1).tolist()
         ]

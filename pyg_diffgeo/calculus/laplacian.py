@@ -1,7 +1,7 @@
 """The Laplacian in weak form, M⁻¹L: a reversible diffusion whose Γ has the right trace.
 
 L comes from conductances c_ij = c_ji ≥ 0, so it is symmetric and positive and has a maximum
-principle. Up to three dimensions c_ij is the Voronoi face between i and j over their distance.
+principle. Up to six dimensions c_ij is the Voronoi face between i and j over their distance.
 Then linear functions are harmonic however the points fall, which a kernel achieves only on
 average; that is why its eigenvalues come out low. The mass m_i = Σ_j c_ij |x_j − x_i|² / 2d is
 the cell's volume, and makes tr Γ = d.
@@ -19,7 +19,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
-from pyg_diffgeo.calculus import _cells
+from pyg_diffgeo.calculus import _cells, coarse, meshes
 from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.linear import Solver, squared_norm
 from pyg_diffgeo.calculus.patches import by_dimension, taper
@@ -27,8 +27,9 @@ from pyg_diffgeo.calculus.patches import by_dimension, taper
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
 _OUTLYING = 2.5  # an outlier's edges are this many times as long as its neighbours' radii
 _LEAST_MASS = 1e-4  # of the volume about a point
-_DIRECT_POINTS = 4000  # above two dimensions, factorising more points than this is slow
+_DIRECT_POINTS = 3000  # above two dimensions, factorising more points than this is slow
 _KEPT_SOLVERS = 4
+_SETTLED = 1e8  # steps of the diffusion
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,15 @@ class Laplacian:
     @property
     def spacing(self) -> float:
         """The typical distance between points."""
-        return float(np.median(self.mass)) ** (1 / self.dim)
+        rate = float(np.median(self.stiffness.diagonal() / self.mass))
+        unit = (self.mass == 1).all() and rate > 0  # a graph's volumes say nothing of distance
+        return rate**-0.5 if unit else float(np.median(self.mass)) ** (1 / self.dim)
+
+    @functools.cached_property
+    def settled(self) -> float:
+        """A time that outlasts every mode. Much later, rounding would lose the mass beside L."""
+        rate = self.stiffness.diagonal().sum() / self.mass.sum()
+        return max(_SETTLED, len(self.mass) ** 2) / max(rate, 1e-290)
 
     def factorizes(self, points: int) -> bool:
         return self.dim <= 2 or points <= _DIRECT_POINTS
@@ -62,7 +71,7 @@ class Laplacian:
         pinned = np.zeros(len(self.mass))
         firsts = among[np.unique(self.components[among], return_index=True)[1]]
         pinned[firsts] = self.stiffness.diagonal().mean()
-        return Solver(stiffness + sparse.diags(pinned), self.factorizes(len(pinned)))
+        return Solver(stiffness + sparse.diags(pinned), self.factorizes(len(pinned)), True)
 
     def resolvent(self, time: float, free: np.ndarray) -> Solver:
         """(M + time·L)⁻¹ among the points marked ``free``. The last few are kept."""
@@ -71,8 +80,21 @@ class Laplacian:
             if len(self._solvers) >= _KEPT_SOLVERS:
                 del self._solvers[next(iter(self._solvers))]
             matrix = (sparse.diags(self.mass) + time * self.stiffness).tocsr()[free][:, free]
-            self._solvers[key] = Solver(matrix, self.factorizes(len(free)))
+            self._solvers[key] = Solver(matrix, self.factorizes(len(free)), True)
         return self._solvers[key]
+
+
+def of_graph(graph: sparse.csr_matrix) -> Laplacian:
+    """The combinatorial one, in which every node has mass 1. It is solved as a solid's is."""
+    nodes = graph.shape[0]
+    return Laplacian(csgraph.laplacian(graph).tocsr(), np.ones(nodes), np.zeros(nodes, bool), 3)
+
+
+def of_mesh(points: np.ndarray, faces: np.ndarray, edges: sparse.csr_matrix) -> Laplacian:
+    """``edges`` counts the faces on each."""
+    graph, mass = meshes.conductances(points, faces)
+    boundary = np.asarray((edges == 1).sum(1)).ravel() > 0
+    return Laplacian(csgraph.laplacian(graph).tocsr(), mass, boundary, 2)
 
 
 def build(charts: Charts, weighted: bool) -> Laplacian:
@@ -88,10 +110,11 @@ def build(charts: Charts, weighted: bool) -> Laplacian:
     i, slot = np.nonzero(conductance > 1e-9 * conductance.max(1, keepdims=True))
     j, length = charts.near.neighbors.numpy()[i, slot], lengths.numpy()[i, slot]
     regular = radius <= _OUTLYING * charts.radius[charts.near.neighbors].median(1).values.numpy()
-    kept = regular[i] & regular[j] & (length <= _OUTLYING * radius[j])
+    kept = regular[i] & regular[j] & (length <= _OUTLYING * radius[j]) | charts.coarse
     half = (conductance[i, slot] * thickness[i])[kept] / 2
     i, j, length = i[kept], j[kept], length[kept]
     mass = _trace_mass(i, j, half * length**2, dimension) + rim * thickness * regular
+    mass = own if charts.coarse else mass
     if weighted:
         assert charts.graph is not None
         i, j, length = charts.edges()
@@ -112,22 +135,38 @@ def _trace_mass(i: np.ndarray, j: np.ndarray, moment: np.ndarray, dim: np.ndarra
 
 
 def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ...]:
-    """Conductances ``[n, k]`` as each point sees them, volumes on the rim, and boundary flags."""
+    """Conductances ``[n, k]`` as each point sees them, volumes on the rim, and boundary flags.
+
+    ``lengths`` become those that the cells were measured with.
+    """
     n, k = lengths.shape
     conductance, rim, boundary = np.zeros((n, k)), np.zeros(n), np.zeros(n, bool)
     adjacent = charts.adjacent
 
     def fill(dim: int, rows: Tensor) -> None:
         rows = rows[charts.radius[rows] > 0]
+        if len(rows) == 0:
+            return
         radius, length, index = charts.radius[rows, None], lengths[rows], rows.numpy()
-        if dim > _cells.MAX_DIM:
+        if dim > _cells.MAX_CAST_DIM:
             conductance[index] = _kernel_conductances(length, adjacent[rows], dim)
             return
         # At their true distance, points of a nearby sheet stay out of the cell.
         flat = charts.offsets(rows)[..., :dim]
+        if charts.coarse:
+            faces = coarse.cell_faces((flat / radius[..., None]).numpy(), (length / radius).numpy())
+            conductance[index] = faces * (radius / length).numpy()
+            return
         directions = flat / squared_norm(flat).sqrt().clamp(min=1e-300)[..., None]
-        offsets = directions * (charts.lengths[rows] / radius)[..., None]
-        cells = _cells.voronoi(offsets.numpy(), adjacent[rows].numpy())
+        true = charts.lengths[rows]
+        if dim > _cells.MAX_DIM:  # such cells are wide, and a flat one is larger than a curved one
+            true = (true * squared_norm(flat).sqrt()).sqrt()
+            length = torch.maximum(true, _SHORTEST * radius)
+            lengths[rows] = length
+        offsets = directions * (true / radius)[..., None]
+        cells = (_cells.voronoi if dim <= _cells.MAX_DIM else _cells.cast)(
+            offsets.numpy(), adjacent[rows].numpy()
+        )
         conductance[index] = cells.faces * (radius ** (dim - 1) / length).numpy()
         rim[index] = cells.rim_volume * radius[:, 0].numpy() ** dim
         boundary[index] = cells.on_boundary

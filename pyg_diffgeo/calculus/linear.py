@@ -1,5 +1,6 @@
 """SciPy's sparse products and solves, as torch operations that are differentiable in the vector."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -9,10 +10,11 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
+from pyg_diffgeo.calculus._multigrid import Multigrid
 from pyg_diffgeo.errors import ConvergenceError
 
 _Map = Callable[[np.ndarray], np.ndarray]
-_CG_TOLERANCE = 1e-11
+_CG_TOLERANCE = 1e-10
 _CG_STEPS = 20_000
 
 
@@ -51,11 +53,12 @@ def squared_norm(vectors: Tensor) -> Tensor:
 class Solver:
     """The inverse of a sparse positive definite matrix: factorised if ``direct``, else by CG.
 
-    A factorisation also serves a symmetric matrix with one positive and one negative block.
+    A factorisation also serves a symmetric matrix with one positive and one negative block. CG on
+    a ``laplacian`` is preconditioned by multigrid, so its steps do not grow with the points.
     """
 
-    def __init__(self, matrix: Any, direct: bool) -> None:
-        self.matrix, self.direct = sparse.csr_matrix(matrix), direct
+    def __init__(self, matrix: Any, direct: bool, laplacian: bool = False) -> None:
+        self.matrix, self.direct, self.laplacian = sparse.csr_matrix(matrix), direct, laplacian
         self._factors: Any = None
 
     def __call__(self, x: Tensor) -> Tensor:
@@ -68,7 +71,11 @@ class Solver:
         if len(x) == 0:
             return x.copy()
         if not self.direct:
-            return _conjugate_gradients(self.matrix, x.reshape(len(x), -1)).reshape(x.shape)
+            if self._factors is None:
+                jacobi = functools.partial(np.multiply, 1 / self.matrix.diagonal()[:, None])
+                self._factors = Multigrid(self.matrix) if self.laplacian else jacobi
+            columns = x.reshape(len(x), -1)
+            return _conjugate_gradients(self.matrix, columns, self._factors).reshape(x.shape)
         if self._factors is None:
             self._factors = factorize(self.matrix)
         return self._factors.solve(x)
@@ -79,10 +86,9 @@ def factorize(matrix: Any) -> Any:
     return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
-def _conjugate_gradients(matrix: Any, b: np.ndarray) -> np.ndarray:
-    """Jacobi-preconditioned CG on all columns at once; SciPy's takes one at a time."""
-    scale = 1 / matrix.diagonal()[:, None]
-    x, residual, direction = np.zeros_like(b), b.copy(), scale * b
+def _conjugate_gradients(matrix: Any, b: np.ndarray, guess: _Map) -> np.ndarray:
+    """Preconditioned CG on all columns at once; SciPy's takes one at a time."""
+    x, residual, direction = np.zeros_like(b), b.copy(), guess(b)
     size = np.einsum("ij,ij->j", residual, direction)
     goal, tiny = _CG_TOLERANCE**2 * size, np.finfo(b.dtype).tiny
     for _ in range(_CG_STEPS):
@@ -92,7 +98,7 @@ def _conjugate_gradients(matrix: Any, b: np.ndarray) -> np.ndarray:
         step = size / np.maximum(np.einsum("ij,ij->j", direction, image), tiny)
         x += step * direction
         residual -= step * image
-        scaled, previous = scale * residual, size
+        scaled, previous = guess(residual), size
         size = np.einsum("ij,ij->j", residual, scaled)
         direction = scaled + size / np.maximum(previous, tiny) * direction
     raise ConvergenceError("A linear solve did not converge. Remove outliers, or use fewer points.")

@@ -1,21 +1,28 @@
-"""The sparse operators of one cloud or graph, each built on its first use."""
+"""The sparse operators of one cloud, mesh or graph, each built on its first use."""
 
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus import _learned, charts, laplacian
+from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo.calculus import _learned, charts, laplacian, meshes, sampling
 from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.calculus.space import Space
+from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.kernel import MarkovKernel, knn_graph
 from pyg_diffgeo.metric import Cometric, CometricField
+
+_MOST_PAIRS = 2e10
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,9 +35,59 @@ class Operators:
     field: CometricField | None = None
     graph: sparse.csr_matrix | None = None
     weighted: bool = False
+    faces: np.ndarray | None = None
+
+    @classmethod
+    def of_cloud(
+        cls, pos: Tensor, dim: int | None, k: int | None, field: CometricField | None
+    ) -> Operators:
+        dim = None if dim is None else as_count(dim, "dim")
+        if k is not None and len(pos) * min(as_count(k, "k"), len(pos)) ** 2 > _MOST_PAIRS:
+            raise LimitError(
+                f"k={k} on {len(pos):,} points would take too long: each cell is cut by all pairs of "
+                f"neighbours. Give a k of at most {int((_MOST_PAIRS / len(pos)) ** 0.5)}, or none: "
+                "noise widens the neighbourhoods by itself."
+            )
+        space = Space.of(pos)
+        sampling.check_precision(space)
+        usable = dim if dim is None or dim <= space.points.shape[1] else None
+        return cls(sampling.evened(space, usable, plain=field is None), dim, k, field)
+
+    @classmethod
+    def of_mesh(cls, pos: Tensor, face: Any, dim: int | None) -> Operators:
+        """A vertex that is in no face stands at the nearest one that is."""
+        if dim not in (None, 2):
+            raise InputError(
+                f"A mesh has dimension 2, not {dim}. Leave dim out, or remove the faces."
+            )
+        faces, space = meshes.checked(face, pos), Space.of(pos, False)
+        if len(used := np.unique(faces)) < len(pos):
+            message = f"{len(pos) - len(used)} vertices are in no face. Each counts as the nearest that is."
+            warnings.warn(message, DiffGeoWarning, stacklevel=3)
+            space, faces = space.among(torch.from_numpy(used)), np.searchsorted(used, faces)
+        return cls(space, 2, graph=meshes.edge_graph(faces, len(used)), faces=faces)
+
+    @property
+    def has_coordinates(self) -> bool:
+        return self.space.pos.shape[1] > 0
+
+    @property
+    def is_complex(self) -> bool:
+        """Whether its topology is that of the given faces, or of the given edges' cliques."""
+        return self.faces is not None or not self.has_coordinates
+
+    def need_coordinates(self, what: str) -> None:
+        if not self.has_coordinates:
+            raise InputError(
+                f"{what} cannot be had without coordinates, and this graph has none. Give pos, or "
+                "keep to spectra, heat, waves, Betti numbers and the coefficients of forms."
+            )
 
     @functools.cached_property
     def charts(self) -> Charts:
+        self.need_coordinates("Tangents, derivatives and curvature")
+        if self.faces is not None:
+            return charts.from_mesh(self.space.points, self.graph, self.faces)
         if self.graph is not None:
             return charts.from_graph(self.space.points, self.graph, self.dim)
         if self.field is not None:
@@ -43,10 +100,16 @@ class Operators:
 
     @functools.cached_property
     def laplacian(self) -> Laplacian:
+        if self.faces is not None:
+            return laplacian.of_mesh(self.space.points.numpy(), self.faces, self.graph)
+        if not self.has_coordinates:
+            return laplacian.of_graph(self.graph)
         return laplacian.build(self.charts, self.weighted)
 
     @functools.cached_property
     def kernel(self) -> MarkovKernel:
+        if self.is_complex:
+            return self._own_kernel()
         if self.field is None:
             return MarkovKernel.from_points(self.space.pos, self.k)
         space, length2 = self.space, self.charts.lengths.square()
@@ -54,9 +117,27 @@ class Operators:
         time = (weight * length2).sum(1) / (2 * self.charts.dimension)  # so that tr Γ = dim
         source = space.result(space.first[self.charts.near.neighbors]).flatten()
         edges = torch.stack([source, torch.arange(len(source)).to(source) // weight.shape[1]])
-        measure = torch.from_numpy(self.laplacian.mass / self.laplacian.mass.sum()) / space.copies
-        weight, time, measure = map(space.result, (weight, time, measure))
+        measure = space.shared(self.laplacian.mass / self.laplacian.mass.sum())
+        weight, time = space.result(weight), space.result(time)
         return MarkovKernel(space.pos, edges, weight.flatten(), time, measure)
+
+    def _own_kernel(self) -> MarkovKernel:
+        """The random walk whose generator is the Laplacian. An unused vertex steps as its nearest."""
+        space, stiffness, mass = self.space, self.laplacian.stiffness, self.laplacian.mass
+        total = stiffness.diagonal()
+        links = (
+            (sparse.diags(total + (total == 0)) - stiffness).tocsr()[space.index.numpy()].tocoo()
+        )
+        total, own = total + (total == 0), space.index[links.row].numpy()
+        edges = torch.stack([space.first[links.col], torch.from_numpy(links.row).long()])
+        measure = space.shared(mass / mass.sum())
+        return MarkovKernel(
+            space.pos,
+            space.cast(edges),
+            space.cast(links.data / total[own]),
+            space.result(mass / total),
+            measure,
+        )
 
     def cometric(self, x: Tensor) -> Cometric:
         """The field's Γ on its tangent axes, or else the projector at the nearest point."""

@@ -38,6 +38,15 @@ class Problem:
             force = force + by_row(self.laplacian.mass, u) * source
         return self.restrict(force)
 
+    def drift(self, u: Tensor, time: float) -> Tensor:
+        """The rate of change once all has settled: the source's mean, where no point is held."""
+        part, mass = torch.from_numpy(self.laplacian.components), by_row(self.laplacian.mass, u)
+        source = self.source(time) if callable(self.source) else self.source
+        held = np.isin(part, self.laplacian.components[~self.free])
+        amounts = mass * (0 * u if source is None else source) * by_row(~held, u)
+        total, volume = (torch.zeros_like(x).index_add(0, part, x)[part] for x in (amounts, mass))
+        return total / volume
+
     def restrict(self, u: Tensor) -> Tensor:
         return u if self.free.all() else u[self.free]
 
@@ -86,6 +95,12 @@ def _diffuse(
 
     The change is q(R) γ (M + γL)⁻¹ (Ms − Lu), so mass is kept whatever the error in q.
     """
+    if gamma > (settled := problem.laplacian.settled):
+        drift = problem.drift(u, now)
+        states = _diffuse(problem, u, now, ratios, settled, degree)
+        return [
+            x + (gamma - settled) * ratio * drift for x, ratio in zip(states, ratios, strict=True)
+        ]
     solver = problem.laplacian.resolvent(gamma, problem.free)
     mass = by_row(problem.laplacian.mass[problem.free], u)
     start = gamma * solver(problem.force(u, now))

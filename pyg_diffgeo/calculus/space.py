@@ -1,11 +1,12 @@
 """Between the user's points and the ones that the calculus works on.
 
-Those are distinct, centred, in float64, and in the smallest subspace that holds them.
+Those are distinct, evenly sampled, centred, in float64, and in the smallest subspace that holds them.
 """
 
 from __future__ import annotations
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,10 +16,12 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_float, as_rows, as_tensor
 from pyg_diffgeo.calculus.linear import by_row
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.kernel import knn_graph
 
 _EMPTY_AXIS = 1e-7  # of the longest axis: what an eigensolver on the covariance can resolve
+_ROUNDED_AXIS = 1e-3
+_FAR_OUT, _MOST_STRAYS, _NAMED = 1000.0, 16, 5
 _MAX_REDUCED = 2048  # coordinates; above this the covariance costs more than it can save
 
 
@@ -32,9 +35,11 @@ class Space:
     first: Tensor  # [n]: the first row of pos that each point appears in
     center: Tensor
     basis: Tensor | None
+    counted: Tensor  # [N]: False for a stray row, whose values are ignored
 
     @classmethod
     def of(cls, pos: Tensor, merge: bool = True) -> Space:
+        """With ``merge``, repeated points count once, and those far from all others do not count."""
         x = pos.detach().cpu().double()
         first = index = torch.arange(len(x))
         if merge and _may_repeat(x.numpy()):
@@ -42,26 +47,58 @@ class Space:
             order = np.argsort(rows)
             first = torch.from_numpy(rows[order])
             index = torch.from_numpy(order.argsort()[inverse.ravel()])
-        center = x.mean(0)
-        points, basis = x[first] - center, None
-        if 1 < x.shape[1] <= _MAX_REDUCED:
+        space = cls(pos.detach(), x[first], index, first, x.new_zeros(x.shape[1]), None, index >= 0)
+        if merge and len(strays := _far_out(space.points)):
+            name_strays(first[strays])
+            space = space.without(strays)
+        return space._reduced()
+
+    def _reduced(self) -> Space:
+        center = self.points.mean(0)
+        points, basis = self.points - center, None
+        if 1 < points.shape[1] <= _MAX_REDUCED:
             variance, axes = torch.linalg.eigh(points.T @ points / len(points))
-            rounding = torch.finfo(pos.dtype).eps * x.abs().max()
-            used = variance > max(_EMPTY_AXIS**2 * float(variance[-1]), float(rounding) ** 2)
+            rounding = (torch.finfo(self.pos.dtype).eps * self.points.abs().amax(0)) ** 2 @ axes**2
+            # Rounding explains an axis only if that is thin too: a coarse grid can be exact.
+            used = variance > rounding.clamp(
+                _EMPTY_AXIS**2 * variance[-1], _ROUNDED_AXIS**2 * variance[-1]
+            )
             used[-1] = True
             if not bool(used.all()):
                 basis = axes[:, used]
                 points = points @ basis
-        return cls(pos.detach(), points, index, first, center, basis)
+        return replace(self, points=points, center=center, basis=basis)
+
+    def without(self, strays: np.ndarray) -> Space:
+        """Those points get the results of the nearest other, and no volume."""
+        kept = torch.from_numpy(np.setdiff1d(np.arange(len(self.points)), strays))
+        return replace(self.among(kept), counted=self.counted & torch.isin(self.index, kept))
+
+    def joined(self, label: Tensor) -> Space:
+        """With the points of each label as one, at the mean of their rows."""
+        copies, count = self.copies.double(), int(label.max()) + 1
+        total = self.points.new_zeros(count, self.points.shape[1]).index_add_(
+            0, label, self.points * copies[:, None]
+        )
+        first = self.first[np.unique(label.numpy(), return_index=True)[1]]
+        return replace(
+            self,
+            points=total / label.bincount(copies)[:, None],
+            index=label[self.index],
+            first=first,
+        )
+
+    def among(self, kept: Tensor) -> Space:
+        """The same cloud, with each point standing at the nearest of those that are ``kept``."""
+        points = self.points[kept]
+        nearest = knn_graph(points, 1, query=self.points)[0]
+        nearest[kept] = torch.arange(len(kept))
+        return replace(self, points=points, index=nearest[self.index], first=self.first[kept])
 
     def thinned(self, count: int) -> Space:
-        """The same cloud, with each point standing at the nearest of a random ``count`` of them."""
+        """Among a random ``count`` of the points."""
         kept = torch.randperm(len(self.points), generator=torch.Generator().manual_seed(0))[:count]
-        points = self.points[kept.sort().values]
-        nearest = knn_graph(points, 1, query=self.points)[0]
-        return replace(
-            self, points=points, index=nearest[self.index], first=self.first[kept.sort().values]
-        )
+        return self.among(kept.sort().values)
 
     @property
     def merged(self) -> bool:
@@ -69,7 +106,11 @@ class Space:
 
     @property
     def copies(self) -> Tensor:
-        return torch.bincount(self.index)
+        return torch.bincount(self.index[self.counted], minlength=len(self.points))
+
+    def shared(self, amounts: np.ndarray) -> Tensor:
+        """Each point's amount, divided among its rows."""
+        return self.cast((torch.from_numpy(amounts) / self.copies)[self.index] * self.counted)
 
     def function(self, value: Array, name: str) -> tuple[Tensor, Tensor]:
         """Values ``[n, ...]``, averaged over copies of a point, and the given tensor."""
@@ -77,7 +118,9 @@ class Space:
         values = given.cpu().double()
         if self.merged:
             total = values.new_zeros(len(self.points), *values.shape[1:])
-            values = total.index_add(0, self.index, values) / by_row(self.copies, total)
+            values = total.index_add(0, self.index[self.counted], values[self.counted]) / by_row(
+                self.copies, total
+            )
         return values, given
 
     def field(self, value: Array, name: str) -> tuple[Tensor, Tensor]:
@@ -127,6 +170,25 @@ class Space:
 
     def vector_result(self, vectors: Tensor, like: Tensor | None = None) -> Tensor:
         return self.result(self.lifted(vectors), like)
+
+
+def _far_out(points: Tensor) -> np.ndarray:
+    """A few points so far from the rest that they alone would set the axes."""
+    if len(points) < 4 * _MOST_STRAYS:
+        return np.zeros(0, int)
+    sample = points[:: 1 + len(points) // 2000]
+    distance = (points - sample.median(0).values).norm(dim=1)
+    return np.flatnonzero(distance > _FAR_OUT * distance.topk(_MOST_STRAYS + 1).values[-1])
+
+
+def name_strays(rows: Tensor) -> None:
+    listed = ", ".join(map(str, rows[:_NAMED].tolist())) + ", …" * (len(rows) > _NAMED)
+    warnings.warn(
+        f"{len(rows)} stray point(s) lie far from all others: row(s) {listed}. They have no volume, "
+        "and get the results of the nearest point. Remove them, or check their values.",
+        DiffGeoWarning,
+        stacklevel=5,
+    )
 
 
 def _may_repeat(x: np.ndarray) -> bool:

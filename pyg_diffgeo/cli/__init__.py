@@ -209,7 +209,9 @@ def apply(
 
 @app.command()
 def cloud(
-    file: Annotated[Path, typer.Argument(help="A table with one point in each row.")],
+    file: Annotated[
+        Path, typer.Argument(help="An OBJ, PLY, OFF or STL file, or a table of points.")
+    ],
     out: Out = Path("pyg-diffgeo-cloud"),
     columns: Annotated[
         str | None, typer.Option(help="Names, or numbers from 1, with commas.")
@@ -220,7 +222,7 @@ def cloud(
     ] = None,
     overwrite: Overwrite = False,
 ) -> None:
-    """Find a point cloud's dimension, spectrum, curvature, Betti numbers and harmonic forms."""
+    """Find the dimension, spectrum, curvature and topology of a point cloud or a mesh."""
     with refusals():
         from pyg_diffgeo.cli import _cloud
 

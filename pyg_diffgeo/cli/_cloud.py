@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch_geometric.data import Data
 
 from pyg_diffgeo import plot
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.cli._console import conclude
+from pyg_diffgeo.cli._console import conclude, protect
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.geometry import Geometry
+from pyg_diffgeo.geometry import Geometry, distinct_points
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import CLOUD
+from pyg_diffgeo.io.meshes import ENDINGS, read_mesh, write_ply
 from pyg_diffgeo.plot.reports import cloud_report
 from pyg_diffgeo.tables import read_table
 
@@ -31,34 +33,67 @@ def cloud(
     out: Path,
     overwrite: bool,
 ) -> None:
-    if (out / "model").exists():
-        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
+    protect(out)
     with staged(out, CLOUD.entries, overwrite) as scratch:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DiffGeoWarning)
-            table = read_table(
-                file, None if columns is None else [name.strip() for name in columns.split(",")]
-            )
-            points = table.points
-            if len(np.unique(points, axis=0)) < _LEAST_POINTS:
+            points, faces, names = _read(file, columns)
+            if len(np.unique(points, axis=0)) < _LEAST_POINTS and not len(faces):
                 raise InputError(
                     f"{file} has fewer than {_LEAST_POINTS} distinct points. Give one point in "
                     "each row."
                 )
-            geo = Geometry.from_points(points, dim=dim)
+            face = torch.from_numpy(faces.T) if len(faces) else None
+            geo = Geometry.from_data(Data(pos=torch.from_numpy(points), face=face), dim=dim)
             summary, features, figures = _describe(geo, landmarks)
         notes = [str(entry.message) for entry in caught if entry.category is DiffGeoWarning]
-        if points.std(0).max() > _UNEQUAL * points.std(0).min():
+        if (
+            file.suffix.lower() not in ENDINGS
+            and points.std(0).max() > _UNEQUAL * points.std(0).min()
+        ):
             notes.append(
                 "The columns differ greatly in spread, and the widest decide the geometry. Scale "
                 "them if their units differ."
             )
         notes = list(dict.fromkeys(notes))
-        summary |= {"warnings": notes, "file": str(file), "columns": table.point_names}
+        summary |= {"warnings": notes, "file": str(file), "columns": names}
+        features |= {"faces": faces} if len(faces) else {}
+        if points.shape[1] in (2, 3):
+            write_ply(
+                scratch / "fields.ply",
+                np.pad(points, ((0, 0), (0, 3 - points.shape[1]))),
+                faces,
+                _properties(features),
+            )
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
         CLOUD.write(scratch, summary)
         cloud_report(summary, figures, scratch / "report.html")
     conclude(summary, f"Report: {(out / 'report.html').resolve()}")
+
+
+def _read(file: Path, columns: str | None) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    if file.suffix.lower() in ENDINGS:
+        if columns is not None:
+            raise InputError(
+                f"{file} is a mesh or a scan, which has no columns. Leave --columns out."
+            )
+        return *read_mesh(file), ["x", "y", "z"]
+    table = read_table(
+        file, None if columns is None else [name.strip() for name in columns.split(",")]
+    )
+    return table.points, np.zeros((0, 3), int), table.point_names
+
+
+def _properties(features: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """One for each column of each field. Viewers know the normal as nx, ny and nz."""
+    found = {}
+    for name in features.keys() - {"points", "faces", "two_forms"}:
+        for index in np.ndindex(features[name].shape[1:]):
+            label = (
+                f"n{'xyz'[index[0]]}" if name == "normals" else "_".join([name, *map(str, index)])
+            )
+            found[label] = features[name][:, *index]
+    return dict(sorted(found.items()))
 
 
 def _describe(
@@ -69,10 +104,13 @@ def _describe(
         features = {"points": pos, "dimension": geo.local_dimension()}
         features |= {"singularity": geo.singularity(), "volume": geo.measure()}
         advance()
-        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, len(pos.unique(dim=0))))
+        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, distinct_points(geo)))
         advance()
         try:
             features["curvature"] = geo.scalar_curvature()
+            if geo.dimension() == ambient - 1 == 2:
+                features |= {"normals": geo.normals(), "mean_curvature": geo.mean_curvature()}
+                features["principal_curvatures"] = geo.principal_curvatures()
         except InputError as error:
             warnings.warn(str(error), DiffGeoWarning, stacklevel=1)
         advance()

@@ -5,11 +5,12 @@ import textwrap
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import typer
 
-from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning
+from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning, InputError
 
 
 def conclude(summary: dict[str, Any], last_line: str) -> None:
@@ -19,6 +20,11 @@ def conclude(summary: dict[str, Any], last_line: str) -> None:
         for text in summary[title]:
             typer.echo(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
     typer.echo(f"\n{last_line}")
+
+
+def protect(out: Path) -> None:
+    if (out / "landscape.npz").exists():
+        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
 
 
 @contextmanager

@@ -8,17 +8,12 @@ import typer
 
 from pyg_diffgeo import molecules, plot
 from pyg_diffgeo._inputs import as_device
-from pyg_diffgeo.cli._console import conclude
+from pyg_diffgeo.cli._console import conclude, protect
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT
 from pyg_diffgeo.molecules import comparing, files, wording
 from pyg_diffgeo.molecules.analysis import Analysis, End
-
-
-def protect(out: Path) -> None:
-    if (out / "landscape.npz").exists():
-        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
 
 
 def opened(folder: Path, device: str) -> Analysis:

@@ -14,8 +14,8 @@ import typer
 
 from pyg_diffgeo import molecules
 from pyg_diffgeo._inputs import as_device
-from pyg_diffgeo.cli._console import conclude
-from pyg_diffgeo.cli._saved import deliver, opened, protect
+from pyg_diffgeo.cli._console import conclude, protect
+from pyg_diffgeo.cli._saved import deliver, opened
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED

@@ -78,9 +78,7 @@ class Complex:
     def mass(self, degree: int) -> sparse.csr_matrix:
         """The positive definite matrix of the L² inner product."""
         degree = as_count(degree, "degree", 0, TOP)
-        return self._kept(
-            "mass", degree, lambda: self._gram(degree) + sparse.diags(self._floor(degree))
-        )
+        return self._kept("mass", degree, lambda: self._inner_product(degree))
 
     def codifferential(self, degree: int) -> LinearOperator:
         """δ = M⁻¹dᵀM, from this degree to the one below: the adjoint of d."""
@@ -107,7 +105,22 @@ class Complex:
         return Whitney(self._derivatives, self._weights, self._level)
 
     def _fields(self, degree: int) -> sparse.csr_matrix:
-        return self._kept("fields", degree, lambda: self._whitney.matrix(self._nerve, degree))
+        return self._kept("fields", degree, lambda: self._field_matrix(degree))
+
+    def _field_matrix(self, degree: int) -> sparse.csr_matrix:
+        return self._whitney.matrix(self._nerve, degree)
+
+    def _inner_product(self, degree: int) -> sparse.csr_matrix:
+        return self._gram(degree) + sparse.diags(self._floor(degree))
+
+    @property
+    def _top(self) -> int:
+        return self._derivatives.charts.top
+
+    @property
+    def _time(self) -> float:
+        """About 1 / λ₁."""
+        return self._mass.sum() ** (2 / self._top) / 10
 
     def _gram(self, degree: int) -> sparse.csr_matrix:
         fields = self._fields(degree)
@@ -138,7 +151,8 @@ class Complex:
 
     def _values(self, c: Tensor, degree: int) -> Tensor:
         """A cochain's components at the points, ``[n, C]``."""
-        return multiply(self._fields(degree), c).view(len(self._mass), -1)
+        values = multiply(self._fields(degree), c)
+        return values.view(len(self._mass), len(values) // len(self._mass))
 
     def _project(self, values: Tensor, degree: int) -> Tensor:
         """The cochain whose field is closest to ``values``."""
@@ -195,7 +209,7 @@ class Complex:
     def _spectrum(self, degree: int, count: int, part: str) -> tuple[np.ndarray, np.ndarray]:
         """The lowest values and their cochains; for one part, those that are not zero."""
         check_choice(part, "part", tuple(_PARTS))
-        top, mass = self._derivatives.charts.top, self.mass(degree)
+        top, time, mass = self._top, self._time, self.mass(degree)
         if degree + (part == "up") > top or (part == "down" and degree == 0):
             raise InputError(
                 f"A space of dimension {top} has no such {degree}-forms. Lower the degree or "
@@ -203,7 +217,6 @@ class Complex:
             )
         zeros = self._betti[degree] * (part != "both")
         wanted = as_count(count, "count", most=self._weights.shape[1] - 1) + zeros
-        time = self._mass.sum() ** (2 / top) / 10  # about 1 / λ₁
         up, down = (time * (weight or _OUT_OF_SIGHT) for weight in _PARTS[part])
         solve, size = self._resolvent(degree, up, down), mass.shape[0]
 
@@ -234,12 +247,14 @@ class Complex:
         if degree not in self._kernels:
             present = self._resolution.nerve.levels[degree] > self._level
             c = self._resolution.cocycles[degree][present]
-            d, mass = self.d(degree - 1), self.mass(degree)
-            stiffness = d.T @ mass @ d
-            solver = Solver(
-                stiffness + sparse.diags(1e-9 * stiffness.diagonal() + 1e-300), direct=True
-            )
-            for _ in range(3):  # repeating undoes the shift that made the matrix definite
-                c = c - d @ solver.solve(d.T @ (mass @ c))
-            self._kernels[degree] = c
+            self._kernels[degree] = c - self.d(degree - 1) @ self._potential(c, degree)
         return self._kernels[degree]
+
+    def _potential(self, c: np.ndarray, degree: int) -> np.ndarray:
+        """Cochains of the degree below, whose derivatives are the exact parts of the columns."""
+        d, mass = self.d(degree - 1), self.mass(degree)
+        stiffness, found = d.T @ mass @ d, np.zeros((d.shape[1], c.shape[1]))
+        solver = Solver(stiffness + sparse.diags(1e-9 * stiffness.diagonal() + 1e-300), direct=True)
+        for _ in range(3 if c.size else 0):  # repeating undoes the shift that made it definite
+            found += solver.solve(d.T @ (mass @ (c - d @ found)))
+        return found

@@ -10,6 +10,7 @@ from pyg_diffgeo.calculus.laplacian import Laplacian
 
 _NEAR = 15  # neighbours that decide whether a point is an outlier
 _WANTED = 0.3  # an outlier is among the neighbours of fewer than this share of that many points
+_SMOOTH = 0.02
 _ON_SURFACES, _ELSEWHERE = 3, 12  # nearest neighbours that are joined besides the Voronoi ones
 _PURITY = 0.77  # more blur closes thin handles
 _LEAST_STEPS, _MOST_STEPS = 2, 500
@@ -35,6 +36,8 @@ class Covers:
         else:
             table = charts.near.neighbors[:, 1 : _NEAR + 1].numpy()
             inside = np.bincount(table.ravel(), minlength=n) >= _WANTED * table.shape[1]
+            flat = (dimension < charts.points.shape[1]) & (charts.singularity.numpy() < _SMOOTH)
+            inside |= flat & ~laplacian.boundary  # as a globe's pole is: unwanted, but on the sheet
             inside &= inside[table].mean(1) > 0.5
             inside |= ~np.isin(laplacian.components, laplacian.components[inside])
             reach = np.where(dimension == 2, _ON_SURFACES, _ELSEWHERE)

@@ -10,14 +10,17 @@ from scipy import sparse
 
 from pyg_diffgeo.errors import LimitError
 
-_MAX_TETRAHEDRA = 100_000_000
+_MAX_TETRAHEDRA = 30_000_000
 TOP = 3  # tetrahedra decide which voids are filled
-MAX_LANDMARKS = 55_000  # four of them make one 63-bit key
+MAX_LANDMARKS, MAX_VERTICES = 55_000, 2**21  # four, and three, of them make one 63-bit key
 
 
 def keys_of(simplices: np.ndarray) -> np.ndarray:
     """One integer for each row of ascending vertices."""
-    return simplices @ MAX_LANDMARKS ** np.arange(simplices.shape[-1] - 1, -1, -1)
+    size = simplices.shape[-1]
+    return simplices @ (2 ** (63 // size) if size in (2, 3) else MAX_LANDMARKS) ** np.arange(
+        size - 1, -1, -1
+    )
 
 
 def _distinct(columns: np.ndarray, values: np.ndarray, last: int, lowest: float) -> np.ndarray:
@@ -54,25 +57,26 @@ class Nerve:
             starts = np.flatnonzero(np.diff(keys[order], prepend=-1))
             simplices.append(every[order[starts]])
             levels.append(np.maximum.reduceat(height[order], starts) if len(starts) else height)
-        tetrahedra, filled = cls(simplices, levels)._filling()
-        return cls([*simplices, tetrahedra], [*levels, filled])
+        return cls(simplices, levels).filled()
 
-    def _filling(self) -> tuple[np.ndarray, np.ndarray]:
-        """A tetrahedron wherever its four faces are: four patches are too few to hold a void."""
+    def filled(self) -> Nerve:
+        """With a tetrahedron wherever its four faces are: four are too few to hold a void."""
         triangles, levels = self.simplices[2], self.levels[2]
         edge, rows = keys_of(triangles[:, :2]), np.arange(len(triangles))
         later = np.searchsorted(edge, edge, side="right") - rows - 1  # triangles on the same edge
         if later.sum() > _MAX_TETRAHEDRA:
             raise LimitError(
-                f"The nerve could have {later.sum():,} tetrahedra, above the limit of "
-                f"{_MAX_TETRAHEDRA:,}. Give fewer landmarks."
+                f"The complex could have {later.sum():,} tetrahedra, above the limit of "
+                f"{_MAX_TETRAHEDRA:,}. Give fewer landmarks, or a graph fewer edges."
             )
         first = np.repeat(rows, later)
         second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)
         corners = np.c_[triangles[first], triangles[second, 2]]
         faces = np.c_[first, second, self.find(corners[:, [0, 2, 3]]), self.find(corners[:, 1:])]
         closed = (faces >= 0).all(1)
-        return corners[closed], levels[faces[closed]].min(1)
+        return Nerve(
+            [*self.simplices, corners[closed]], [*self.levels, levels[faces[closed]].min(1)]
+        )
 
     def above(self, level: float) -> Nerve:
         kept = [levels > level for levels in self.levels]

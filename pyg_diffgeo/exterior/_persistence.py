@@ -4,6 +4,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from pyg_diffgeo._inputs import check_size
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.exterior._nerve import TOP, Nerve
 
@@ -41,6 +42,7 @@ def cocycles(nerve: Nerve, born_above: float) -> dict[int, np.ndarray]:
     for degree in (1, 2):
         order, d = ranks[degree].argsort(), nerve.coboundary(degree)
         lasting, paired = _reduce(d[ranks[degree + 1].argsort()][:, order].tocsc(), paired)
+        check_size((2 * len(lasting), len(order)), "The classes", "Take a part of the space")
         columns = []
         for birth, cochain in lasting.items():
             if nerve.levels[degree][order[birth]] > born_above:

@@ -33,17 +33,25 @@ class Form:
 
     __array_ufunc__ = None  # so that array * form comes to __rmul__
 
+    @property
+    def _pointwise(self) -> Tensor:
+        if self.degree:
+            self._host.ops.need_coordinates("The values of a form at nodes")
+        return self._values
+
     def dense(self) -> Tensor:
         """Values at the points: ``[N]``, ``[N, D]``, or antisymmetric ``[N, D, D]``."""
         space = self._host.space
         shape = (len(space.pos), *[space.pos.shape[1]] * self.degree)
         check_size(shape, "The form", "Use norm() or interior()")
+        if self.degree == 0:
+            return space.result(self._values[:, 0])
         coframes = space.lifted(self._host.ops.charts.coframes.mT)
         return space.result(_algebra.to_dense(self._values, coframes, self.degree))
 
     def norm(self) -> Tensor:
         """The size at each point, ``[N]``."""
-        return self._host.space.result(self._values.norm(dim=1))
+        return self._host.space.result(self._pointwise.norm(dim=1))
 
     def sharp(self) -> Tensor:
         """The vector field of a 1-form, ``[N, D]``."""
@@ -89,7 +97,7 @@ class Form:
         if scale.dim() > 1:
             raise InputError("A form is multiplied by a number or by one function, shape [N].")
         function = self._host.space.function(scale, "factor")[0]
-        return Form(self.degree, self._host, function[:, None] * self._values)
+        return Form(self.degree, self._host, function[:, None] * self._pointwise)
 
     __rmul__ = __mul__
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -21,6 +21,7 @@ from pyg_diffgeo.exterior._cover import Covers
 from pyg_diffgeo.exterior._decomposition import potential
 from pyg_diffgeo.exterior._harmonic import Harmonics, orthonormal
 from pyg_diffgeo.exterior._nerve import MAX_LANDMARKS, TOP
+from pyg_diffgeo.exterior._simplicial import Exact, Simplicial
 from pyg_diffgeo.exterior.form import Form
 from pyg_diffgeo.exterior.topology import Betti, Topology, ladder, survey
 from pyg_diffgeo.metric.eigen import fix_signs
@@ -37,18 +38,39 @@ class HodgeDecomposition:
 
 
 class Exterior:
-    """Forms and topology, on the operators of a cloud or of a sample of it."""
+    """Forms and topology, on the operators of a mesh, a graph, a cloud or a sample of it."""
 
     def __init__(self, ops: Operators) -> None:
         self.ops, self.space = ops, ops.space
-        self._surveys: dict[int | None, tuple[Topology, Harmonics]] = {}
+        self._surveys: dict[int | None, tuple[Topology, Harmonics | Exact]] = {}
 
     @functools.cached_property
     def _covers(self) -> Covers:
         return Covers(self.ops.charts, self.ops.laplacian)
 
-    def _survey(self, landmarks: int | None, warn: bool = True) -> tuple[Topology, Harmonics]:
-        covers, dims = self._covers, self.ops.charts.dimension
+    @functools.cached_property
+    def _exact(self) -> Exact:
+        return Exact(self.ops)
+
+    @property
+    def _doubt(self) -> str | None:
+        """Why even an answer that the scales agree on may be wrong."""
+        charts = self.ops.charts
+        if charts.coarse:
+            return "The points are too few to show the surface's handles. Give more, or the faces."
+        if charts.crowded:
+            return (
+                f"{charts.crowded} points are on sheets that lie closer than the points do, so "
+                "thin handles there may be missed. Give more points, or the faces."
+            )
+        return None
+
+    def _survey(
+        self, landmarks: int | None, warn: bool = True
+    ) -> tuple[Topology, Harmonics | Exact]:
+        if landmarks is None and self.ops.is_complex:
+            return self._exact.topology, self._exact
+        covers, doubt = self._covers, self._doubt
         if landmarks not in self._surveys:
             if landmarks is None:
                 counts = ladder(covers, self.ops.charts, self.ops.laplacian)
@@ -56,20 +78,16 @@ class Exterior:
                 most = min(len(covers.members), MAX_LANDMARKS)
                 counts = [as_count(landmarks, "landmarks", covers.components, most)]
             topology, agreeing = survey(covers, counts)
+            topology = replace(topology, stable=topology.stable and not doubt)
             self._surveys[landmarks] = topology, Harmonics(covers, agreeing, self.ops.derivatives)
         topology = self._surveys[landmarks][0]
-        if warn and landmarks is None and not topology.stable:
+        if warn and doubt:
+            warnings.warn(f"The Betti numbers {topology.betti} are not certain. {doubt}", DiffGeoWarning, stacklevel=4)
+        elif warn and landmarks is None and not topology.stable:
             warnings.warn(
                 f"No Betti numbers are stable over scales; {topology.betti} is the most frequent "
                 f"answer. By number of landmarks: {topology.scales}. Give more points, or choose "
                 "landmarks yourself.",
-                DiffGeoWarning,
-                stacklevel=4,
-            )
-        elif warn and (thick := int((dims > dims[self.space.index].bincount().argmax()).sum())):
-            warnings.warn(
-                f"{thick} points have a higher dimension than the rest. If they are on sheets that "
-                "lie closer than the points do, thin handles there are missed. Give more points.",
                 DiffGeoWarning,
                 stacklevel=4,
             )
@@ -93,6 +111,11 @@ class Exterior:
         """One form for each component, loop or void, orthonormal in :meth:`inner`."""
         degree = as_count(degree, "degree", 0, TOP - 1)
         harmonics = self._survey(landmarks)[1]
+        if isinstance(harmonics, Exact):
+            return [
+                self._from_cochain(harmonics.complex, c, degree)
+                for c in harmonics.cochains(degree).T
+            ]
         if degree == 0:
             labels = self.ops.laplacian.components
             values = torch.nn.functional.one_hot(torch.from_numpy(labels)).double()[:, None]
@@ -123,8 +146,10 @@ class Exterior:
         function = potential(self.ops.derivatives, self.ops.laplacian, field._values)
         exact = Form(1, self, self.ops.derivatives.first(function))
         harmonic, mass = 0.0 * exact, torch.from_numpy(self.ops.laplacian.mass)
-        for form in self.harmonic_forms(1):
-            harmonic = harmonic + form * (mass @ ((field - exact)._values * form._values).sum(1))
+        if forms := [form._values for form in self.harmonic_forms(1)]:
+            basis = orthonormal(torch.stack(forms, 2), self.ops.laplacian.mass)
+            shares = torch.einsum("n,nc,ncb->b", mass, (field - exact)._values, basis)
+            harmonic = Form(1, self, basis @ shares)
         parts = (exact, field - exact - harmonic, harmonic)
         a, b, c = (
             self.space.vector_result(self.ops.charts.vectors(part._values), like) for part in parts
@@ -140,6 +165,8 @@ class Exterior:
             raise InputError(
                 f"values must have shape [N], [N, D] or [N, D, D], not {list(like.shape)}."
             )
+        if like.dim() == 1:
+            return Form(0, self, tensor[:, None])
         frames = self.space.lifted(self.ops.charts.frames.mT)
         return Form(like.dim() - 1, self, _algebra.from_dense(tensor, frames))
 
@@ -176,13 +203,18 @@ class Exterior:
         return self.space.result(self._products(a, b))
 
     def inner(self, a: Form | Array, b: Form | Array) -> Tensor:
+        a, b = self._form(a), self._form(b)
+        ours = (x._cochain is not None and isinstance(x._cochain[0], Simplicial) for x in (a, b))
+        if a.degree == b.degree and all(ours):  # a face's own values, and not the vertices' means
+            mass = self._exact.complex.mass(a.degree)
+            return self.space.cast(a.coefficients() @ multiply(mass, b.coefficients()))
         return self.space.cast(torch.from_numpy(self.ops.laplacian.mass) @ self._products(a, b))
 
     def _products(self, a: Form | Array, b: Form | Array) -> Tensor:
         a, b = self._form(a), self._form(b)
         if a.degree != b.degree:
             raise InputError(f"A {a.degree}-form has no inner product with a {b.degree}-form.")
-        return (a._values * b._values).sum(1)
+        return (a._pointwise * b._pointwise).sum(1)
 
     # Derivatives, on the complex
 

@@ -117,7 +117,7 @@ FLEXIBILITY = Format(
 )
 CLOUD = Format(
     "cloud",
-    ("features.npz", "report.html", "summary.json"),
+    ("features.npz", "fields.ply", "report.html", "summary.json"),
     "findings points dimension volume eigenvalues betti betti_stable landmarks warnings "
     "file columns",
 )

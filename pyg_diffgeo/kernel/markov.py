@@ -20,6 +20,7 @@ from pyg_diffgeo._inputs import (
     check_choice,
     check_size,
     full_precision,
+    points_of,
 )
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import bandwidth
@@ -173,20 +174,35 @@ class MarkovKernel:
     @classmethod
     @full_precision
     def from_data(cls, data: Data) -> MarkovKernel:
-        """The kernel on the edges of a PyG ``Data`` or ``Batch`` that has ``pos``.
+        """The kernel on the edges of a PyG ``Data`` or ``Batch``.
 
         ``edge_weight`` is normalised at each target; without it, weights are automatic. Without
-        ``diffusion_time``, times are calibrated as in :meth:`from_points`.
+        ``diffusion_time``, times are calibrated as in :meth:`from_points`. With no ``pos``, edges
+        weigh 1 by default, and a node's time is one over its total weight.
         """
-        if data.pos is None or data.edge_index is None:
+        if data.edge_index is None:
             raise InputError(
-                "data needs both pos and edge_index. For points alone use MarkovKernel.from_points."
+                "data needs edge_index. For points alone use MarkovKernel.from_points."
             )
-        pos = as_points(data.pos, "data.pos")
+        pos = points_of(data)
         batch = as_batch(data.batch, "data.batch", pos)
         edges = as_edges(data.edge_index, "data.edge_index", len(pos))
         order = edges[1].argsort(stable=True)
         star, rule = Star(edges[:, order], pos, pos), _stored_rule(data)
+        if not pos.shape[1]:
+            given = (
+                pos.new_ones(len(order))
+                if data.edge_weight is None
+                else _stored(data, "edge_weight", len(order), zero=True).to(pos)[order]
+            )
+            total = star.sum(given)
+            time = (
+                _stored(data, "diffusion_time", len(pos)).to(pos)
+                if "diffusion_time" in data
+                else 1 / torch.where(total > 0, total, 1)
+            )
+            measure = bandwidth.cloud_shares(torch.zeros_like(total), batch)
+            return cls(pos, star.edges, star.normalized(given), time, measure, batch)
         if data.edge_weight is None:
             weight, time, measure = bandwidth.automatic(star, None, rule.center, batch, None)
             return cls(pos, star.edges, weight, time, measure, batch, _Rule(center=rule.center))
@@ -209,7 +225,10 @@ class MarkovKernel:
 
         names = "pos", "edge_index", "edge_weight", "diffusion_time", "measure", "batch"
         rule = json.dumps({**asdict(self._rule), "backend": "auto"})
-        return Data(**{name: getattr(self, name) for name in names}, diffusion_rule=rule)
+        data = Data(**{name: getattr(self, name) for name in names}, diffusion_rule=rule)
+        if not self.pos.shape[1]:
+            data.pos, data.num_nodes = None, len(self.pos)
+        return data
 
     def __repr__(self) -> str:
         return f"MarkovKernel(pos={list(self.pos.shape)}, edges={self.edge_index.shape[1]})"

@@ -6,18 +6,20 @@ from torch_geometric.data.datapipes import functional_transform
 
 from pyg_diffgeo._inputs import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.kernel import MarkovKernel
 from pyg_diffgeo.kernel.backends import BACKENDS
 from pyg_diffgeo.kernel.gamma import CENTERS
-from pyg_diffgeo.transforms._base import Transform, put
+from pyg_diffgeo.transforms._base import Transform, put, sample_of
 
 
 @functional_transform("diffusion_kernel")
 class DiffusionKernel(Transform):
-    """Sets ``edge_index``, ``edge_weight``, ``diffusion_time`` and ``measure`` from ``pos``.
+    """Sets ``edge_index``, ``edge_weight``, ``diffusion_time`` and ``measure``.
 
-    New edges replace the old ones, and ``edge_attr`` goes with those. The functional name is
-    ``diffusion_kernel``.
+    New edges replace the old ones, and ``edge_attr`` goes with those. With no options, a mesh gets
+    the kernel of its own Laplacian, and a graph with no ``pos`` keeps its edges. The functional
+    name is ``diffusion_kernel``.
 
     Args:
         k, radius, t, center, backend: as in :meth:`pyg_diffgeo.MarkovKernel.from_points`.
@@ -51,10 +53,18 @@ class DiffusionKernel(Transform):
         self.keep_edges, self.center, self.backend = keep_edges, center, backend
 
     def forward(self, data: Data) -> Data:
-        if self.keep_edges:
+        plain = (self.k, self.radius, self.t, self.center) == (None, None, None, "point")
+        if data.pos is None and not plain:
+            raise InputError(
+                "k, radius, t and center need data.pos. A graph without keeps its edges."
+            )
+        if self.keep_edges or data.pos is None:
             kernel = MarkovKernel.from_data(self._given(data))
             edges = data.edge_index
             weight = kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()]
+        elif plain and getattr(data, "face", None) is not None:
+            kernel = _of_meshes(data)
+            edges, weight, data.edge_attr = kernel.edge_index, kernel.edge_weight, None
         else:
             options = {name: getattr(self, name) for name in ("radius", "t", "center", "backend")}
             kernel = MarkovKernel.from_points(data.pos, self.k, batch=data.batch, **options)
@@ -76,7 +86,11 @@ class DiffusionKernel(Transform):
 
     def _given(self, data: Data) -> Data:
         given = Data(
-            pos=data.pos, batch=data.batch, edge_index=data.edge_index, edge_weight=data.edge_weight
+            pos=data.pos,
+            batch=data.batch,
+            edge_index=data.edge_index,
+            edge_weight=data.edge_weight,
+            num_nodes=data.num_nodes,
         )
         if self.t is not None and data.edge_index is not None:
             from torch_geometric.utils import softmax
@@ -87,3 +101,21 @@ class DiffusionKernel(Transform):
                 logits = (data.pos[source] - data.pos[target]).square().sum(1) / (-4 * self.t)
                 given.edge_weight = softmax(logits, target, num_nodes=len(data.pos))
         return given
+
+
+def _of_meshes(data: Data) -> MarkovKernel:
+    if data.batch is None:
+        return Geometry.from_data(data).kernel
+    groups = data.batch.argsort(stable=True).split(data.batch.bincount().tolist())
+    kernels = [Geometry.from_data(sample_of(data, rows, False)).kernel for rows in groups]
+    edges = torch.cat(
+        [rows[each.edge_index] for rows, each in zip(groups, kernels, strict=True)], 1
+    )
+    weight, time, measure = (
+        torch.cat([getattr(each, name) for each in kernels])
+        for name in ("edge_weight", "diffusion_time", "measure")
+    )
+    order, back = edges[1].argsort(stable=True), torch.cat(groups).argsort()
+    return MarkovKernel(
+        data.pos, edges[:, order], weight[order], time[back], measure[back], data.batch
+    )

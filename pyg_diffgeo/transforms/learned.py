@@ -49,6 +49,8 @@ class AddLearnedGeometry(CloudTransform):
         cat: also append the invariant node features to ``x``.
     """
 
+    _takes_graphs = False
+
     def __init__(
         self, model: LearnedCometric | None = None, count: int = 3, cat: bool = False
     ) -> None:
