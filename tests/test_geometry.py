@@ -118,7 +118,10 @@ def test_results_keep_precision_and_device(device):
             lambda geo: pdg.Geometry.from_data(Batch.from_data_list([Data(pos=geo.pos)] * 2)),
             "batch",
         ),
-        (lambda geo: pdg.Geometry.from_networkx(nx.path_graph(3)), "no coordinates"),
+        (
+            lambda geo: pdg.Geometry.from_networkx(nx.path_graph(3)).tangents(),
+            "without coordinates",
+        ),
     ],
 )
 def test_refusals(call, message):

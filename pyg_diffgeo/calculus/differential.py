@@ -245,7 +245,7 @@ class Calculus:
         return self.space.result(self._normals)
 
     def principal_curvatures(self) -> Tensor:
-        """``[N, D − 1]``, largest first. Both are 1 on a unit sphere with outward :meth:`normals`."""
+        """``[N, D − 1]``, largest first. Both are 1 on a unit sphere with outward normals."""
         normals, dim = self.space.lowered(self._normals), self.space.pos.shape[1] - 1
         shape = torch.einsum("nabr,nr->nab", self._bending[:, :dim, :dim], normals)
         return self.space.result(-torch.linalg.eigvalsh(shape))

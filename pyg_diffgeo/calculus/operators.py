@@ -44,9 +44,9 @@ class Operators:
         dim = None if dim is None else as_count(dim, "dim")
         if k is not None and len(pos) * min(as_count(k, "k"), len(pos)) ** 2 > _MOST_PAIRS:
             raise LimitError(
-                f"k={k} on {len(pos):,} points would take too long: each cell is cut by all pairs of "
-                f"neighbours. Give a k of at most {int((_MOST_PAIRS / len(pos)) ** 0.5)}, or none: "
-                "noise widens the neighbourhoods by itself."
+                f"k={k} on {len(pos):,} points would take too long: each cell is cut by all pairs "
+                f"of neighbours. Give a k of at most {int((_MOST_PAIRS / len(pos)) ** 0.5)}, or "
+                "none: noise widens the neighbourhoods by itself."
             )
         space = Space.of(pos)
         sampling.check_precision(space)
@@ -62,7 +62,7 @@ class Operators:
             )
         faces, space = meshes.checked(face, pos), Space.of(pos, False)
         if len(used := np.unique(faces)) < len(pos):
-            message = f"{len(pos) - len(used)} vertices are in no face. Each counts as the nearest that is."
+            message = f"{len(pos) - len(used)} vertices are in no face, and count as their nearest."
             warnings.warn(message, DiffGeoWarning, stacklevel=3)
             space, faces = space.among(torch.from_numpy(used)), np.searchsorted(used, faces)
         return cls(space, 2, graph=meshes.edge_graph(faces, len(used)), faces=faces)
@@ -122,7 +122,7 @@ class Operators:
         return MarkovKernel(space.pos, edges, weight.flatten(), time, measure)
 
     def _own_kernel(self) -> MarkovKernel:
-        """The random walk whose generator is the Laplacian. An unused vertex steps as its nearest."""
+        """The Laplacian's random walk. An unused vertex steps as its nearest."""
         space, stiffness, mass = self.space, self.laplacian.stiffness, self.laplacian.mass
         total = stiffness.diagonal()
         links = (

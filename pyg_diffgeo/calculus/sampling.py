@@ -31,6 +31,7 @@ _CLUMP, _LEAST_CLUMPS = 0.03, 50  # pieces this small for their distance are cop
 _SLOPE, _STEP = 0.25, 2.2  # how fast the spacing may change; a smaller step in it does no harm
 _DISKS = 4.0  # the radius of a neighbourhood, over the distance at which its points are joined
 _THIN, _FULL, _CENTRED = 0.25, 0.6, 0.2  # a patch's last axis over its first; its mean's offset
+_LEAP = 2.4  # a patch that grows more than this with twice the points has reached another shape
 _PROBES, _LINE_SOURCES, _WIDEST = 200, 2000, 2048
 _COARSE_GRID = 0.45  # of the spacing: rounding to such a grid has moved the points
 
@@ -68,9 +69,9 @@ def check_precision(space: Space) -> None:
         probes = space.points[shuffled(len(x))[:_PROBES]]
         if step > _COARSE_GRID * float(Patches.nearest(probes, space.points, 2).radius().median()):
             warnings.warn(
-                f"The precision of pos is gone: this far from the origin, {x.dtype} rounds to steps "
-                f"of {step:g}, as wide as the gaps between the points. Subtract the centre before "
-                "rounding, or read the data in float64.",
+                f"The precision of pos is gone: this far from the origin, {x.dtype} rounds to "
+                f"steps of {step:g}, as wide as the gaps between the points. Subtract the centre "
+                "before rounding, or read the data in float64.",
                 DiffGeoWarning,
                 stacklevel=3,
             )
@@ -86,7 +87,7 @@ def _distances(near: Patches) -> np.ndarray:
 
 
 def _strays(near: Patches, gaps: np.ndarray) -> np.ndarray:
-    """Points that are far from the bulk, by the bulk's own measure and by that of their neighbours."""
+    """Points that are far from the bulk, by its own measure and by that of their neighbours."""
     rows = np.flatnonzero(gaps[:, 3] > _STRAY * np.quantile(gaps[:, -1], 0.9))
     return rows[gaps[rows, 3] > _STRAY * np.median(gaps[near.neighbors.numpy()[rows, 1:], -1], 1)]
 
@@ -209,11 +210,11 @@ def _graded(near: Patches, gaps: np.ndarray, regular: np.ndarray) -> np.ndarray:
 def _filled(patches: Patches, dim: int) -> Tensor:
     """Whether each spreads all round its centre in ``dim`` directions, and in no more."""
     lengths = torch.nn.functional.pad(patches.lengths(), (0, 1))
-    offset = (take(patches.support, patches.neighbors).mean(1) - patches.centers).norm(dim=1)
+    steps = take(patches.support, patches.neighbors) - patches.centers[:, None]
     return (
         (lengths[:, dim - 1] > _FULL)
         & (lengths[:, dim] < _FULL / 2)
-        & (offset < _CENTRED * patches.radius())
+        & (steps.mean(1).norm(dim=1) < _CENTRED * patches.radius())
     )
 
 
@@ -231,13 +232,15 @@ def _are_scan_lines(probes: Tensor, points: Tensor) -> bool:
 def _across_lines(points: Tensor, thin: np.ndarray, dim: int) -> np.ndarray:
     """At the ``thin`` points, the size of a neighbourhood that reaches the next lines, or 0."""
     open_, places, sizes = points[thin[shuffled(len(thin))[:_LINE_SOURCES].numpy()]], [], []
-    for size in (2 * _NEAR, *doubled(2 * _NEAR, len(points))):
-        if size <= _WIDEST and len(open_):
-            patches = patches_of(size, open_, points)
-            filled = _filled(patches, dim)
+    before = open_.new_full((len(open_),), torch.inf)
+    for count in (2 * _NEAR, *doubled(2 * _NEAR, len(points))):
+        if count <= _WIDEST and len(open_):
+            patches = patches_of(count, open_, points)
+            joined = patches.radius() < _LEAP * before
+            filled = _filled(patches, dim) & joined
             places.append(open_[filled])
             sizes.append(patches.radius()[filled])
-            open_ = open_[~filled]
+            open_, before = open_[joined & ~filled], patches.radius()[joined & ~filled]
     if len(sources := torch.cat(places)) < _NEAR:
         return np.zeros(len(thin))
     around = Patches.nearest(points[thin], sources, 5)
@@ -246,7 +249,7 @@ def _across_lines(points: Tensor, thin: np.ndarray, dim: int) -> np.ndarray:
 
 
 def _joined(points: np.ndarray, radius: np.ndarray) -> np.ndarray:
-    """Labels, in the order of the points. Each that is left takes in the others within its radius."""
+    """Labels, in the points' order. Each that is left takes in the others within its radius."""
     active, owner = np.flatnonzero(radius), np.arange(len(points))
     tree, free = cKDTree(points[active]), np.ones(len(active), bool)
     for place, point in enumerate(active):

@@ -1,6 +1,7 @@
 """Between the user's points and the ones that the calculus works on.
 
-Those are distinct, evenly sampled, centred, in float64, and in the smallest subspace that holds them.
+Those are distinct, evenly sampled, centred, in float64, and in the smallest subspace that holds
+them.
 """
 
 from __future__ import annotations
@@ -39,7 +40,7 @@ class Space:
 
     @classmethod
     def of(cls, pos: Tensor, merge: bool = True) -> Space:
-        """With ``merge``, repeated points count once, and those far from all others do not count."""
+        """With ``merge``, repeated points count once, and far strays do not count."""
         x = pos.detach().cpu().double()
         first = index = torch.arange(len(x))
         if merge and _may_repeat(x.numpy()):
@@ -184,8 +185,8 @@ def _far_out(points: Tensor) -> np.ndarray:
 def name_strays(rows: Tensor) -> None:
     listed = ", ".join(map(str, rows[:_NAMED].tolist())) + ", …" * (len(rows) > _NAMED)
     warnings.warn(
-        f"{len(rows)} stray point(s) lie far from all others: row(s) {listed}. They have no volume, "
-        "and get the results of the nearest point. Remove them, or check their values.",
+        f"{len(rows)} stray point(s) lie far from all others: row(s) {listed}. They have no "
+        "volume, and get the results of the nearest point. Remove them, or check their values.",
         DiffGeoWarning,
         stacklevel=5,
     )

@@ -11,6 +11,7 @@ from scipy import sparse
 from pyg_diffgeo.errors import LimitError
 
 _MAX_TETRAHEDRA = 30_000_000
+_TANGLED, _TANGLED_TETRAHEDRA = 2500, 3_000_000  # at a vertex, as above 4-D: reduction is then slow
 TOP = 3  # tetrahedra decide which voids are filled
 MAX_LANDMARKS, MAX_VERTICES = 55_000, 2**21  # four, and three, of them make one 63-bit key
 
@@ -64,10 +65,11 @@ class Nerve:
         triangles, levels = self.simplices[2], self.levels[2]
         edge, rows = keys_of(triangles[:, :2]), np.arange(len(triangles))
         later = np.searchsorted(edge, edge, side="right") - rows - 1  # triangles on the same edge
-        if later.sum() > _MAX_TETRAHEDRA:
+        most = np.clip(_TANGLED * len(self.simplices[0]), _TANGLED_TETRAHEDRA, _MAX_TETRAHEDRA)
+        if later.sum() > most:
             raise LimitError(
                 f"The complex could have {later.sum():,} tetrahedra, above the limit of "
-                f"{_MAX_TETRAHEDRA:,}. Give fewer landmarks, or a graph fewer edges."
+                f"{most:,}. Give fewer landmarks, or a graph fewer edges."
             )
         first = np.repeat(rows, later)
         second = first + 1 + np.arange(len(first)) - np.repeat(np.cumsum(later) - later, later)

@@ -97,7 +97,7 @@ class Simplicial(Complex):
         area = meshes.areas(sides)
         if degree == 2:
             return sparse.diags(1 / area)
-        # ∫ λ_i λ_j = (1 + δ_ij) A / 12, and ∇λ_i·∇λ_j is the product of the opposite sides over 4A².
+        # ∫ λ_i λ_j = (1 + δ_ij) A / 12, and ∇λ_i·∇λ_j = the opposite sides' product / 4A².
         squares, same = np.roll(sides, -1, 1) ** 2, np.eye(3)
         dots = (squares.sum(1)[:, None, None] / 2 - squares[:, :, None] - squares[:, None]) * (
             1 - same

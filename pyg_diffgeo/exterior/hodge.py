@@ -14,7 +14,7 @@ from pyg_diffgeo._inputs import Array, as_count, check_choice
 from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.space import as_times
-from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
 from pyg_diffgeo.exterior._cover import Covers
@@ -25,6 +25,8 @@ from pyg_diffgeo.exterior._simplicial import Exact, Simplicial
 from pyg_diffgeo.exterior.form import Form
 from pyg_diffgeo.exterior.topology import Betti, Topology, ladder, survey
 from pyg_diffgeo.metric.eigen import fix_signs
+
+_MOST_DIM, _FEW = 6, 2000  # in more dimensions, only so many points get a full survey
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,17 @@ class Exterior:
     ) -> tuple[Topology, Harmonics | Exact]:
         if landmarks is None and self.ops.is_complex:
             return self._exact.topology, self._exact
+        charts = self.ops.charts
+        if (
+            landmarks is None
+            and len(charts.points) > _FEW
+            and charts.dimension.median() > _MOST_DIM
+        ):
+            raise LimitError(
+                f"The points fill {int(charts.dimension.median())} dimensions, and above "
+                f"{_MOST_DIM} their complex grows too large. Project them on fewer coordinates, or "
+                "give landmarks=100 for a coarse answer."
+            )
         covers, doubt = self._covers, self._doubt
         if landmarks not in self._surveys:
             if landmarks is None:
@@ -82,7 +95,11 @@ class Exterior:
             self._surveys[landmarks] = topology, Harmonics(covers, agreeing, self.ops.derivatives)
         topology = self._surveys[landmarks][0]
         if warn and doubt:
-            warnings.warn(f"The Betti numbers {topology.betti} are not certain. {doubt}", DiffGeoWarning, stacklevel=4)
+            warnings.warn(
+                f"The Betti numbers {topology.betti} are not certain. {doubt}",
+                DiffGeoWarning,
+                stacklevel=4,
+            )
         elif warn and landmarks is None and not topology.stable:
             warnings.warn(
                 f"No Betti numbers are stable over scales; {topology.betti} is the most frequent "

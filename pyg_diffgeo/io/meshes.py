@@ -1,6 +1,7 @@
 """Mesh and scan files, through trimesh."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -50,6 +51,8 @@ def write_ply(
     """With a property of the vertices for each of the ``fields`` ``[N]``."""
     import trimesh
 
-    attributes = {name: values.astype(np.float32) for name, values in fields.items()}
+    attributes: dict[str, Any] = {
+        name: values.astype(np.float32) for name, values in fields.items()
+    }
     mesh = trimesh.Trimesh(points, faces, vertex_attributes=attributes, process=False)
     path.write_bytes(trimesh.exchange.ply.export_ply(mesh, vertex_normal=False))

@@ -34,7 +34,7 @@ class Density:
         return cls(cells, reduced[rows], amounts, single.clip(min=weight[weight > 0].min()))
 
     def along(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """As ``at``, but blended over the cells about each point, so that a profile has no steps."""
+        """As ``at``, but blended over the nearby cells, so that a profile has no steps."""
         cell, share = table(self.cells.weights(points))
         energy, frames = self.at(np.repeat(points, cell.shape[1], 0), cell.ravel())
         return (share * energy.reshape(share.shape)).sum(1), (
