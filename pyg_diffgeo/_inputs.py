@@ -54,6 +54,8 @@ def as_float(value: Array, name: str) -> Tensor:
         wide = tensor.double()
         too_large = not tensor.is_floating_point() and bool((wide.abs() > _FLOAT32_EXACT).any())
         tensor = wide if too_large else tensor.float()
+    if torch._C._are_functorch_transforms_active():  # vmap allows no branch on values
+        return tensor
     if not torch.isfinite(tensor.detach().sum()):  # one cheap pass; overflow is sorted out below
         bad = (~torch.isfinite(torch.atleast_1d(tensor))).nonzero()
         if len(bad):

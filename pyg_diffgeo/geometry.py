@@ -15,7 +15,7 @@ from pyg_diffgeo.calculus.differential import Calculus
 from pyg_diffgeo.calculus.evolution import Evolution
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.space import Space
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.exterior import Form
 from pyg_diffgeo.exterior.hodge import Exterior
 from pyg_diffgeo.kernel import MarkovKernel
@@ -43,7 +43,8 @@ class Geometry:
     Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
     built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
     ``[N, ..., D]``. Results are differentiable in those, and have their precision and device; the
-    work itself is done in float64 on the CPU. Where a call takes ``landmarks``, that number of
+    work itself is done in float64 on the CPU. Steps are differentiable in their times too, and
+    nothing is in the positions. Where a call takes ``landmarks``, that number of
     patches overrides the chosen resolution.
 
     Example:
@@ -210,3 +211,17 @@ class Geometry:
 def distinct_points(geo: Geometry) -> int:
     """How many the geometry tells apart, which bounds its eigenpairs."""
     return len(geo._ops.space.points)
+
+
+def operators_of(geo: Geometry) -> Operators:
+    return geo._ops
+
+
+def exterior_of(geo: Geometry) -> Exterior:
+    """Its forms, on all of its points."""
+    if geo._exterior.ops is not geo._ops:
+        raise LimitError(
+            f"The operators of forms take clouds of up to {_MOST_FORM_POINTS:,} points. Sample "
+            "this one down, or leave forms out."
+        )
+    return geo._exterior

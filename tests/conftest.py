@@ -6,7 +6,7 @@ import torch
 from hypothesis import settings
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.kernel import _search, ops
+from pyg_diffgeo.kernel import _search, ops, unfused
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -48,7 +48,7 @@ def edge_loops(request, monkeypatch):
     """Run a test on the compiled loops, and on the torch path in tiny blocks."""
     if request.param == "torch":
         monkeypatch.setattr(ops, "compiled", lambda: None)
-        monkeypatch.setattr(ops, "_BLOCK_ENTRIES", 200)
+        monkeypatch.setattr(unfused, "_BLOCK_ENTRIES", 200)
     else:
         assert ops.compiled() is not None
 

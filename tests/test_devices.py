@@ -33,7 +33,7 @@ def agrees(request, monkeypatch):
         monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # a mode binds one thread
         monkeypatch.setattr(_search, "torch_cluster", lambda: None)
         for name in ("outer", "spread", "pairing", "normalize"):  # or the mode would not see inside
-            monkeypatch.setattr(ops, name, getattr(ops, name)._init_fn)
+            monkeypatch.setattr(ops, name, getattr(ops, name).__wrapped__)
         with PretendGPU():
             return compare(work("cuda"), exact, tolerance)
 

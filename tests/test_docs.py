@@ -16,10 +16,12 @@ EXAMPLES = {  # optimiser steps, a line that each must print, and the range of i
     "add_a_layer": (0, r"CDCConv first, .* is (.*)", 0, 0.005),
     "adenylate_kinase": (3, r"The path stays within (\S+)", 0, 1.35),
     "calculus": (0, r"curvature: (.*)", 0, 0.1),
+    "classify_shapes": (60, r"finer shapes: (.*)", 7, 8),
     "digits": (60, r"bars, RMM +\[(\S+)", 0.5, 1),  # 16 random directions capture 0.06
     "harmonic_forms": (0, r"\(1, (\d+), 1\)", 2, 2),
     "heat_and_waves": (0, r"totals (\S+), then \1", 0.25, 0.35),  # the bump's integral is 0.31
     "learned_features": (0, r"CB +(\S+)", 0.03, 0.05),  # 0.039 in the public runs of md/ala2
+    "learned_pde": (60, r"unseen torus: (.*)", 0, 0.3),
     "peptide_folding": (3, r"cos ψ: (.*)", 0.9, 1),
     "transform_a_dataset": (0, r"\[1, 0, 1\], \[1, (\d+), 1\]", 2, 2),
     "video": (60, r"IGM +(.*)", 0.5, 1),
@@ -40,7 +42,7 @@ def test_examples(name, monkeypatch, capsys):
     monkeypatch.syspath_prepend(path.parent)
     steps, line, least, most = EXAMPLES[name]
     monkeypatch.setattr(sys, "argv", [name, *["--steps", str(steps)] * bool(steps)])
-    runpy.run_path(str(path))
+    runpy.run_path(str(path), run_name="__main__")
     assert least <= float(re.search(line, capsys.readouterr().out)[1]) <= most
 
 

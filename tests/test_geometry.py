@@ -1,5 +1,6 @@
 import copy
 import math
+import pickle
 
 import networkx as nx
 import numpy as np
@@ -158,3 +159,16 @@ def test_a_given_cometric_reaches_the_kernel_and_new_points():
     close(geo.kernel.gamma(pos).mean(0), Stretched.matrix, 0.03)
     close(geo.kernel.measure.sum(), torch.tensor(1.0), 1e-5)
     close(geo.cometric([[5.0, 5.0]]).dense()[0].float(), Stretched.matrix, 1e-5)
+
+
+def test_positions_that_want_a_gradient_get_a_warning():
+    with pytest.warns(pdg.errors.DiffGeoWarning, match="requires a gradient"):
+        pdg.Geometry.from_points(sphere(100).pos.requires_grad_())
+
+
+def test_a_pickle_holds_no_operators():
+    geo = pdg.Geometry.from_points(sphere(600).pos)
+    values, size = geo.eigenpairs(8)[0], len(pickle.dumps(geo.pos))
+    geo.hodge_spectrum(1, 4)
+    assert len(pickle.dumps(geo)) < 10 * size
+    torch.testing.assert_close(pickle.loads(pickle.dumps(geo)).eigenpairs(8)[0], values)

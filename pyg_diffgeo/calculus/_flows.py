@@ -9,6 +9,7 @@ from torch import Tensor
 
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.pde import check_steps
+from pyg_diffgeo.calculus.times import Time, plain
 
 _REACH = 0.6  # of a chart's radius: beyond it a curve would leave the data, so it is held there
 _STEP = 0.7  # of a chart's radius, for the fastest point
@@ -54,29 +55,33 @@ class Flow:
         y = y + dt / 6 * (slopes[0] + 2 * slopes[1] + 2 * slopes[2] + slopes[3])
         return self.surface(*self.locate(y))
 
-    def _visit(self, start: Tensor, times: list[float]) -> Iterator[tuple[float, Tensor]]:
-        check_steps(max(map(abs, times)) * self.rate, "Give earlier times or a slower field")
+    def _visit(self, start: Tensor, times: list[Time]) -> Iterator[tuple[int, Tensor]]:
+        """The number of each time, and the places then."""
+        ends = [*map(plain, times)]
+        check_steps(max(map(abs, ends)) * self.rate, "Give earlier times or a slower field")
         for sign in (1, -1):
             y, now = self.surface(*self.locate(start)), 0.0
-            for time in sorted({t for t in times if sign * t >= 0}, key=abs):
-                count = math.ceil(abs(time - now) * self.rate)
+            for _, number in sorted((abs(t), n) for n, t in enumerate(ends) if sign * t >= 0):
+                count = math.ceil(abs(ends[number] - now) * self.rate)
                 for _ in range(count):
-                    y = self._step(y, (time - now) / count)
-                now = time
-                yield time, y
+                    y = self._step(y, (ends[number] - now) / count)
+                now = ends[number]
+                nudge = times[number] - now  # 0, with the time's gradient
+                tracked = isinstance(nudge, Tensor)
+                yield number, y + nudge * self.velocity(*self.locate(y)) if tracked else y
 
-    def curves(self, start: Tensor, times: list[float]) -> Tensor:
+    def curves(self, start: Tensor, times: list[Time]) -> Tensor:
         """``[T, m, r]``."""
         places = dict(self._visit(start, times))
-        return torch.stack([places[time] for time in times])
+        return torch.stack([places[number] for number in range(len(times))])
 
-    def transport(self, f: Tensor, times: list[float]) -> Tensor:
+    def transport(self, f: Tensor, times: list[Time]) -> Tensor:
         """f(φ₋ₜ(x)), ``[T, n, ...]``. It is interpolated once, so it does not blur with time."""
         flat = f.reshape(len(f), -1)
         values, around = Interpolant(self.derivatives, flat), flat[self.charts.near.neighbors]
         low, high = around.amin(1), around.amax(1)  # a jump in f must not ring
         states = {}
-        for time, y in self._visit(self.charts.points, [-time for time in times]):
+        for number, y in self._visit(self.charts.points, [-time for time in times]):
             nearest, offset = self.locate(y)
-            states[-time] = values(nearest, offset).clamp(low[nearest], high[nearest]).view_as(f)
-        return torch.stack([states[time] for time in times])
+            states[number] = values(nearest, offset).clamp(low[nearest], high[nearest]).view_as(f)
+        return torch.stack([states[number] for number in range(len(times))])

@@ -8,12 +8,13 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_points, as_positive, check_size
+from pyg_diffgeo._inputs import Array, as_count, as_points, check_size
 from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals, _spectrum
 from pyg_diffgeo.calculus._critical import CriticalPoints
 from pyg_diffgeo.calculus.linear import by_row, multiply
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.space import aligned
+from pyg_diffgeo.calculus.times import as_time
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.eigen import fix_signs
@@ -25,6 +26,9 @@ class Calculus:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.space = ops, ops.space
         self._spectra: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Operators]]:
+        return Calculus, (self.ops,)
 
     @functools.cached_property
     def _paths(self) -> sparse.csr_matrix:
@@ -215,11 +219,11 @@ class Calculus:
         values, vectors = map(torch.tensor, self._spectra[count])
         return self.space.cast(values), self.space.result(fix_signs(vectors))
 
-    def diffusion_map(self, count: int = 2, t: float = 0.0) -> Tensor:
+    def diffusion_map(self, count: int = 2, t: float | Tensor = 0.0) -> Tensor:
         """e^{−tλ}φ for the ``count`` eigenfunctions after the first, ``[N, count]``."""
         count = as_count(count, "count", most=len(self.space.points) - 1)
         values, vectors = self.eigenpairs(count + 1)
-        return (vectors * (-as_positive(t, "t", zero=True) * values).exp())[:, 1:]
+        return (vectors * (-as_time(t, "t", zero=True) * values).exp())[:, 1:]
 
     # Curvature and distance
 

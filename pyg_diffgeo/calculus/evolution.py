@@ -13,7 +13,7 @@ from pyg_diffgeo.calculus import pde
 from pyg_diffgeo.calculus._flows import Flow
 from pyg_diffgeo.calculus.linear import by_row, multiply
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.space import as_times
+from pyg_diffgeo.calculus.times import as_time, as_times
 from pyg_diffgeo.errors import InputError
 
 Source: TypeAlias = Array | float | Callable[[float], Array | float] | None
@@ -73,7 +73,7 @@ class Evolution:
     def heat_step(
         self,
         u: Array,
-        dt: float,
+        dt: float | Tensor,
         *,
         source: Array | float | None = None,
         dirichlet: Array | None = None,
@@ -83,7 +83,7 @@ class Evolution:
         """
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
-        return self.space.result(pde.heat_step(problem, state, as_positive(dt, "dt")), like)
+        return self.space.result(pde.heat_step(problem, state, as_time(dt, "dt")), like)
 
     def wave(
         self,
@@ -91,7 +91,7 @@ class Evolution:
         times: Array,
         velocity: Array | None = None,
         *,
-        damping: float = 0.0,
+        damping: float | Tensor = 0.0,
         source: Source = None,
         dirichlet: Array | None = None,
         dt: float | None = None,
@@ -104,7 +104,7 @@ class Evolution:
         u, like = self.space.function(u0, "u0")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
         step = None if dt is None else as_positive(dt, "dt")
-        drag = as_positive(damping, "damping", zero=True)
+        drag = as_time(damping, "damping", zero=True)
         states = pde.wave(self._problem(u, source, dirichlet), u, v, as_times(times), step, drag)
         return self.space.result(states, like, axis=1)
 
@@ -112,9 +112,9 @@ class Evolution:
         self,
         u: Array,
         velocity: Array,
-        dt: float,
+        dt: float | Tensor,
         *,
-        damping: float = 0.0,
+        damping: float | Tensor = 0.0,
         source: Array | float | None = None,
         dirichlet: Array | None = None,
     ) -> tuple[Tensor, Tensor]:
@@ -122,8 +122,8 @@ class Evolution:
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
         v = self._like_state(velocity, "velocity", state)
-        drag = as_positive(damping, "damping", zero=True)
-        state, v = pde.wave_step(problem, state, v, as_positive(dt, "dt"), drag)
+        drag = as_time(damping, "damping", zero=True)
+        state, v = pde.wave_step(problem, state, v, as_time(dt, "dt"), drag)
         return self.space.result(state, like), self.space.result(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:

@@ -20,10 +20,17 @@ _CG_STEPS = 20_000
 
 class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, function: _Map, adjoint: _Map) -> Tensor:
-        ctx.maps = adjoint, function
+    def forward(x: Tensor, function: _Map, adjoint: _Map) -> Tensor:
         result = function(x.detach().reshape(len(x), x.shape[1:].numel()).numpy())
         return torch.from_numpy(np.ascontiguousarray(result).reshape(len(result), *x.shape[1:]))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+        ctx.maps = inputs[2], inputs[1]
+
+    @staticmethod
+    def jvp(ctx: Any, x: Tensor, *_: Any) -> Tensor:
+        return _Linear.apply(x, *ctx.maps[::-1])
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:

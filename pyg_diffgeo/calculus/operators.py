@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -66,6 +66,10 @@ class Operators:
             warnings.warn(message, DiffGeoWarning, stacklevel=3)
             space, faces = space.among(torch.from_numpy(used)), np.searchsorted(used, faces)
         return cls(space, 2, graph=meshes.edge_graph(faces, len(used)), faces=faces)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without what was built, which is a hundred times larger and can be built again."""
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @property
     def has_coordinates(self) -> bool:

@@ -11,14 +11,16 @@ from torch import Tensor
 
 from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.calculus.linear import by_row, multiply
+from pyg_diffgeo.calculus.times import Time, plain
 from pyg_diffgeo.errors import LimitError
 
 # A Chebyshev series in the resolvent (I + γΔ)⁻¹ gives e^{−tΔ} on the whole spectrum at once.
 DEGREE, _RATIOS = 32, (6.0, 36.0)  # error below 1e-7 while t / γ lies between these
-_STEP_DEGREE, _STEP_RATIO = 12, 9.0  # error below 1e-4
+STEP_DEGREE, STEP_RATIO = 12, 9.0  # error below 1e-4
 _SOURCE_STEPS = 100  # to the last time, when a source changes and no step is given
 _WAVE_STEP = 0.4  # of the point spacing: the error in time is then below the error in space
 _LEAST_WAVE_STEPS = 32
+_TIME_ORDERS = 2  # of the derivatives in its length that a wave step has
 _MAX_STEPS = 10_000_000
 
 
@@ -59,16 +61,17 @@ class Problem:
 
 
 def resolvent_series(
-    start: Tensor, resolve: Callable[[Tensor], Tensor], ratios: Sequence[float], degree: int
+    start: Tensor, resolve: Callable[[Tensor], Tensor], ratios: Sequence[Time], degree: int
 ) -> list[Tensor]:
     """q(R) applied to ``start``, where q(r) = (1 − e^{−tλ}) / (1 − r), for each t = γ·ratio.
 
     ``resolve`` applies R = (I + γΔ)⁻¹, whose eigenvalues r = 1 / (1 + γλ) lie in (0, 1].
     """
     nodes = chebyshev.chebpts2(degree + 1)
-    r, ratio = (nodes[1:-1, None] + 1) / 2, np.array(ratios)
-    q = np.vstack([np.ones_like(ratio), -np.expm1(-ratio * (1 - r) / r) / (1 - r), ratio])
-    series = np.linalg.solve(chebyshev.chebvander(nodes, degree), q)
+    r = torch.from_numpy(nodes[1:-1, None] + 1) / 2
+    ratio = torch.stack([torch.as_tensor(each, dtype=torch.float64) for each in ratios])
+    q = torch.vstack([ratio**0, -torch.expm1(-ratio * (1 - r) / r) / (1 - r), ratio])
+    series = torch.from_numpy(np.linalg.inv(chebyshev.chebvander(nodes, degree))) @ q
     previous = term = start
     sums = [weight * term for weight in series[0]]
     for order, weights in enumerate(series[1:]):
@@ -78,18 +81,18 @@ def resolvent_series(
     return sums
 
 
-def time_groups(times: Sequence[float]) -> Iterator[tuple[float, list[float]]]:
-    """The positive times in groups that one resolvent serves, each with its γ."""
-    pending = sorted(set(times) - {0.0})
+def time_groups(times: Sequence[Time]) -> Iterator[tuple[float, list[int]]]:
+    """The numbers of the positive times, in groups that one resolvent serves, each with its γ."""
+    pending = sorted((plain(time), number) for number, time in enumerate(times) if time > 0)
     while pending:
-        gamma = pending[0] / _RATIOS[0]
-        group = [time for time in pending if time <= _RATIOS[1] * gamma]
+        gamma = pending[0][0] / _RATIOS[0]
+        group = [number for time, number in pending if time <= _RATIOS[1] * gamma]
         yield gamma, group
         pending = pending[len(group) :]
 
 
 def _diffuse(
-    problem: Problem, u: Tensor, now: float, ratios: Sequence[float], gamma: float, degree: int
+    problem: Problem, u: Tensor, now: float, ratios: Sequence[Time], gamma: float, degree: int
 ) -> list[Tensor]:
     """u after each time γ·ratio, with the source frozen at the time ``now``.
 
@@ -108,58 +111,74 @@ def _diffuse(
     return [u + problem.extend(change) for change in changes]
 
 
-def heat_step(problem: Problem, u: Tensor, dt: float, now: float = 0.0) -> Tensor:
-    """One step of u' = −Δu + s, stable at any length."""
-    return _diffuse(problem, u, now + dt / 2, [_STEP_RATIO], dt / _STEP_RATIO, _STEP_DEGREE)[0]
+def heat_step(problem: Problem, u: Tensor, dt: Time, now: float = 0.0) -> Tensor:
+    """One step of u' = −Δu + s, stable at any length. Its derivative in time needs more terms."""
+    gamma, degree = plain(dt) / STEP_RATIO, DEGREE if isinstance(dt, Tensor) else STEP_DEGREE
+    return _diffuse(problem, u, now + plain(dt) / 2, [dt / gamma], gamma, degree)[0]
 
 
-def heat(problem: Problem, u: Tensor, times: list[float], dt: float | None) -> Tensor:
+def heat(problem: Problem, u: Tensor, times: Sequence[Time], dt: float | None) -> Tensor:
     """The solution at the times, ``[T, n, ...]``. Only a source that changes needs steps."""
-    states, pending = {0.0: u}, sorted(set(times) - {0.0})
-    if callable(problem.source) and pending:
-        dt, done = dt or pending[-1] / _SOURCE_STEPS, 0
-        check_steps(pending[-1] / dt)
-        for time in pending:
-            while (done + 1) * dt < time * (1 - 1e-9):
+    states, last = [u] * len(times), max(map(plain, times))
+    for number, time in enumerate(times):
+        if isinstance(time, Tensor) and time == 0:
+            mass = by_row(problem.laplacian.mass[problem.free], u)
+            states[number] = u + time * problem.extend(problem.force(u, 0.0) / mass)
+    if callable(problem.source) and last:
+        dt, done = dt or last / _SOURCE_STEPS, 0
+        check_steps(last / dt)
+        for number in (number for _, group in time_groups(times) for number in group):
+            end = plain(times[number])
+            while (done + 1) * dt < end * (1 - 1e-9):
                 u, done = heat_step(problem, u, dt, done * dt), done + 1
-            rest = time - done * dt
+            rest = end - done * dt
             gamma = dt / _RATIOS[1] / 6 ** math.floor(max(math.log(dt / rest, 6), 0))
-            states[time] = _diffuse(problem, u, time - rest / 2, [rest / gamma], gamma, DEGREE)[0]
+            ratio = (times[number] - done * dt) / gamma
+            states[number] = _diffuse(problem, u, end - rest / 2, [ratio], gamma, DEGREE)[0]
     else:
         for gamma, group in time_groups(times):
-            solved = _diffuse(problem, u, 0.0, [time / gamma for time in group], gamma, DEGREE)
-            states.update(zip(group, solved, strict=True))
-    return torch.stack([states[time] for time in times])
+            solved = _diffuse(problem, u, 0.0, [times[n] / gamma for n in group], gamma, DEGREE)
+            for number, state in zip(group, solved, strict=True):
+                states[number] = state
+    return torch.stack(states)
 
 
 def wave_step(
-    problem: Problem, u: Tensor, v: Tensor, dt: float, damping: float, now: float = 0.0
+    problem: Problem, u: Tensor, v: Tensor, dt: Time, damping: Time, now: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """One implicit midpoint step of u'' = −Δu − damping·u' + s; it keeps the energy exactly."""
     drag = 1 + damping * dt / 2
-    solver = problem.laplacian.resolvent(dt**2 / 4 / drag, problem.free)
+    gamma = dt**2 / 4 / drag
+    solver = problem.laplacian.resolvent(plain(gamma), problem.free)
     v = problem.restrict(v)
     momentum = by_row(problem.laplacian.mass[problem.free], v) * v
-    mean = solver(momentum + dt / 2 * problem.force(u, now + dt / 2)) / drag
+    load = (momentum + dt / 2 * problem.force(u, now + plain(dt) / 2)) / drag
+    mean = solver(load)
+    for _ in range(_TIME_ORDERS * isinstance(gamma, Tensor)):  # each adds nothing but a derivative
+        flux = problem.restrict(multiply(problem.laplacian.stiffness, problem.extend(mean)))
+        mean = solver(load - (gamma - plain(gamma)) * flux)
     return u + dt * problem.extend(mean), problem.extend(2 * mean - v)
 
 
 def wave(
-    problem: Problem, u: Tensor, v: Tensor, times: list[float], dt: float | None, damping: float
+    problem: Problem, u: Tensor, v: Tensor, times: Sequence[Time], dt: float | None, damping: Time
 ) -> Tensor:
     """The solution at the times, ``[T, n, ...]``, interpolated between equal steps."""
-    last = max(times)
-    if last == 0:
-        return torch.stack([u] * len(times))
-    dt = dt or min(_WAVE_STEP * problem.laplacian.spacing, last / _LEAST_WAVE_STEPS)
-    check_steps(last / dt)
-    states, before, done = {}, u, 0
-    for time in sorted(times):
-        while done * dt < time:
-            before = u
-            (u, v), done = wave_step(problem, u, v, dt, damping, done * dt), done + 1
-        states[time] = torch.lerp(u, before, done - time / dt)
-    return torch.stack([states[time] for time in times])
+    last, start = max(map(plain, times)), problem.extend(problem.restrict(v))
+    states = [u + time * start if time == 0 else u for time in times]
+    if last:
+        dt = dt or min(_WAVE_STEP * problem.laplacian.spacing, last / _LEAST_WAVE_STEPS)
+        check_steps(last / dt)
+        before, done = (u, start), 0
+        for number in (number for _, group in time_groups(times) for number in group):
+            while done * dt < times[number]:
+                before = u, problem.extend(problem.restrict(v))
+                (u, v), done = wave_step(problem, u, v, dt, damping, done * dt), done + 1
+            back = done - plain(times[number]) / dt
+            states[number] = torch.lerp(u, before[0], back)
+            if isinstance(time := times[number], Tensor):
+                states[number] = states[number] + (time - plain(time)) * v.lerp(before[1], back)
+    return torch.stack(states)
 
 
 def check_steps(steps: float, remedy: str = "Give a larger dt or earlier times") -> None:

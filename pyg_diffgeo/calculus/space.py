@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_float, as_rows, as_tensor
+from pyg_diffgeo._inputs import Array, as_rows, as_tensor
 from pyg_diffgeo.calculus.linear import by_row
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.kernel import knn_graph
@@ -41,6 +41,7 @@ class Space:
     @classmethod
     def of(cls, pos: Tensor, merge: bool = True) -> Space:
         """With ``merge``, repeated points count once, and far strays do not count."""
+        warn_if_tracked(pos)
         x = pos.detach().cpu().double()
         first = index = torch.arange(len(x))
         if merge and _may_repeat(x.numpy()):
@@ -173,6 +174,17 @@ class Space:
         return self.result(self.lifted(vectors), like)
 
 
+def warn_if_tracked(pos: Tensor | None) -> None:
+    if pos is not None and pos.requires_grad and torch.is_grad_enabled():
+        warnings.warn(
+            "pos requires a gradient, but none reaches it through a Geometry or its operators. "
+            "Give pos.detach(), or use MarkovKernel and the layers that take pos, which pass one "
+            "on.",
+            DiffGeoWarning,
+            stacklevel=5,
+        )
+
+
 def _far_out(points: Tensor) -> np.ndarray:
     """A few points so far from the rest that they alone would set the axes."""
     if len(points) < 4 * _MOST_STRAYS:
@@ -213,11 +225,3 @@ def aligned(first: Tensor, second: Tensor, tails: tuple[int, int]) -> tuple[Tens
         x[(slice(None), *[None] * (depth - len(m)))] for x, m in zip(pair, middles, strict=True)
     )
     return a, b
-
-
-def as_times(value: Any, signed: bool = False) -> list[float]:
-    """One time or several, in any order."""
-    times = torch.atleast_1d(as_float(value, "times"))
-    if times.dim() != 1 or len(times) == 0 or (not signed and bool((times < 0).any())):
-        raise InputError(f"times must be a list of numbers{'' if signed else ' from 0 on'}.")
-    return times.tolist()

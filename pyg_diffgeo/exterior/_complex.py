@@ -14,6 +14,7 @@ from pyg_diffgeo._inputs import as_count, check_choice
 from pyg_diffgeo.calculus import pde
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.linear import Solver, by_row, multiply
+from pyg_diffgeo.calculus.times import Time
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior._nerve import TOP
 from pyg_diffgeo.exterior._whitney import Whitney
@@ -192,8 +193,12 @@ class Complex:
 
         return solve
 
-    def _heat(self, c: Tensor, degree: int, times: list[float]) -> list[Tensor]:
-        states = {0.0: c}
+    def _heat(self, c: Tensor, degree: int, times: list[Time]) -> list[Tensor]:
+        states = {
+            number: c - time * self._laplace(c, degree, "both") if isinstance(time, Tensor) else c
+            for number, time in enumerate(times)
+            if time == 0
+        }
         for gamma, group in pde.time_groups(times):
             solve = self._resolvent(degree, gamma, gamma)
 
@@ -201,10 +206,10 @@ class Complex:
                 return solve(multiply(self.mass(degree), x))
 
             changes = pde.resolvent_series(
-                resolve(c) - c, resolve, [t / gamma for t in group], pde.DEGREE
+                resolve(c) - c, resolve, [times[n] / gamma for n in group], pde.DEGREE
             )
-            states.update((time, c + change) for time, change in zip(group, changes, strict=True))
-        return [states[time] for time in times]
+            states.update((n, c + change) for n, change in zip(group, changes, strict=True))
+        return [states[number] for number in range(len(times))]
 
     def _spectrum(self, degree: int, count: int, part: str) -> tuple[np.ndarray, np.ndarray]:
         """The lowest values and their cochains; for one part, those that are not zero."""

@@ -11,6 +11,7 @@ from scipy.sparse import csgraph
 from torch import Tensor
 
 from pyg_diffgeo.calculus import meshes
+from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.errors import LimitError
 from pyg_diffgeo.exterior import _persistence
@@ -155,20 +156,24 @@ class Simplicial(Complex):
             (values.ravel(), (rows.ravel(), columns.ravel())), (n * width, count)
         )
 
+    def _integrals(self, degree: int) -> sparse.csr_matrix:
+        """Over the simplices, by the mean of the components at their corners."""
+        simplices, x = self._nerve.simplices[degree], self._ops.space.points.numpy()
+        sides = (x[simplices[:, 1:]] - x[simplices[:, :1]])[:, None]
+        sides = sides @ self._ops.charts.coframes.numpy()[simplices]
+        values = sides[:, :, 0] / 2 if degree == 1 else np.linalg.det(sides)[..., None] / 6
+        width = values.shape[2]
+        columns = (simplices[..., None] * width + np.arange(width)).ravel()
+        starts = np.arange(0, values.size + 1, (degree + 1) * width)
+        return sparse.csr_matrix(
+            (values.ravel(), columns, starts), (len(simplices), len(x) * width)
+        )
+
     def _project(self, values: Tensor, degree: int) -> Tensor:
-        """The integrals over the simplices, by the mean of the values at their corners."""
-        if degree == 0:
-            return values[:, 0]
-        simplices, x = torch.from_numpy(self._nerve.simplices[degree]), self._ops.space.points
-        sides = (x[simplices[:, 1:]] - x[simplices[:, :1]])[:, None] @ self._ops.charts.coframes[
-            simplices
-        ]
-        if degree == 1:
-            return (sides[:, :, 0] * values[simplices]).sum(2).mean(1)
-        return (
-            (torch.linalg.det(sides) * values[simplices][..., 0]).mean(1) / 2
-            if degree == 2
-            else values.new_zeros(0)
+        if degree in (0, 3):
+            return values.new_zeros(0) if degree else values[:, 0]
+        return multiply(
+            self._kept("integrals", degree, lambda: self._integrals(degree)), values.flatten()
         )
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from pyg_diffgeo._inputs import Array, as_count, check_choice
 from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.space import as_times
+from pyg_diffgeo.calculus.times import as_times
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
@@ -45,6 +45,9 @@ class Exterior:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.space = ops, ops.space
         self._surveys: dict[int | None, tuple[Topology, Harmonics | Exact]] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Operators]]:
+        return Exterior, (self.ops,)
 
     @functools.cached_property
     def _covers(self) -> Covers:

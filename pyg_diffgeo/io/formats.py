@@ -69,6 +69,7 @@ _MODEL_KEYS = "backbone options shape weights_sha256 info lag_ps molecule"
 MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS, (_model_2,))
 MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains insertions"
 BACKBONE_KEYS = {  # the saved options of each network, in the order in which it takes them
+    "CloudGNN": "channels layers k",
     "MolecularGNN": "channels layers rank k noisy",
     "ResidualMLP": "dim channels layers rank noisy axes",
     "StiffnessGNN": "channels layers rank k noisy",

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import centers, normalize_rows, step_factor
-from pyg_diffgeo.kernel.ops import row_sum, safe_divide
+from pyg_diffgeo.kernel.unfused import row_sum, safe_divide, transformed
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ class Star:
 def cloud_mean(values: Tensor, where: Tensor, batch: Tensor | None, default: float) -> Tensor:
     """At each point, the mean of ``values`` over its cloud's points ``where``, or ``default``."""
     cloud = torch.zeros_like(where, dtype=torch.long) if batch is None else batch
-    zeros = values.new_zeros(int(cloud.max()) + 1, dtype=torch.float64)
+    zeros = values.new_zeros(1 if batch is None else int(batch.max()) + 1, dtype=torch.float64)
     count = zeros.scatter_add(0, cloud, where.double())
     mean = safe_divide(zeros.scatter_add(0, cloud, torch.where(where, values, 0).double()), count)
     return torch.where(count > 0, mean, default).to(values.dtype)[cloud]
@@ -55,7 +55,7 @@ def cloud_mean(values: Tensor, where: Tensor, batch: Tensor | None, default: flo
 def _positive(values: Tensor, batch: Tensor | None) -> Tensor:
     """Replace zeros, from isolated or repeated points, with their cloud's mean."""
     usable = values > 0
-    if bool(usable.all()):
+    if not transformed() and bool(usable.all()):
         return values
     return torch.where(usable, values, cloud_mean(values, usable, batch, 1.0))
 
@@ -109,8 +109,9 @@ def automatic(
     (half the squared radius on a radius graph), and μ_j is the volume that x_j stands for.
     ``measure`` is μ; it is estimated when None, which needs the targets to be the data.
     """
-    tracked = torch.is_grad_enabled() and any(
-        x is not None and x.requires_grad for x in (star.x, star.y, measure)
+    tracked = transformed() or (
+        torch.is_grad_enabled()
+        and any(x is not None and x.requires_grad for x in (star.x, star.y, measure))
     )
     plain = radius is None and center == "point" and not tracked and ops.short(star.x)
     if plain and (loops := ops.loops_for(star.edges)):

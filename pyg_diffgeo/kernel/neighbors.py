@@ -7,6 +7,7 @@ from pyg_diffgeo._inputs import Array, as_batch, as_count, as_points, as_positiv
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.backends import BACKENDS, choose_search
+from pyg_diffgeo.kernel.unfused import constant
 
 MAX_EDGES = 400_000_000  # about 16 GB while a kernel is built; 10M points at k = 32 fit
 
@@ -45,7 +46,17 @@ def knn_graph(
         tensor([[0, 1, 0, 1, 1, 2],
                 [0, 0, 1, 1, 2, 2]])
     """
-    k = as_count(k, "k")
+    return constant(_knn, pos, as_count(k, "k"), batch, query, query_batch, backend)
+
+
+def _knn(
+    pos: Array,
+    k: int,
+    batch: Array | None,
+    query: Array | None,
+    query_batch: Array | None,
+    backend: str,
+) -> Tensor:
     task = _Task(pos, batch, query, query_batch, backend, k)
     _check_size(int(task.sizes[task.batch].clamp(max=k).sum()), "Lower k")
     k = min(k, int(task.sizes.max()))
@@ -82,7 +93,17 @@ def radius_graph(
 
     The other arguments and the result are those of :func:`knn_graph`.
     """
-    radius = as_positive(radius, "radius")
+    return constant(_within, pos, as_positive(radius, "radius"), batch, query, query_batch, backend)
+
+
+def _within(
+    pos: Array,
+    radius: float,
+    batch: Array | None,
+    query: Array | None,
+    query_batch: Array | None,
+    backend: str,
+) -> Tensor:
     task = _Task(pos, batch, query, query_batch, backend)
     if int(task.sizes[task.batch].sum()) > MAX_EDGES:
         rows = torch.linspace(0, len(task.y) - 1, _SIZE_SAMPLE, dtype=torch.float64).long()

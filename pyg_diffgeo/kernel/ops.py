@@ -14,7 +14,7 @@ the CPU when Numba is absent. The loops check no index, so a user's edges must f
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -23,8 +23,9 @@ from torch import Tensor
 
 from pyg_diffgeo._threads import split_among
 from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kernel import unfused
+from pyg_diffgeo.kernel.unfused import outer_shape, row_sum, safe_divide
 
-_BLOCK_ENTRIES = 2**22  # numbers that the torch path holds at once
 _THREAD_WORK = 2**21  # multiplications below which another thread costs more than it saves
 _UNROLLED = 4  # widths up to this get a loop of their own
 
@@ -67,98 +68,61 @@ def run(loop: Callable[..., None], out: Tensor, width: int, edges: Tensor, *inpu
     return out
 
 
-def _blocks(edges: Tensor, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
-    step = max(1, _BLOCK_ENTRIES // max(width, 1))
-    for start in range(0, edges.shape[1], step):
-        part = slice(start, start + step)
-        yield part, edges[0, part], edges[1, part]
-
-
 def short(x: Tensor) -> tuple[int, ...]:
     return (0,) * x.shape[1] if x.shape[1] <= _UNROLLED else ()
 
 
-def _outer_shape(a: Tensor, b: Tensor, diagonal: bool) -> tuple[int, ...]:
-    return tuple(a.shape) if diagonal else (*a.shape, b.shape[1])
-
-
-@torch.library.custom_op("pyg_diffgeo::outer", mutates_args=())
-def outer(
+def _outer(
     edges: Tensor, w: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor, diagonal: bool
 ) -> Tensor:
     """Σ_{e→i} w_e δf δhᵀ, or its diagonal."""
-    loops = loops_for(edges)
+    if not (loops := loops_for(edges)):
+        return unfused.outer(edges, w, f, a, h, b, diagonal)
     width = f.shape[1] * (1 if diagonal else h.shape[1])
-    if loops and not diagonal and short(f) and short(h):
-        out = f.new_zeros(_outer_shape(a, b, diagonal))
+    if not diagonal and short(f) and short(h):
+        out = f.new_zeros(outer_shape(a, b, diagonal))
         return run(loops.outer_small, out, width, edges, w, f, a, h, b, short(f), short(h))
-    if loops and not diagonal and f.shape[1] > h.shape[1]:  # keep the long side innermost
-        out = f.new_zeros(_outer_shape(b, a, diagonal))
+    if not diagonal and f.shape[1] > h.shape[1]:  # keep the long side innermost
+        out = f.new_zeros(outer_shape(b, a, diagonal))
         run(loops.outer, out, width, edges, w, h, b, f, a)
         return out.mT.clone(memory_format=torch.contiguous_format)
-    out = f.new_zeros(_outer_shape(a, b, diagonal))
-    if loops:
-        loop = loops.outer_diagonal if diagonal else loops.outer
-        return run(loop, out, width, edges, w, f, a, h, b)
-    for part, j, i in _blocks(edges, width):
-        df, dh = w[part, None] * (f[j] - a[i]), h[j] - b[i]
-        out.index_add_(0, i, df * dh if diagonal else df[:, :, None] * dh[:, None])
-    return out
+    loop = loops.outer_diagonal if diagonal else loops.outer
+    return run(loop, f.new_zeros(outer_shape(a, b, diagonal)), width, edges, w, f, a, h, b)
 
 
-@torch.library.custom_op("pyg_diffgeo::spread", mutates_args=())
-def spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
+def _spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
     """Σ_{j→e} w_e g_i δh."""
-    loops = loops_for(edges)
+    if not (loops := loops_for(edges)):
+        return unfused.spread(edges, w, g, h, b)
     out, width = h.new_zeros(len(h), g.shape[1]), g.shape[1:].numel()
-    if loops and g.dim() == 2:
+    if g.dim() == 2:
         return run(loops.spread_diagonal, out, width, edges, w, g, h, b)
-    if loops and g.shape[1] > g.shape[2]:
+    if g.shape[1] > g.shape[2]:
         return run(loops.spread_transposed, out, width, edges, w, g.mT, h, b)
-    if loops:
-        return run(loops.spread, out, width, edges, w, g, h, b, short(out), short(h))
-    for part, j, i in _blocks(edges, width):
-        out.index_add_(0, j, _times(g[i], w[part, None] * (h[j] - b[i])))
-    return out
+    return run(loops.spread, out, width, edges, w, g, h, b, short(out), short(h))
 
 
-@torch.library.custom_op("pyg_diffgeo::pairing", mutates_args=())
-def pairing(edges: Tensor, g: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor) -> Tensor:
+def _pairing(edges: Tensor, g: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor) -> Tensor:
     """δfᵀ g_i δh on each edge."""
-    loops = loops_for(edges)
+    if not (loops := loops_for(edges)):
+        return unfused.pairing(edges, g, f, a, h, b)
     out, width = f.new_zeros(edges.shape[1]), g.shape[1:].numel()
-    if loops and g.dim() == 2:
+    if g.dim() == 2:
         return run(loops.pairing_diagonal, out, width, edges, g, f, a, h, b)
-    if loops and g.shape[1] > g.shape[2]:
+    if g.shape[1] > g.shape[2]:
         return run(loops.pairing, out, width, edges, g.mT, h, b, f, a)
-    if loops:
-        return run(loops.pairing, out, width, edges, g, f, a, h, b)
-    for part, j, i in _blocks(edges, width):
-        out[part] = ((f[j] - a[i]) * _times(g[i], h[j] - b[i])).sum(1)
-    return out
+    return run(loops.pairing, out, width, edges, g, f, a, h, b)
 
 
-@torch.library.custom_op("pyg_diffgeo::normalize", mutates_args=())
-def normalize(edges: Tensor, w: Tensor, scale: Tensor, sources: int) -> Tensor:
+def _normalize(edges: Tensor, w: Tensor, scale: Tensor, sources: int) -> Tensor:
     """The weights, made to sum to ``scale`` at each target that has any. Checks the edges."""
     _check_range(edges[0], sources, "source")
     _check_range(edges[1], len(scale), "target")
-    if loops := loops_for(edges):
-        new = w.new_empty(len(w))
-        run(loops.normalize, w.new_zeros(len(scale)), 2, edges, w, scale, new)
-        return new
-    return w * safe_divide(scale, row_sum(w, edges, len(scale))).index_select(0, edges[1])
-
-
-def row_sum(values: Tensor, edges: Tensor, rows: int) -> Tensor:
-    """Sum per-edge values at their targets."""
-    return values.new_zeros(rows).scatter_add(0, edges[1], values)
-
-
-def safe_divide(top: Tensor, bottom: Tensor) -> Tensor:
-    """top / bottom, and 0 with finite derivatives where bottom is not positive."""
-    positive = bottom > 0
-    return top * positive / torch.where(positive, bottom, 1.0)
+    if not (loops := loops_for(edges)):
+        return unfused.normalize(edges, w, scale, sources)
+    new = w.new_empty(len(w))
+    run(loops.normalize, w.new_zeros(len(scale)), 2, edges, w, scale, new)
+    return new
 
 
 def mean_step(edges: Tensor, w: Tensor, f: Tensor, a: Tensor) -> Tensor:
@@ -171,10 +135,6 @@ def squared_lengths(edges: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return pairing(edges, torch.ones_like(y), x, y, x, y)
 
 
-def _times(g: Tensor, v: Tensor) -> Tensor:
-    return g * v if g.dim() == 2 else (g * v[:, None]).sum(2)
-
-
 def _flip(g: Tensor) -> Tensor:
     return g if g.dim() == 2 else g.mT
 
@@ -184,7 +144,7 @@ def _side_grads(
 ) -> tuple[Tensor | None, Tensor | None]:
     """The derivatives of Σ_e w_e δfᵀ g_i δh by f and by a."""
     by_f = spread(edges, w, g, h, b) if needs[0] else None
-    by_a = -_times(g, mean_step(edges, w, h, b)) if needs[1] else None
+    by_a = unfused.times(g, -mean_step(edges, w, h, b)) if needs[1] else None
     return by_f, by_a
 
 
@@ -224,11 +184,52 @@ def _normalize_backward(ctx: Any, g: Tensor) -> tuple[Tensor | None, ...]:
     return None, (g - mean.index_select(0, edges[1])) * factor, mean, None
 
 
-normalize.register_autograd(_normalize_backward, setup_context=_save)
-outer.register_autograd(_outer_backward, setup_context=_save)
-spread.register_autograd(_spread_backward, setup_context=_save)
-pairing.register_autograd(_pairing_backward, setup_context=_save)
-normalize.register_fake(lambda edges, w, scale, sources: w.new_empty(w.shape))
-outer.register_fake(lambda edges, w, f, a, h, b, diag: f.new_empty(_outer_shape(a, b, diag)))
-spread.register_fake(lambda edges, w, g, h, b: h.new_empty(h.shape[0], g.shape[1]))
-pairing.register_fake(lambda edges, g, f, a, h, b: f.new_empty(edges.shape[1]))
+def _ordinary(inputs: tuple[Any, ...]) -> bool:
+    """Whether they are plain tensors on the CPU, and nothing traces or batches their use."""
+    return not (torch._C._len_torch_dispatch_stack() or torch.jit.is_tracing()) and all(
+        type(x) is Tensor and x.is_cpu and not torch._C._functorch.is_legacy_batchedtensor(x)
+        for x in inputs
+        if isinstance(x, Tensor)
+    )
+
+
+def _operator(
+    function: Callable[..., Tensor], backward: Callable[..., Any], empty: Callable[..., Tensor]
+) -> Callable[..., Tensor]:
+    """Fused and known to ``torch.compile``, or else unfused for the transforms that need that."""
+    name = function.__name__.lstrip("_")
+    fused = torch.library.custom_op(f"pyg_diffgeo::{name}", function, mutates_args=())
+    fused.register_autograd(backward, setup_context=_save)
+    fused.register_fake(empty)
+    plain = getattr(unfused, name)
+
+    class Direct(torch.autograd.Function):
+        """Past the dispatcher, which on a small graph costs as much as the sum."""
+
+        @staticmethod
+        def forward(ctx: Any, *inputs: Any) -> Tensor:
+            _save(ctx, inputs, inputs[0])
+            return function(*inputs)
+
+        @staticmethod
+        def backward(ctx: Any, grad: Tensor) -> Any:
+            return backward(ctx, grad)
+
+    def call(*inputs: Any) -> Tensor:
+        if unfused.transformed():
+            return plain(*inputs)
+        if torch.compiler.is_compiling() or not _ordinary(inputs):
+            return fused(*inputs)
+        return Direct.apply(*inputs) if torch.is_grad_enabled() else function(*inputs)
+
+    return functools.wraps(function)(call)
+
+
+normalize = _operator(_normalize, _normalize_backward, lambda e, w, *_: w.new_empty(w.shape))
+outer = _operator(
+    _outer, _outer_backward, lambda e, w, f, a, h, b, diag: f.new_empty(outer_shape(a, b, diag))
+)
+spread = _operator(
+    _spread, _spread_backward, lambda e, w, g, h, b: h.new_empty(h.shape[0], g.shape[1])
+)
+pairing = _operator(_pairing, _pairing_backward, lambda e, g, f, *_: f.new_empty(e.shape[1]))

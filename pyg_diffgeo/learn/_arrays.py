@@ -34,9 +34,21 @@ def _point(item: Any) -> Tensor:
     return as_tensor(getattr(item, "pos", item), "A dataset's item")
 
 
+def rows_of(items: Any) -> Rows:
+    def fetch(rows: np.ndarray) -> Tensor:
+        points = [_point(items[int(row)]) for row in rows]
+        if len({point.shape for point in points}) > 1:
+            raise InputError(
+                "The dataset's items differ in shape, and must be points of one space."
+            )
+        return torch.stack(points)
+
+    return Rows(len(items), fetch)
+
+
 def as_array(value: Any, name: str) -> Any:
     if isinstance(value, Dataset):
-        return Rows(len(value), lambda rows: torch.stack([_point(value[int(row)]) for row in rows]))  # type: ignore[arg-type]
+        return rows_of(value)
     return value if isinstance(value, Tensor | np.ndarray | Rows) else as_tensor(value, name)
 
 

@@ -11,12 +11,16 @@ import torch
 from torch import nn
 
 from pyg_diffgeo._inputs import as_count, as_device, as_positive
+from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.learn._cloud import Cloud
 from pyg_diffgeo.learn._objectives import NoisyPoints
+from pyg_diffgeo.learn._scales import RANGE
+from pyg_diffgeo.learn.clouds import Clouds
 from pyg_diffgeo.learn.limits import LAGS_PS, known_lag
 from pyg_diffgeo.learn.model import LearnedCometric, pretrained
 from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.nn import MolecularGNN, ResidualMLP, StiffnessGNN, UNet
+from pyg_diffgeo.nn import CloudGNN, MolecularGNN, ResidualMLP, StiffnessGNN, UNet
 from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.rigid import centered
@@ -25,6 +29,7 @@ _STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500
 # A StiffnessGNN sees about so many atoms in all, and when it is tuned each pair about twice. Beyond
 # a peptide each atom costs more, and there is less to gain on the pretrained model.
 _PEPTIDE_ATOMS, _PEPTIDE_WORK, _PROTEIN_WORK, _EPOCHS, _LEAST_STEPS = 100, 576_000, 160_000, 2, 60
+_CLOUD_STEPS, _CLOUD_BATCH = 500, 256
 _AXIS_POINTS = 10_000
 _OTHER_UNITS = 30.0  # steps whose variance is this far from the network's are not in Å
 _SMALLEST_IMAGE = 8
@@ -70,6 +75,58 @@ def fit(
         if first.molecule is None:
             model.center, model.spread = first.center, first.spread
         train(model, sources, schedule)
+    return model
+
+
+def fit_clouds(
+    clouds: list[Cloud],
+    times: tuple[float, float] | None,
+    share: float,
+    backbone: nn.Module | None,
+    steps: int | None,
+    batch_size: int | None,
+    learning_rate: float,
+    seed: int,
+    device: str | torch.device,
+    checkpoint: PathLike | None,
+    progress: bool,
+) -> LearnedCometric:
+    """One network for all the clouds, of which ``share`` are held out if there are several."""
+    from pyg_diffgeo.learn.training import Schedule, train
+
+    if backbone is not None and not isinstance(backbone, CloudGNN):
+        raise InputError("For many clouds the backbone must be a CloudGNN, or be left out.")
+    held = set(spaced(len(clouds), max(round(share * len(clouds)), 1)).tolist())
+    training, validation = (
+        [c for n, c in enumerate(clouds) if (n in held) == out] for out in (False, True)
+    )
+    usual = float(np.median([cloud.t for cloud in clouds]))
+    low, high = times or (usual * factor**2 for factor in RANGE)
+    steps, rate = (
+        as_count(steps or _CLOUD_STEPS, "steps"),
+        as_positive(learning_rate, "learning_rate"),
+    )
+    folder, seed = None if checkpoint is None else Path(checkpoint), as_count(seed, "seed", least=0)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = backbone or CloudGNN()
+        model = LearnedCometric(network, clouds[0].pos.shape[1:])
+        model.info = {
+            "objective": "rmm",
+            "clouds": "given times" if times else "own times",
+            "t": (low * high) ** 0.5 if times else usual,
+            "t_range": [low, high],
+            "center": "mean",
+            "units": "no unit",
+        }
+        source = Clouds(
+            training or validation,
+            validation,
+            times,
+            batch_size or _CLOUD_BATCH,
+            network.options["k"],
+        )
+        train(model, [source], Schedule(steps, rate, seed, as_device(device), folder, progress))
     return model
 
 

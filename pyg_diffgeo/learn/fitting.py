@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from pyg_diffgeo._inputs import as_count, as_positive, as_tensor, check_choice
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
-from pyg_diffgeo.learn import _arrays, _scales
+from pyg_diffgeo.learn import _arrays, _scales, clouds
 from pyg_diffgeo.learn._objectives import NoisyPoints
-from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit
+from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit, fit_clouds
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.nn import CloudGNN
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
@@ -127,6 +128,9 @@ def fit_rmm(
 
     Args:
         points: a tensor, memory-mapped array or dataset, in a shape that :func:`fit_igm` takes.
+            A list or dataset of PyG ``Data`` holds one cloud in each ``pos``, and trains a
+            ``CloudGNN`` that serves unseen clouds through ``model.for_cloud(pos)``. Samples that
+            are conformations of one molecule count as its frames.
         t: the diffusion time, or a range for one model to serve. By default a range is chosen
             from the spacing of the points. ``model.cometric(x, t)`` takes any time in it.
         center: measure steps from a learned ``"mean"``, or from the noisy ``"point"``. The latter
@@ -136,6 +140,16 @@ def fit_rmm(
     The other arguments are those of :func:`fit_igm`.
     """
     check_choice(center, "center", ("mean", "point"))
+    batch_size = batch_size and as_count(batch_size, "batch_size")
+    if clouds.holds_data(points):
+        frames_wanted = molecule is not None or not isinstance(backbone, CloudGNN | None)
+        if not frames_wanted and (backbone is not None or clouds.are_clouds(points)):
+            if center != "mean":
+                raise InputError("RMM over many clouds learns the mean. Leave center out.")
+            found, times = clouds.read_clouds(points), None if t is None else _range(t)
+            options = steps, batch_size, learning_rate, seed, device, checkpoint, progress
+            return fit_clouds(found, times, _share(validation), backbone, *options)
+        points = _arrays.rows_of(points)
     listed = isinstance(points, list | tuple)
     several = listed and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
     arrays = _arrays.as_runs(points if several else [points], "points")
@@ -144,18 +158,20 @@ def fit_rmm(
     if t is None:
         low, high, usual = ((sigma * factor) ** 2 / 2 for factor in (*_scales.RANGE, 1))
     else:
-        low, high = sorted(
-            as_positive(time, "t") for time in (t if isinstance(t, tuple | list) else (t, t))
-        )
+        low, high = _range(t)
         usual = (low * high) ** 0.5
     everything = NoisyPoints(
         frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None
     )
-    batch_size = batch_size and as_count(batch_size, "batch_size")
     source = Source.of(*everything.split(_share(validation)), molecule, batch_size)
     noise = {"t": usual, "t_range": [low, high], "center": center}
     info = {"objective": "rmm", **noise, "units": "no unit"}
     return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
+
+
+def _range(t: Any) -> tuple[float, float]:
+    low, high = sorted(as_positive(x, "t") for x in (t if isinstance(t, tuple | list) else (t, t)))
+    return low, high
 
 
 def _share(validation: float) -> float:

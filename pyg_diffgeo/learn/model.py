@@ -14,11 +14,12 @@ import torch
 from torch import Tensor, nn
 
 from pyg_diffgeo import nn as networks
-from pyg_diffgeo._inputs import Array, as_float, as_positive, full_precision
+from pyg_diffgeo._inputs import Array, as_float, as_points, as_positive, full_precision
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import DiffGeoWarning, FormatError, InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
+from pyg_diffgeo.learn._cloud import Cloud
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
 from pyg_diffgeo.learn.loose import Loose, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
@@ -29,6 +30,7 @@ from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import centered
 
 _WEIGHTS, _MANIFEST = MODEL.entries
+_CHUNK_QUERIES = 1024
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
 
 
@@ -47,6 +49,7 @@ class LearnedCometric(nn.Module):
 
     center: Tensor
     spread: Tensor
+    _cloud: Cloud | None = None
     rate: Tensor  # turns the back-bone's output into Γ
 
     def __init__(
@@ -91,12 +94,38 @@ class LearnedCometric(nn.Module):
         return self._at(x, t)[0].to(x.dtype) * self.rate
 
     def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
+        if self.info.get("clouds"):
+            return self._in_cloud(x, t)
         if (loose := self._loose()) is None:
             return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
         held = torch.from_numpy(loose.held(x.shape[1])).to(x.device)
         gamma = self._held()._at(x[:, held], t)[0]
         assert isinstance(gamma, SparseCometric)
         return gamma.among(x - x[:, held].mean(1, keepdim=True), held, loose.variance(x)), None
+
+    def _in_cloud(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor]:
+        if self._cloud is None:
+            raise InputError("This model reads a cloud. Use model.for_cloud(pos).cometric(x).")
+        sigma = (2 * self._times(x, t)[:, None]).sqrt()  # type: ignore[index]
+        steps = self._cloud.steps(x, self.backbone.options["k"])[0]  # type: ignore[index, arg-type]
+        gamma, shift = self.backbone((steps / sigma[:, None]).to(next(self.parameters())))
+        return gamma, sigma * shift
+
+    def for_cloud(self, pos: Array) -> LearnedCometric:
+        """The field of one cloud ``[N, D]``, by a model that ``fit_rmm`` trained on many.
+
+        Unless that call fixed ``t``, the times in ``info`` follow this cloud's own spacing.
+        """
+        if not self.info.get("clouds"):
+            raise InputError(
+                "This model knows one space only. Give fit_rmm a list of Data to train on many."
+            )
+        other = copy.copy(self)
+        other._cloud = Cloud.of(as_points(pos, "pos", self.shape[0]).to(self.rate.device), "pos")
+        if self.info["clouds"] == "own times":
+            t, scale = other._cloud.t, other._cloud.t / self.info["t"]
+            other.info = self.info | {"t": t, "t_range": [scale * x for x in self.info["t_range"]]}
+        return other
 
     def _loose(self) -> Loose | None:
         return Loose(**self.info["loose"]) if self.info.get("loose") else None
@@ -159,6 +188,8 @@ class LearnedCometric(nn.Module):
     def _chunk_rows(self) -> int:
         if isinstance(self.backbone, networks.StiffnessGNN):
             return chunk_points(math.prod(self.shape))
+        if self.info.get("clouds"):
+            return _CHUNK_QUERIES
         cached = self.molecule is not None and self.rate.is_cpu
         return max(1, _CHUNK_COORDINATES * (1 if cached else 8) // math.prod(self.shape))
 

@@ -20,6 +20,7 @@ from torch.utils.data import DataLoader
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import ConvergenceError, FormatError, InputError
 from pyg_diffgeo.learn._muon import Muon
+from pyg_diffgeo.learn.clouds import Clouds
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.source import Source
 
@@ -57,7 +58,7 @@ class _Task(lightning.LightningModule):
     def __init__(
         self,
         model: LearnedCometric,
-        sources: Sequence[Source],
+        sources: Sequence[Source | Clouds],
         schedule: Schedule,
         advance: Callable[..., None],
     ) -> None:
@@ -71,7 +72,7 @@ class _Task(lightning.LightningModule):
         self.identity = repr((schedule.steps, schedule.learning_rate, schedule.seed, data, shapes))
 
     def training_step(self, _: Tensor) -> Tensor:
-        source = self.sources[self.global_step % len(self.sources)]
+        source: Any = self.sources[self.global_step % len(self.sources)]
         rng = np.random.default_rng([self.schedule.seed, self.global_step, self.global_rank])
         batch = source.batch(self.global_step, rng, self.trainer.world_size)
         return source.loss(self.model, batch).mean()
@@ -88,7 +89,7 @@ class _Task(lightning.LightningModule):
         self.advance()
 
     @torch.no_grad()
-    def _validation_loss(self, source: Source) -> float:
+    def _validation_loss(self, source: Any) -> float:
         return float(torch.cat([source.loss(self.average, x) for x in source.held_out()]).mean())
 
     def on_train_start(self) -> None:
@@ -193,7 +194,7 @@ def _last_checkpoint(task: _Task) -> Path | None:
     return folder / "last.ckpt"
 
 
-def train(model: LearnedCometric, sources: Sequence[Source], schedule: Schedule) -> None:
+def train(model: LearnedCometric, sources: Sequence[Source | Clouds], schedule: Schedule) -> None:
     """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
     show = schedule.progress and os.environ.get("RANK", "0") == "0"
     with _quiet_lightning(), progress_bar("Training", schedule.steps, show) as advance:

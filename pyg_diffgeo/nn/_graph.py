@@ -5,12 +5,51 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.typing import OptTensor, PairTensor
+from torch_geometric.nn import MessagePassing
+from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from torch_geometric.utils import is_sparse, to_edge_index
 
+from pyg_diffgeo._inputs import check_choice
 from pyg_diffgeo.errors import InputError
 
-Features: TypeAlias = Tensor | PairTensor
+Features: TypeAlias = Tensor | OptPairTensor
+FLOWS = ("source_to_target", "target_to_source")
+
+
+class Diffusing(MessagePassing):
+    """A layer that sums its own messages, and keeps PyG's ``flow`` and its explainers' masks."""
+
+    def __init__(self, flow: str) -> None:
+        check_choice(flow, "flow", FLOWS)
+        super().__init__(aggr="sum", flow=flow, node_dim=0)
+
+    def _ends(self, pair: Any) -> tuple[Any, Any]:
+        """What belongs to the senders, and to the receivers."""
+        if not isinstance(pair, tuple | list):
+            return pair, pair
+        return (pair[0], pair[1]) if self.flow == FLOWS[0] else (pair[1], pair[0])
+
+    def _receivers(self, x: Features, size: Size) -> tuple[Tensor, OptTensor, int]:
+        """The senders' features, the receivers' if they have any, and how many those are."""
+        source, target = self._ends(x)
+        if source is None:
+            raise InputError(f"With flow={self.flow!r}, the nodes that send have no features.")
+        count = self._ends(size)[1] if target is None else target.shape[0]
+        return source, target, source.shape[0] if count is None else count
+
+    def _graph(
+        self, edge_index: Any, edge_weight: OptTensor, time: Tensor | float | None, target: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        edges, weight, time = prepare_graph(edge_index, edge_weight, time, target)
+        return edges if self.flow == FLOWS[0] else edges.flip(0), weight, time
+
+    def _masked(self, weight: Tensor) -> Tensor:
+        """Each message is linear in its normalised weight, so a mask on that masks the message."""
+        return self.explain_message(weight, None) if self.explain else weight
+
+    def _arguments(self, *shown: object) -> str:
+        flow = [f"flow={self.flow!r}"] * (self.flow != FLOWS[0])
+        return f"{type(self).__name__}({', '.join(map(str, [*shown, *flow]))})"
 
 
 def prepare_graph(

@@ -1,19 +1,23 @@
 """Γ as a message passing layer."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch_geometric import EdgeIndex
-from torch_geometric.nn import MessagePassing
-from torch_geometric.typing import Adj, OptTensor, PairTensor
+from torch_geometric.typing import Adj, OptTensor, PairTensor, Size
 
 from pyg_diffgeo._inputs import check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import CENTERS, centers
-from pyg_diffgeo.nn._graph import Features, prepare_graph
+from pyg_diffgeo.kernel.unfused import transformed
+from pyg_diffgeo.nn._graph import Diffusing, Features
+
+_Ends = tuple[Tensor, OptTensor, int]
 
 
-class CarreDuChamp(MessagePassing):
+class CarreDuChamp(Diffusing):
     r"""The carré du champ of node features: the local covariance of one diffusion step.
 
     .. math:: \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)^T
@@ -25,10 +29,12 @@ class CarreDuChamp(MessagePassing):
     Args:
         center: subtract the value at the ``"point"``, or the local ``"mean"``.
         diagonal: give only Γ(f_c, h_c) for each channel c.
+        flow: the direction of the messages, as in PyG.
 
     Shapes:
         - **input:** ``f`` ``[N, F]`` and ``h`` ``[N, H]``, each a pair (sources, targets) if the
-          graph is bipartite; ``edge_index`` ``[2, E]``; ``edge_weight`` ``[E]``, by default equal;
+          graph is bipartite (targets that are None take the local mean, and ``size`` counts them);
+          ``edge_index`` ``[2, E]``; ``edge_weight`` ``[E]``, by default equal;
           ``diffusion_time`` ``[N]`` or a number, by default ½.
         - **output:** ``[N, F, H]``, or ``[N, F]`` if ``diagonal``; in float32 or better.
 
@@ -40,9 +46,11 @@ class CarreDuChamp(MessagePassing):
 
     SUPPORTS_FUSED_EDGE_INDEX = True
 
-    def __init__(self, center: str = "point", diagonal: bool = False) -> None:
+    def __init__(
+        self, center: str = "point", diagonal: bool = False, flow: str = "source_to_target"
+    ) -> None:
         check_choice(center, "center", CENTERS)
-        super().__init__(aggr="sum", node_dim=0)
+        super().__init__(flow)
         self.center, self.diagonal = center, diagonal
 
     def forward(
@@ -52,20 +60,22 @@ class CarreDuChamp(MessagePassing):
         edge_index: Adj,
         edge_weight: OptTensor = None,
         diffusion_time: Tensor | float | None = None,
+        size: Size = None,
     ) -> Tensor:
         """Γ(f, h) at the target nodes."""
-        f_source, f_target, h_source, h_target = _features(f, h, self.diagonal)
-        edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f_target)
-        inputs = {
-            "rate": ops.normalize(edges, weight, 0.5 / time, f_source.shape[0]),
-            "f": (f_source, centers(edges, weight, f_source, f_target, self.center)),
-            "h": (h_source, centers(edges, weight, h_source, h_target, self.center)),
+        ends = self._receivers(f, size), self._receivers(h, size)
+        f_source, f_target, h_source, h_target = _features(*ends, self.diagonal)
+        edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, f_target)
+        rate = ops.normalize(edges, weight, 0.5 / time, f_source.shape[0])
+        first, second = ("mean" if each[1] is None else self.center for each in ends)
+        inputs: dict[str, Any] = {
+            "rate": self._masked(rate),
+            "f": (f_source, centers(edges, weight, f_source, f_target, first)),
+            "h": (h_source, centers(edges, weight, h_source, h_target, second)),
         }
         size = (f_source.shape[0], f_target.shape[0])
-        if torch.compiler.is_compiling():  # PyG's dispatch below depends on the edges' values
-            return self.message_and_aggregate(edges, **inputs)
-        if self.explain:
-            return self.propagate(edges, size=size, **inputs)
+        if self.explain or torch.compiler.is_compiling() or transformed():
+            return self.message_and_aggregate(edges, **inputs)  # PyG's dispatch would not fuse
         targets = edges[1].numpy() if edges.is_cpu else edges[1]  # NumPy compares twice as fast
         if (targets[1:] < targets[:-1]).any():
             order = edges[1].argsort(stable=True)
@@ -81,16 +91,18 @@ class CarreDuChamp(MessagePassing):
         return ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
 
     def message(self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor) -> Tensor:
-        """Single messages, which only PyG's explainers ask for."""
+        """Single messages, which the layer itself never stores."""
         df, dh = rate[:, None] * (f_j - f_i), h_j - h_i
         return df * dh if self.diagonal else df[:, :, None] * dh[:, None]
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}(center={self.center!r}, diagonal={self.diagonal})"
+        return self._arguments(f"center={self.center!r}", f"diagonal={self.diagonal}")
 
 
-def _features(f: Features, h: Features, diagonal: bool) -> list[Tensor]:
-    parts = [*((f, f) if isinstance(f, Tensor) else f), *((h, h) if isinstance(h, Tensor) else h)]
+def _features(f: _Ends, h: _Ends, diagonal: bool) -> list[Tensor]:
+    parts = []
+    for source, target, count in (f, h):
+        parts += [source, source.new_zeros(count, *source.shape[1:]) if target is None else target]
     shapes = [list(part.shape) for part in parts]
     if (
         any(len(shape) != 2 for shape in shapes)

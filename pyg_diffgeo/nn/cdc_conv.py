@@ -1,12 +1,13 @@
 """A graph convolution through Γ and through diffusion."""
 
-import torch
 from torch import Tensor
 from torch_geometric.nn import Linear
-from torch_geometric.typing import Adj, OptTensor
+from torch_geometric.typing import Adj, OptTensor, Size
 
 from pyg_diffgeo._inputs import as_count
-from pyg_diffgeo.nn._graph import Features
+from pyg_diffgeo.kernel import ops
+from pyg_diffgeo.kernel.gamma import normalize_rows
+from pyg_diffgeo.nn._graph import Features, at_least_float
 from pyg_diffgeo.nn.carre_du_champ import CarreDuChamp
 
 
@@ -25,11 +26,12 @@ class CDCConv(CarreDuChamp):
         out_channels: the output's width.
         gamma_channels: how many values of Γ are formed; by default ``out_channels``.
         bias: whether to add a learned bias.
+        flow: the direction of the messages, as in PyG.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]``, or a pair (sources, targets); ``edge_index``
           ``[2, E]``; optionally ``edge_weight`` ``[E]`` and ``diffusion_time`` ``[N]``, as
-          ``DiffusionKernel`` sets them.
+          ``DiffusionKernel`` sets them. Targets may be None, and ``size`` then counts them.
         - **output:** ``[N, out_channels]``.
 
     Example:
@@ -43,13 +45,14 @@ class CDCConv(CarreDuChamp):
         out_channels: int,
         gamma_channels: int | None = None,
         bias: bool = True,
+        flow: str = "source_to_target",
     ) -> None:
-        super().__init__(diagonal=True)
+        super().__init__(diagonal=True, flow=flow)
         self.in_channels, self.out_channels = in_channels, as_count(out_channels, "out_channels")
         self.gamma_channels = as_count(
             out_channels if gamma_channels is None else gamma_channels, "gamma_channels"
         )
-        source, target = (in_channels,) * 2 if isinstance(in_channels, int) else in_channels
+        source, target = self._ends(in_channels)
         self.lin_pairs = Linear(source, 2 * self.gamma_channels, bias=False)
         separate = not isinstance(in_channels, int)
         self.lin_target_pairs = (
@@ -70,26 +73,35 @@ class CDCConv(CarreDuChamp):
         edge_index: Adj,
         edge_weight: OptTensor = None,
         diffusion_time: Tensor | float | None = None,
+        size: Size = None,
     ) -> Tensor:
         """New features at the target nodes."""
-        source, target = (x, x) if isinstance(x, Tensor) else x
-        pairs, sent, root = self.lin_pairs(source), self.lin_diffused(source), self.lin_root(target)
-        if self.lin_target_pairs is not None:
-            own = self.lin_target_pairs(target)
+        source, target, count = self._receivers(x, size)
+        pairs, sent = self.lin_pairs(source), self.lin_diffused(source)
+        wide = at_least_float(pairs)
+        zeros, bias = wide.new_zeros(count, self.out_channels), self.lin_root.bias
+        edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, zeros)
+        weight = normalize_rows(weight, edges, source.shape[0], count)
+        if target is None:
+            root = (zeros if bias is None else zeros + bias).to(sent.dtype)
         else:
-            own = pairs if isinstance(x, Tensor) else self.lin_pairs(target)
-        (a, b), (own_a, own_b), zeros = pairs.chunk(2, 1), own.chunk(2, 1), torch.zeros_like(root)
-        # With 0 at the targets and h = 1 at the sources, Γ(f, h) is the mean of f over 2t.
-        f = torch.cat([a, sent], 1), torch.cat([own_a, zeros], 1)
-        h = torch.cat([b, torch.ones_like(sent)], 1), torch.cat([own_b, zeros], 1)
-        both = super().forward(f, h, edge_index, edge_weight, diffusion_time)
-        gamma, mean = both.split([self.gamma_channels, self.out_channels], 1)
-        if diffusion_time is not None:
-            each = isinstance(diffusion_time, Tensor)
-            time = diffusion_time.reshape(-1, 1) if each else diffusion_time  # type: ignore[union-attr]
-            mean = 2 * time * mean
+            root = self.lin_root(target)
+        if target is source and self.lin_target_pairs is None:
+            own = wide
+        elif target is not None and self.lin_target_pairs is not None:
+            own = at_least_float(self.lin_target_pairs(target))
+        elif target is not None and target.shape[1] == source.shape[1]:
+            own = at_least_float(self.lin_pairs(target))
+        else:  # the targets have no features of the sources' kind, so the mean stands in
+            own = ops.mean_step(edges, weight, wide, wide.new_zeros(count, wide.shape[1]))
+        weight = self._masked(weight)
+        a, b = (half.contiguous() for half in wide.chunk(2, 1))
+        own_a, own_b = (a, b) if own is wide else own.chunk(2, 1)
+        gamma = ops.outer(edges, weight, a, own_a, b, own_b, True)
+        gamma = gamma if diffusion_time is None else gamma / (2 * time[:, None])
+        mean = ops.mean_step(edges, weight, at_least_float(sent), zeros)
         return root + mean.to(root.dtype) + self.lin_gamma(gamma.asinh().to(root.dtype))
 
     def __repr__(self) -> str:
-        sizes = f"{self.in_channels}, {self.out_channels}, gamma_channels={self.gamma_channels}"
-        return f"{type(self).__name__}({sizes})"
+        gamma = f"gamma_channels={self.gamma_channels}"
+        return self._arguments(self.in_channels, self.out_channels, gamma)

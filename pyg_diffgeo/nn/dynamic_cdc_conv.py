@@ -7,7 +7,7 @@ from torch_geometric.typing import PairTensor
 from pyg_diffgeo._inputs import as_count, as_points, full_precision
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.kernel.bandwidth import Star
-from pyg_diffgeo.nn._graph import Features
+from pyg_diffgeo.nn._graph import Features, at_least_float
 from pyg_diffgeo.nn.cdc_conv import CDCConv
 
 
@@ -60,7 +60,7 @@ class DynamicCDCConv(nn.Module):
     ) -> tuple[Tensor, Tensor, Tensor]:
         clouds = (batch, batch) if batch is None or isinstance(batch, Tensor) else batch
         if isinstance(pos, Tensor):
-            source = target = as_points(pos, "pos")
+            source = target = at_least_float(pos)  # the search checks it
             edges = knn_graph(source, self.k, clouds[0])
         else:
             source, target = (as_points(part, "pos") for part in pos)

@@ -1,7 +1,7 @@
 """An equivariant layer between scalar and vector channels."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
@@ -9,10 +9,10 @@ from pyg_diffgeo._inputs import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
-from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
+from pyg_diffgeo.nn._graph import Diffusing, at_least_float
 
 
-class GradDivConv(nn.Module):
+class GradDivConv(Diffusing):
     r"""Scalars make vectors through the gradient, and vectors make scalars through the divergence.
 
     .. math:: \nabla f = \Gamma(\mathrm{pos}, f), \qquad
@@ -27,6 +27,7 @@ class GradDivConv(nn.Module):
     Args:
         in_channels, out_channels: scalar widths; −1 takes the first from the first input.
         in_vectors, out_vectors: vector widths; ``in_vectors`` may be −1 too, or 0 for none.
+        flow: the direction of the messages, as in PyG.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]``; ``v`` ``[N, in_vectors, D]`` or None; ``pos``
@@ -36,9 +37,14 @@ class GradDivConv(nn.Module):
     """
 
     def __init__(
-        self, in_channels: int, out_channels: int, in_vectors: int = 0, out_vectors: int = 16
+        self,
+        in_channels: int,
+        out_channels: int,
+        in_vectors: int = 0,
+        out_vectors: int = 16,
+        flow: str = "source_to_target",
     ) -> None:
-        super().__init__()
+        super().__init__(flow)
         self.in_channels, self.out_channels = in_channels, as_count(out_channels, "out_channels")
         self.in_vectors, width = in_vectors, as_count(out_vectors, "out_vectors")
         self.out_vectors = width
@@ -50,7 +56,7 @@ class GradDivConv(nn.Module):
     def reset_parameters(self) -> None:
         """Draw all weights again."""
         for module in self.children():
-            module.reset_parameters()  # type: ignore[operator]
+            module.reset_parameters()
 
     def forward(
         self,
@@ -62,6 +68,10 @@ class GradDivConv(nn.Module):
         diffusion_time: Tensor | float | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The new scalars and vectors."""
+        if not isinstance(x, Tensor) or not isinstance(pos, Tensor):
+            raise InputError(
+                "GradDivConv needs x and pos of one set of nodes. Between two, use CDCConv."
+            )
         if (v is None) != (self.lin_vector is None) or (
             v is not None and v.shape[::2] != pos.shape
         ):
@@ -77,11 +87,12 @@ class GradDivConv(nn.Module):
         root, f, gate = self.lin_scalar(x).split([self.out_channels, width, width], 1)
         f = at_least_float(f)
         pos = pos.to(f.dtype)
-        edges, weight, time = prepare_graph(edge_index, edge_weight, diffusion_time, f)
+        edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, f)
         weight = normalize_rows(weight, edges, f.shape[0], f.shape[0])
         if diffusion_time is None:
             moments = weight * ops.squared_lengths(edges, pos, pos)
             time = ops.row_sum(moments, edges, f.shape[0]) / 2
+        weight = self._masked(weight)
         rate = weight * torch.where(time > 0, 2 * time, 1.0).rsqrt().index_select(0, edges[1])
         gradient = ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
         drift = ops.mean_step(edges, rate, pos, pos)[..., None]
@@ -102,4 +113,4 @@ class GradDivConv(nn.Module):
 
     def __repr__(self) -> str:
         vectors = f"in_vectors={self.in_vectors}, out_vectors={self.out_vectors}"
-        return f"{type(self).__name__}({self.in_channels}, {self.out_channels}, {vectors})"
+        return self._arguments(self.in_channels, self.out_channels, vectors)

@@ -3,6 +3,7 @@
 from pyg_diffgeo.transforms.diffusion_kernel import DiffusionKernel
 from pyg_diffgeo.transforms.learned import AddLearnedGeometry
 from pyg_diffgeo.transforms.local import AddLocalGeometry
+from pyg_diffgeo.transforms.operators import AddOperators
 from pyg_diffgeo.transforms.spectral import AddEigenbasis, AddHeatKernelSignature
 from pyg_diffgeo.transforms.topological import (
     AddBettiNumbers,
@@ -18,5 +19,6 @@ __all__ = [
     "AddHeatKernelSignature",
     "AddLearnedGeometry",
     "AddLocalGeometry",
+    "AddOperators",
     "DiffusionKernel",
 ]

@@ -12,6 +12,7 @@ from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
 from pyg_diffgeo._inputs import as_batch, as_count, as_points, points_of
+from pyg_diffgeo.calculus.space import warn_if_tracked
 from pyg_diffgeo.errors import DiffGeoError, InputError
 from pyg_diffgeo.geometry import Geometry
 
@@ -72,6 +73,7 @@ class Features:
     graph: dict[str, Tensor] = field(default_factory=dict)
     invariants: tuple[str, ...] = ()
     edges: dict[str, Tensor] = field(default_factory=dict)
+    lists: dict[str, Tensor] = field(default_factory=dict)  # of any length, joined end to end
 
 
 class CloudTransform(Transform):
@@ -105,6 +107,14 @@ class CloudTransform(Transform):
             values = torch.cat([part.edges[name] for part in found])
             values = values if owner is None else values[owner.argsort(stable=True).argsort()]
             put(data, name, values, None if owner is None else owner.bincount(minlength=len(found)))
+        for name in found[0].lists:
+            lists = [part.lists[name] for part in found]
+            put(
+                data,
+                name,
+                torch.cat(lists),
+                None if sizes is None else sizes.new_tensor([*map(len, lists)]),
+            )
         for name in found[0].graph:  # as rows, since batching would join plain vectors end to end
             stacked = torch.stack([part.graph[name] for part in found])
             put(data, name, stacked, None if sizes is None else sizes**0)
@@ -173,6 +183,7 @@ def geometry_of(sample: Data, dim: int | None, k: int | None) -> Geometry | None
         and bool((sample.pos == sample.pos[0]).all())
     ):
         return None
+    warn_if_tracked(sample.pos)
     key = sample.to_dict() | {"dim": dim, "k": k}
     for known, geometry in _last:
         if known.keys() == key.keys() and all(_same(known[name], key[name]) for name in key):

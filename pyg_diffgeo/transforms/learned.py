@@ -36,7 +36,8 @@ class AddLearnedGeometry(CloudTransform):
     - ``graph_spectrum`` ``[1, count]``, their eigenvalues.
 
     With any other model each row of ``pos`` is a point, and it adds ``learned_spectrum``
-    ``[N, count]``, ``learned_tangents`` ``[N, D, count]`` and the mean ``graph_spectrum``.
+    ``[N, count]``, ``learned_tangents`` ``[N, D, count]`` and the mean ``graph_spectrum``. A
+    model that was trained on many clouds reads each sample's own.
 
     With no model it takes the pretrained one, and each graph is its own molecule: ``z`` holds the
     atomic numbers and ``pos`` is in Å. Bonds are the edges that have a bond's length; if there are
@@ -69,7 +70,9 @@ class AddLearnedGeometry(CloudTransform):
     @torch.no_grad()
     def features(self, pos: Tensor) -> Features:
         if self.model.molecule is None:
-            gamma = self.model.cometric(pos)
+            gamma = (
+                self.model.for_cloud(pos) if self.model.info.get("clouds") else self.model
+            ).cometric(pos)
             values = gamma.spectrum(self.count)
             nodes = {"learned_spectrum": values, "learned_tangents": gamma.tangents(self.count)}
             return Features(nodes, {"graph_spectrum": values.mean(0)}, ("learned_spectrum",))

@@ -93,3 +93,28 @@ def test_flows_follow_a_rotation(ball):
 def test_curves_stop_at_the_edge(square):
     end = square.integral_curves(torch.tensor([1.0, 0.0]).expand(5000, 2), [[0.5, 0.5]], [3.0])
     assert end[0, 0, 0] == pytest.approx(1.0, abs=0.05)
+
+
+STEPS = {
+    "heat": lambda geo, u, t: geo.heat(u, torch.stack([t / 2, t]))[1],
+    "heat with a source": lambda geo, u, t: geo.heat(u, [t], source=lambda _: 1.0, dt=0.07)[0],
+    "heat_step": lambda geo, u, t: geo.heat_step(u, t),
+    "wave": lambda geo, u, t: geo.wave(u, [t], dt=1e-3)[0],
+    "wave_step": lambda geo, u, t: sum(geo.wave_step(u, u, t, damping=2 * t)),
+    "form_heat": lambda geo, u, t: geo.form_heat(geo.d(u), [t])[0].norm(),
+    "integral_curves": lambda geo, u, t: geo.integral_curves(geo.grad(u), geo.pos[:5], [t])[
+        0, :, 0
+    ],
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_steps_are_differentiable_in_time(name):
+    geo = pdg.Geometry.from_points(pdg.datasets.sphere(400).pos.double())
+
+    def total(time):
+        time = torch.tensor(time, dtype=torch.float64, requires_grad=True)
+        return STEPS[name](geo, geo.pos[:, 0], time).square().sum(), time
+
+    slope = (total(0.31)[0] - total(0.29)[0]).item() / 0.02
+    assert torch.autograd.grad(*total(0.3))[0].item() == pytest.approx(slope, rel=0.02)

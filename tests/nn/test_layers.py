@@ -146,3 +146,25 @@ def test_the_model_pools_each_graph():
         torch.cat([model(None, p) for p in pos.split(20)]),
         1e-8,
     )
+
+
+def test_forward_mode_and_torch_func_agree_with_the_backward_pass(kind):
+    layer, x, pos = kind[0](4).double(), randn(12, 4), randn(12, 3)
+
+    def run(x, pos):
+        return kind[1](layer, x, pos, graph_of(pos), None)
+
+    exact = torch.autograd.functional.jacobian(run, (x, pos))
+    for transform in (torch.func.jacfwd, torch.func.jacrev):
+        for found, known in zip(transform(run, (0, 1))(x, pos), exact, strict=True):
+            close(found, known, 1e-8)
+    with torch.autograd.forward_ad.dual_level():
+        dual = run(x, torch.autograd.forward_ad.make_dual(pos, pos.sin()))
+        close(
+            torch.autograd.forward_ad.unpack_dual(dual)[1],
+            exact[1].flatten(2) @ pos.sin().flatten(),
+            1e-8,
+        )
+    close(
+        torch.vmap(run)(torch.stack([-x, x]), torch.stack([pos.sin(), pos]))[1], run(x, pos), 1e-8
+    )

@@ -1,0 +1,40 @@
+"""A learned time for each channel."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from pyg_diffgeo._inputs import as_count, as_positive
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.nn.operators import Operators
+
+METHODS = ("spectral", "implicit")
+
+
+class Timed(nn.Module):
+    """The parameter ``log_time`` starts evenly spread between the logs of ``initial``."""
+
+    def __init__(self, channels: int, initial: tuple[float, float], relative: bool) -> None:
+        super().__init__()
+        self.channels, self.relative = as_count(channels, "channels"), relative
+        self.initial = tuple(as_positive(value, "The initial values") for value in initial)
+        self.log_time = nn.Parameter(torch.empty(channels))
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        """Spread the channels' values again."""
+        low, high = map(math.log, self.initial)
+        with torch.no_grad():
+            self.log_time.copy_(torch.linspace(low, high, self.channels, dtype=torch.float64))
+
+    def _times(self, x: Tensor, operators: Operators, power: float = 1.0) -> Tensor:
+        """``[shapes, channels]``."""
+        if x.dim() < 2 or x.shape[1] != self.channels:
+            raise InputError(
+                f"The features must have {self.channels} channels, but have shape {list(x.shape)}."
+            )
+        return self.log_time.exp() * operators.time_unit[:, None] ** (power * self.relative)
+
+    def extra_repr(self) -> str:
+        return f"{self.channels}, relative={self.relative}"

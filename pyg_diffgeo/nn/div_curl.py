@@ -1,0 +1,39 @@
+"""From vector channels to their divergences and curls."""
+
+from torch import Tensor, nn
+from torch_geometric.nn import Linear
+
+from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo.nn.operators import Operators, Shapes
+
+
+class DivCurl(nn.Module):
+    r"""The divergence and the curl of learned mixes of the vector channels.
+
+    .. math:: x' = \mathrm{div}(A v), \qquad \omega' = d (B v)
+
+    The curl is a 2-form, so ``omega @ u[..., None]`` turns a vector channel u with no normal
+    needed.
+
+    Args:
+        in_vectors: the input's width; −1 to take it from the first input.
+        out_channels: the number of divergences, and of curls.
+
+    Shapes:
+        - **input:** ``v`` ``[N, in_vectors, D]``; the ``Data`` from ``AddOperators``, or its
+          ``Operators``.
+        - **output:** ``[N, out_channels]``, and antisymmetric ``[N, out_channels, D, D]``.
+    """
+
+    def __init__(self, in_vectors: int, out_channels: int) -> None:
+        super().__init__()
+        self.lin = Linear(in_vectors, 2 * as_count(out_channels, "out_channels"), bias=False)
+
+    def reset_parameters(self) -> None:
+        """Draw the weights again."""
+        self.lin.reset_parameters()
+
+    def forward(self, v: Tensor, operators: Shapes) -> tuple[Tensor, Tensor]:
+        """The divergences and the curls."""
+        shapes, (first, second) = Operators.of(operators), self.lin(v.mT).mT.chunk(2, 1)
+        return shapes.div(first).to(v.dtype), shapes.curl(second).to(v.dtype)

@@ -1,0 +1,44 @@
+"""Heat flow of vector fields and of 2-forms."""
+
+from torch import Tensor
+
+from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo.nn._timed import Timed
+from pyg_diffgeo.nn.operators import Operators, Shapes
+
+
+class FormDiffusion(Timed):
+    r"""Heat flow by the Hodge Laplacian, for a learned time τ_c in each channel.
+
+    .. math:: \omega'_c = e^{-\tau_c (d\delta + \delta d)} \omega_c
+
+    A long time leaves the harmonic part: the flow round the shape's loops, or its voids' volume
+    forms. It is ``Geometry.form_heat`` for what the eigenbasis resolves.
+
+    Args:
+        channels: the number of forms.
+        degree: 1 or 2, as given to ``AddOperators(forms=...)``.
+        initial_times, relative: as in :class:`HeatDiffusion`.
+
+    Shapes:
+        - **input:** vector fields ``[N, channels, D]``, 2-forms ``[N, channels, D, D]``, or
+          cochains ``[simplices, channels]``; the ``Data`` from ``AddOperators``, or its
+          ``Operators``.
+        - **output:** the same shape.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        degree: int = 1,
+        initial_times: tuple[float, float] = (1e-3, 0.1),
+        relative: bool = True,
+    ) -> None:
+        super().__init__(channels, initial_times, relative)
+        self.degree = as_count(degree, "degree", most=2)
+
+    def forward(self, x: Tensor, operators: Shapes) -> Tensor:
+        """The diffused forms."""
+        shapes = Operators.of(operators)
+        times = self._times(x, shapes)[:, None]
+        return shapes.filter(x, lambda values: (-values * times).exp(), self.degree).to(x.dtype)

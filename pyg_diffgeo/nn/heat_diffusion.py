@@ -1,0 +1,56 @@
+"""Heat flow over a whole shape."""
+
+from torch import Tensor
+
+from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo.nn._graph import at_least_float
+from pyg_diffgeo.nn._timed import METHODS, Timed
+from pyg_diffgeo.nn.operators import Operators, Shapes
+
+
+class HeatDiffusion(Timed):
+    r"""Heat flow for a learned time τ_c in each channel, at any range and any sampling.
+
+    .. math:: x'_c = e^{-\tau_c \Delta} x_c
+
+    Learned times on precomputed operators follow DiffusionNet (Sharp et al., 2022).
+
+    Args:
+        channels: the width of the input and of the output.
+        initial_times: τ starts spread between these, evenly on a log scale.
+        relative: measure τ in each shape's ``time_unit``, so that its size does not matter.
+        method: ``"spectral"`` is fast, and exact for what the eigenbasis resolves. ``"implicit"``
+            is ``Geometry.heat_step`` on any input, at the cost of 13 iterative solves.
+
+    Shapes:
+        - **input:** ``x`` ``[N, channels]``; the ``Data`` from ``AddOperators``, or its
+          ``Operators``.
+        - **output:** ``[N, channels]``.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        initial_times: tuple[float, float] = (3e-4, 0.1),
+        relative: bool = True,
+        method: str = "spectral",
+    ) -> None:
+        check_choice(method, "method", METHODS)
+        super().__init__(channels, initial_times, relative)
+        self.method = method
+
+    def forward(self, x: Tensor, operators: Shapes) -> Tensor:
+        """The diffused features."""
+        shapes = Operators.of(operators)
+        times = self._times(x, shapes)
+        if self.method == "spectral":
+            return shapes.filter(x, lambda values: (-values * times[:, None]).exp()).to(x.dtype)
+        from pyg_diffgeo.calculus.pde import STEP_DEGREE, STEP_RATIO, resolvent_series
+
+        def resolve(u: Tensor) -> Tensor:
+            return shapes.resolvent(u, times / STEP_RATIO)
+
+        u = at_least_float(x)
+        return (u + resolvent_series(resolve(u) - u, resolve, [STEP_RATIO], STEP_DEGREE)[0]).to(
+            x.dtype
+        )

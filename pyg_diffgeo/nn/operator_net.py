@@ -1,0 +1,88 @@
+"""A ready model on a shape's operators."""
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import dropout, silu
+from torch_geometric.nn import Linear
+from torch_geometric.typing import OptTensor
+
+from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.nn.gradient_features import GradientFeatures
+from pyg_diffgeo.nn.heat_diffusion import HeatDiffusion
+from pyg_diffgeo.nn.operators import Operators, Shapes
+
+_SIGNATURE = (-2.7, -0.3, 16)  # powers of ten of the times, in time units, and how many
+
+
+class OperatorNet(nn.Module):
+    """Predictions per node or per shape that depend on neither pose, size nor sampling.
+
+    It starts from the heat kernel signature. Each residual block is a :class:`HeatDiffusion`, its
+    :class:`GradientFeatures`, and a small MLP. No layer sees an edge, so a model that was trained
+    on one resolution serves another.
+
+    Args:
+        in_channels: the width of ``x``; 0 if there is none, −1 to take it from the first input.
+        hidden_channels: the blocks' width.
+        out_channels: the output's width.
+        num_layers: the number of blocks.
+        level: ``"node"``, or ``"graph"`` for the mean over each shape's volume.
+        dropout: the share of the hidden features that training drops.
+
+    Shapes:
+        - **input:** ``x`` ``[N, in_channels]`` or None; the ``Data`` from ``AddOperators``, or its
+          ``Operators``.
+        - **output:** ``[N, out_channels]`` or ``[shapes, out_channels]``.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        hidden_channels: int,
+        out_channels: int,
+        num_layers: int = 4,
+        level: str = "node",
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        check_choice(level, "level", ("node", "graph"))
+        width = as_count(hidden_channels, "hidden_channels")
+        self.level, self.dropout, layers = level, dropout, range(as_count(num_layers, "num_layers"))
+        self.embed = Linear(in_channels, width, bias=False) if in_channels else None
+        self.embed_signature = Linear(_SIGNATURE[2], width)
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in layers)
+        self.diffusions = nn.ModuleList(HeatDiffusion(width) for _ in layers)
+        self.gradients = nn.ModuleList(GradientFeatures(width) for _ in layers)
+        self.mixes = nn.ModuleList(Linear(3 * width, width) for _ in layers)
+        self.updates = nn.ModuleList(Linear(width, width) for _ in layers)
+        self.hidden, self.head = Linear(width, 2 * width), Linear(2 * width, out_channels)
+
+    def reset_parameters(self) -> None:
+        """Draw all weights again."""
+        for child in self.children():
+            for module in child if isinstance(child, nn.ModuleList) else [child]:
+                module.reset_parameters()  # type: ignore[operator]
+
+    @staticmethod
+    def signature(operators: Shapes) -> Tensor:
+        """The features ``[N, 16]`` that it starts from: logs of the heat signature, of size 1."""
+        shapes = Operators.of(operators)
+        times = torch.logspace(*_SIGNATURE).to(shapes.time_unit)
+        flat = 1 + 1 / (4 * torch.pi * times)  # about what a flat surface leaves
+        return 3 * (shapes.heat_signature(times) / flat + 1e-3).log()
+
+    def forward(self, x: OptTensor, operators: Shapes) -> Tensor:
+        """The predictions."""
+        if (x is None) != (self.embed is None):
+            raise InputError("x must be None exactly when in_channels is 0.")
+        shapes = Operators.of(operators)
+        h = self.embed_signature(self.signature(shapes))
+        h = h if self.embed is None else h + self.embed(x)
+        blocks = self.norms, self.diffusions, self.gradients, self.mixes, self.updates
+        for norm, diffusion, gradient, mix, update in zip(*blocks, strict=True):
+            diffused = diffusion(own := norm(h), shapes)
+            hidden = silu(mix(torch.cat([own, diffused, gradient(diffused, shapes)], 1)))
+            h = h + update(dropout(hidden, self.dropout, self.training))
+        h = silu(self.hidden(h))
+        return self.head(shapes.mean(h).to(h.dtype) if self.level == "graph" else h)

@@ -1,0 +1,59 @@
+"""Waves over a whole shape."""
+
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo.nn._timed import METHODS, Timed
+from pyg_diffgeo.nn.operators import Operators, Shapes
+
+
+class WaveStep(Timed):
+    r"""A unit of time of the wave equation, with a learned speed s_c in each channel.
+
+    .. math:: u_c'' = -s_c^2 \Delta u_c
+
+    Unlike heat, a wave carries a feature far without smoothing it away. ``log_time`` holds log s,
+    since a faster wave is a longer step.
+
+    Args:
+        channels: the width of the state and of its velocity.
+        initial_speeds: s starts spread between these, evenly on a log scale.
+        relative: measure s in the root of each shape's ``time_unit``.
+        method: ``"spectral"`` is exact for what the eigenbasis resolves. ``"implicit"`` is
+            ``Geometry.wave_step`` on any input: it keeps the energy, and slows short waves.
+
+    Shapes:
+        - **input:** ``u`` and ``velocity`` ``[N, channels]``, the latter None for rest; the
+          ``Data`` from ``AddOperators``, or its ``Operators``.
+        - **output:** the new ``u`` and ``velocity``.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        initial_speeds: tuple[float, float] = (0.01, 0.3),
+        relative: bool = True,
+        method: str = "spectral",
+    ) -> None:
+        check_choice(method, "method", METHODS)
+        super().__init__(channels, initial_speeds, relative)
+        self.method = method
+
+    def forward(
+        self, u: Tensor, velocity: Tensor | None, operators: Shapes
+    ) -> tuple[Tensor, Tensor]:
+        """The state and its velocity after the step."""
+        shapes, v = Operators.of(operators), torch.zeros_like(u) if velocity is None else velocity
+        speed = self._times(u, shapes, 0.5)
+        self._times(v, shapes)
+        if self.method == "implicit":
+            middle = shapes.resolvent(u + v / 2, speed**2 / 4).to(u.dtype)
+            return 2 * middle - u, 4 * (middle - u) - v
+
+        def response(values: Tensor) -> Tensor:
+            w = values.sqrt() * speed[:, None]
+            return torch.cat([w.cos(), -w * w.sin(), (w / torch.pi).sinc(), w.cos()], 2)
+
+        first, second = shapes.filter(torch.cat([u, u, v, v], 1), response).to(u.dtype).chunk(2, 1)
+        return (first + second).chunk(2, 1)  # type: ignore[return-value]
