@@ -1,8 +1,7 @@
-"""Checks and conversions for arrays and numbers where they enter the library."""
+"""Checks and conversions for arrays and devices where they enter the library."""
 
 import functools
 import math
-import numbers
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -131,28 +130,6 @@ def as_edges(value: Array, name: str, nodes: int) -> Tensor:
     return edges.long()
 
 
-def as_count(value: object, name: str, least: int = 1, most: int | None = None) -> int:
-    """An integer within bounds."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    count = int(value) if whole else least - 1  # type: ignore[call-overload]
-    if count < least or (most is not None and count > most):
-        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {bounds}, but is {value!r}.")
-    return count
-
-
-def as_positive(value: Any, name: str, zero: bool = False) -> float:
-    """A finite number above zero, or from zero on if ``zero`` is set."""
-    try:
-        number = float(value)
-    except (TypeError, ValueError):
-        number = math.nan
-    if not math.isfinite(number) or number < 0 or (number == 0 and not zero):
-        bound = "of at least 0" if zero else "above 0"
-        raise InputError(f"{name} must be a finite number {bound}, but is {value!r}.")
-    return number
-
-
 def as_device(value: str | torch.device) -> torch.device:
     """A device that exists. Under ``torchrun`` a bare ``"cuda"`` is this process's own GPU."""
     try:
@@ -172,9 +149,3 @@ def check_size(shape: Sequence[int], what: str, remedy: str) -> None:
             f"{4e-9 * math.prod(shape):.0f} GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. "
             f"{remedy}."
         )
-
-
-def check_choice(value: object, name: str, choices: Sequence[str]) -> None:
-    """Refuse an option that is not one of ``choices``."""
-    if value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")

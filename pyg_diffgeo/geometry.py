@@ -9,7 +9,8 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_points
+from pyg_diffgeo._inputs import Array, as_points
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.calculus import graphs
 from pyg_diffgeo.calculus.differential import Calculus
 from pyg_diffgeo.calculus.evolution import Evolution

@@ -129,11 +129,11 @@ def test_two_ranks_analyze_and_apply(command, tmp_path):
 
 
 def test_inspect_says_what_would_be_read(monkeypatch):
-    monkeypatch.setattr("pyg_diffgeo.cli._inspect._COORDINATES", 66 * 100)
+    monkeypatch.setattr("pyg_diffgeo.cli._inspect._COORDINATES", 400_000)
     text = run("inspect", *FILES, "--top", TOP).stdout
     for words in (
         "10 of 22 atoms",
-        "16000 in 4 file(s); the first 400",
+        "16000 in 4 file(s); the first 100 of each",
         "1 ps, from the time stamps",
         "GB",
     ):

@@ -8,7 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_points, check_size
+from pyg_diffgeo._inputs import Array, as_points, check_size
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals, _spectrum
 from pyg_diffgeo.calculus._critical import CriticalPoints
 from pyg_diffgeo.calculus.linear import by_row, multiply

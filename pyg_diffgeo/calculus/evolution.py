@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_float, as_positive, as_tensor
+from pyg_diffgeo._inputs import Array, as_float, as_tensor
+from pyg_diffgeo._options import as_positive
 from pyg_diffgeo.calculus import pde
 from pyg_diffgeo.calculus._flows import Flow
 from pyg_diffgeo.calculus.linear import by_row, multiply

@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.calculus import _learned, charts, laplacian, meshes, sampling
 from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.derivatives import Derivatives

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import as_float, as_positive
+from pyg_diffgeo._inputs import as_float
+from pyg_diffgeo._options import as_positive
 from pyg_diffgeo.errors import InputError
 
 Time: TypeAlias = float | Tensor

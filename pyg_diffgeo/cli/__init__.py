@@ -5,11 +5,12 @@ from typing import Annotated, Any
 
 import typer
 
-from pyg_diffgeo.cli._console import refusals
+from pyg_diffgeo.cli._console import Commands, refusals
 
 _DEMO_STEPS = 450
 
 app = typer.Typer(
+    cls=Commands,
     help="Diffusion geometry of molecular trajectories and point clouds.",
     no_args_is_help=True,
     add_completion=False,

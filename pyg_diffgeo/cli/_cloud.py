@@ -81,6 +81,9 @@ def _read(file: Path, columns: str | None) -> tuple[np.ndarray, np.ndarray, list
     table = read_table(
         file, None if columns is None else [name.strip() for name in columns.split(",")]
     )
+    if table.time is not None and columns is None:
+        message = f"{file}: the time is not used. To keep it, list it in --columns."
+        warnings.warn(message, DiffGeoWarning, stacklevel=2)
     return table.points, np.zeros((0, 3), int), table.point_names
 
 

@@ -1,14 +1,20 @@
 """What the commands print."""
 
 import errno
+import io
+import os
+import signal
+import sys
 import textwrap
+import threading
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
 from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning, InputError
 
@@ -47,3 +53,27 @@ def refusals() -> Iterator[None]:
                 )
             typer.secho(f"Error: {message}", fg="red", err=True)
             raise typer.Exit(1) from None
+
+
+class Commands(TyperGroup):
+    """Any output encoding will do, and a scheduler's SIGTERM ends with a message and status 143."""
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(errors="backslashreplace")
+        if threading.current_thread() is not threading.main_thread():
+            return super().main(*args, **kwargs)
+        previous = signal.signal(signal.SIGTERM, _stop)
+        try:
+            return super().main(*args, **kwargs)
+        finally:
+            signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+def _stop(number: int, _: Any) -> None:
+    """At once, since an exception could be swallowed on its way, or wait for other threads."""
+    message = "Error: Stopped by SIGTERM. Earlier results are intact; the same command carries on."
+    with suppress(OSError):
+        os.write(2, f"{message}\n".encode())
+    os._exit(128 + number)

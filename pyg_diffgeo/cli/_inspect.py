@@ -1,24 +1,20 @@
-"""The command ``inspect``."""
+"""The command ``inspect``. It loads no torch, which would take longer than the rest."""
 
 import math
-import time
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import torch
 import typer
 
-from pyg_diffgeo import molecules
-from pyg_diffgeo.io.trajectories import read_start
-from pyg_diffgeo.learn.fit import default_steps, molecular_steps
-from pyg_diffgeo.learn.source import default_batch_size
-from pyg_diffgeo.nn import ResidualMLP
+from pyg_diffgeo.io.trajectories import Trajectory, read_start
 
-_COORDINATES = 20_000_000  # read from each file; this takes a few seconds
-_BASE_GB = 1.3  # the libraries, a training, and the samples of fixed size
-_BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 16
-_STEP_COST, _OTHER_SECONDS = 4, 40  # a training step in forward passes; scores, kinetics and report
+_COORDINATES = 10_000_000  # read from all files together; this takes under a second
+_BASE_GB = 1.1  # the libraries, a training, and the samples of fixed size
+_BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 8
+# Seconds on the machine of docs/performance.md: for the stages of bounded cost; for each frame, and
+# each atom in it that is read and that is kept; and for the fewest steps and frames of a large Γ.
+_FIXED, _PER_FRAME, _PER_READ, _PER_KEPT, _PER_NETWORK_ATOM = 45, 1e-4, 6e-8, 1.5e-6, 0.2
 
 
 def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str | None) -> None:
@@ -29,40 +25,28 @@ def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str
     source = "given with --dt" if dt else "from the time stamps in the files"
     memory = _BASE_GB + frames * (_BYTES_PER_FRAME + _BYTES_PER_ATOM * shape[0]) / 1e9
     disk = 4 * frames * math.prod(shape) / 1e6
+    runs = zip(trajectory.names, map(len, trajectory.runs), strict=True)
+    if seen < frames:
+        runs = zip(map(str, files), trajectory.window.counts, strict=True)
     lines = {
         "Kept": trajectory.selection.removeprefix("Kept "),
         "Frames": f"{frames} in {len(files)} file(s)"
-        + (f"; the first {seen} were read and checked" if seen < frames else ""),
+        + (f"; the first {seen // len(files)} of each were read and checked" * (seen < frames)),
         "Time step": f"{trajectory.dt:g} ps, {source}"
         if trajectory.dt
         else "unknown, so times would be in frames",
-        "Runs": "; ".join(
-            f"{name}: {len(run)}"
-            for name, run in zip(trajectory.names, trajectory.runs, strict=True)
-        ),
+        "Runs": "; ".join(f"{name}: {count}" for name, count in runs),
         "Repairs": f"{repaired} frames had molecules split across the box, and are made whole"
         if repaired
         else "none",
         "Memory": f"about {memory:.1f} GB, and {disk:.1f} MB of temporary disk",
-        "Time": f"about {math.ceil(_seconds(trajectory, frames) / 60)} min on this machine's CPU",
+        "Time": f"about {math.ceil(_seconds(trajectory, frames) / 60)} min on two cores",
     }
     for title, text in [*lines.items(), *(("Warning", note) for note in trajectory.warnings)]:
         typer.echo(f"{title + ':':<11}{text}")
 
 
-@torch.no_grad()
-def _seconds(trajectory: molecules.Trajectory, frames: int) -> float:
-    """From timing the network on one batch."""
-    molecule, first = trajectory.molecule, torch.tensor(trajectory.runs[0][0]).float()
-    batch = first.expand(default_batch_size(first.numel(), molecule), *first.shape)
-    network: torch.nn.Module = ResidualMLP(first.numel())
-    steps = default_steps(network, [])
-    if molecule:
-        network = molecules.pretrained().for_molecule(molecule)
-        steps = molecular_steps(len(molecule), len(batch), frames)
-    times = []
-    for _ in range(2):
-        start = time.perf_counter()
-        network(batch).squared_norm()
-        times.append(time.perf_counter() - start)
-    return _OTHER_SECONDS + min(times) * (_STEP_COST * steps + frames / len(batch))
+def _seconds(trajectory: Trajectory, frames: int) -> float:
+    atoms = len(trajectory.molecule or ())
+    each = _PER_FRAME + _PER_READ * trajectory.topology_atoms + _PER_KEPT * atoms
+    return _FIXED + frames * each + _PER_NETWORK_ATOM * atoms

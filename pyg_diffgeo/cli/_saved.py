@@ -11,7 +11,7 @@ from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude, protect
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
-from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT
+from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT, PATH
 from pyg_diffgeo.molecules import comparing, files, wording
 from pyg_diffgeo.molecules.analysis import Analysis, End
 
@@ -55,9 +55,10 @@ def path(
 ) -> None:
     protect(out)
     analysis = opened(folder, device)
-    with staged(out, ("channels", "path.pdb", "path.csv"), overwrite) as scratch:
+    with staged(out, PATH.entries, overwrite) as scratch:
         found = analysis.paths(_end(start, analysis), _end(end, analysis), count)
         files.write_paths(analysis, found, scratch)
+        PATH.write(scratch, {"start": start, "end": end, "shares": [each.share for each in found]})
     for number, each in enumerate(found):
         name = f"That of channels/path_{number + 1}" if number else "The path"
         share = f", with {wording.percent(each.share or 0)} of the flux," * (len(found) > 1)

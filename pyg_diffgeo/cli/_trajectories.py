@@ -1,7 +1,5 @@
 """The commands ``analyze`` and ``apply``."""
 
-import os
-import shutil
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +12,14 @@ import typer
 
 from pyg_diffgeo import molecules
 from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo._ranks import rank_and_world
 from pyg_diffgeo.cli._console import conclude, protect
 from pyg_diffgeo.cli._saved import deliver, opened
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
 from pyg_diffgeo.io.tables import is_table, log_weights
+from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.series.clock import duration_ps
 
@@ -29,7 +29,7 @@ _CHECKPOINTS = "checkpoint"
 @contextmanager
 def _output(out: Path, entries: Sequence[str], overwrite: bool) -> Iterator[Path | None]:
     """Under ``torchrun`` only the first rank writes; the others get None."""
-    if os.environ.get("RANK", "0") != "0":
+    if rank_and_world()[0]:
         yield None
     else:
         with staged(out, entries, overwrite) as scratch:
@@ -83,7 +83,7 @@ def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any])
         if scratch is None:
             return
         deliver(analysis, scratch)
-    shutil.rmtree(out / _CHECKPOINTS, ignore_errors=True)
+    Checkpoints(out / _CHECKPOINTS).discard()
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
 
 

@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_float, as_positive
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.metric import Cometric
 
 

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from pyg_diffgeo._inputs import Array, as_count, as_points, as_positive
+from pyg_diffgeo._inputs import Array, as_points
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 

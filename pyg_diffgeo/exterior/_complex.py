@@ -10,7 +10,7 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 
-from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.calculus import pde
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.linear import Solver, by_row, multiply

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, check_choice
+from pyg_diffgeo._inputs import Array
+from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.times import as_times

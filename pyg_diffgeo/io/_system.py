@@ -1,18 +1,22 @@
 """From a topology to the atoms that are read."""
 
+import functools
 import itertools
 from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
+from scipy.spatial import cKDTree
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io import _sources, _topology
+from pyg_diffgeo.io import _elements, _sources, _topology, _topology_files
 from pyg_diffgeo.io._periodic import Unwrapper, usable_box
 from pyg_diffgeo.structure.bonds import check_conformation
 from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
 
 _CLASH_SHARE = 0.005  # of bonds read from a rough structure, this many may be mere clashes
+_OCTAHEDRON = 109.471
+_LEAST_SPACING = 0.7  # Å. In nm even a C-alpha trace is closer, and in Å no atoms are
 
 
 class System:
@@ -25,22 +29,30 @@ class System:
                 raise InputError("A bare array has no atom names to select by. Give top as well.")
             source = _sources.open_source(first, 0, None, stack)
             sample = [frame.positions for frame in itertools.islice(source.frames, 100)]
+            _check_units(np.nan_to_num(sample[0]))
             self.molecule = from_coordinates(np.nan_to_num(np.array(sample)))
             self.atoms, self.selection = source.atoms, f"Kept all {source.atoms} atoms."
             self.chosen = np.arange(self.atoms)
             return
-        group = _sources.open_topology(first if top is None else top, stack)
+        group = _topology_files.open_topology(first if top is None else top)
+        self._top = first if top is None else top
         universe, self.atoms = group.universe, len(group.universe.atoms)
-        _topology.complete_elements(universe)
         if not hasattr(universe, "trajectory") or not universe.atoms.positions.any():
             source = _sources.open_source(first, 0, self.atoms, stack)
             if source.atoms == self.atoms:
                 frame = next(source.frames)
-                universe.load_new(frame.positions[None].copy(), dimensions=frame.box)
+                universe.load_new(
+                    frame.positions[None].copy(), dimensions=self.box_of(source, frame)
+                )
             else:  # refused by the caller, with both counts
                 universe.load_new(np.arange(3.0 * self.atoms).reshape(1, -1, 3))
         positions, box = universe.atoms.positions, usable_box(universe.dimensions)
-        spare = _topology.spare_locations(universe.atoms)
+        _elements.settle(universe, positions, box)
+        alternate, virtual = (
+            _topology.spare_locations(universe.atoms),
+            _elements.virtual_sites(universe.atoms),
+        )
+        spare = alternate | virtual
         bonds = _topology.find_bonds(universe, positions, box)
         bonds = bonds[~spare[bonds].any(1)]
         chosen = _topology.select_atoms(group[~spare[group.indices]], select, bonds)
@@ -61,8 +73,34 @@ class System:
             f"({select or 'the solute, without hydrogens'})"
             f" in {_topology.residue_census(chosen)}."
         ) + (f" Dropped {_topology.residue_census(dropped)}." if len(dropped) else "")
-        if spare.any():
-            self.selection += f" Left out {spare.sum()} atoms of less occupied alternate locations."
+        if alternate.any():
+            self.selection += (
+                f" Left out {alternate.sum()} atoms of less occupied alternate locations."
+            )
+        if sites := (virtual & np.isin(universe.atoms.resindices, chosen.resindices)).sum():
+            self.selection += f" Left out {sites} virtual sites."
+
+    @functools.cached_property
+    def _angle(self) -> float | None:
+        return _topology_files.amber_angle(self._top)
+
+    def box_of(self, source: _sources.Source, frame: _sources.Frame) -> np.ndarray | None:
+        """A copy. Three equal lengths with no angles may be a cube or an octahedron."""
+        if frame.box is None or not source.angleless:
+            return None if frame.box is None else frame.box.copy()
+        lengths, angle = frame.box[:3], self._angle
+        if angle is None and np.ptp(lengths) < 1e-3 * lengths[0]:
+            return None
+        octahedron = angle is not None and abs(angle - _OCTAHEDRON) < 0.1
+        return np.r_[lengths, [angle] * 3 if octahedron else [90, angle or 90, 90]]
+
+    def check_whole(self, frames: np.ndarray, source: _sources.Source) -> None:
+        steps = frames[:, self.bonds[:, 0]] - frames[:, self.bonds[:, 1]]
+        if (np.linalg.norm(steps, axis=2) > 2 * self.longest + 3).any():
+            raise InputError(
+                f"{source.name} has molecules that are split across its box, and does not say the "
+                "box's angles. Give its PRMTOP with --top, or image it first."
+            )
 
     def heavy_atoms(self) -> tuple[Molecule, np.ndarray]:
         """All those of the selected residues, and their numbers in the file."""
@@ -89,3 +127,12 @@ class System:
                 "split and the file has no box. Give the topology that was written with it."
             )
         source.notes.append(f"{fault} Check that the topology belongs to it.")
+
+
+def _check_units(frame: np.ndarray) -> None:
+    spacing = np.median(cKDTree(frame).query(frame, [2])[0])
+    if 0 < spacing < _LEAST_SPACING:
+        raise InputError(
+            f"The array's atoms are {spacing:.2g} from their nearest, so it is not in Å. Multiply "
+            "coordinates in nm by 10."
+        )

@@ -1,15 +1,24 @@
 """The numbers of a table, with what its file says about them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
+IDENTIFIER = re.compile(
+    r"(.*[ _.])?(id|idx|index)|unnamed: \d+|level_\d+|row[ ._]?names?|#|no\.?|row"
+)
 CLOCK = re.compile(
     r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"
 )
+
+
+def same_name(name: str) -> str:
+    """One spelling for names that differ only as m² and m2 do."""
+    return unicodedata.normalize("NFKC", name).strip()
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,6 +11,7 @@ from typing import Any
 
 from pyg_diffgeo._version import __version__
 from pyg_diffgeo.errors import FormatError
+from pyg_diffgeo.io.folders import recover
 
 Manifest = dict[str, Any]
 
@@ -37,6 +38,7 @@ class Format:
     def read(self, folder: Path) -> Manifest:
         """The manifest of any version up to ours, as ours has it."""
         path = folder / self.entries[-1]
+        recover(folder)
         if not path.is_file():
             raise FormatError(f"{folder} is not a saved {self.kind}: it has no {path.name}.")
         try:
@@ -51,7 +53,8 @@ class Format:
                 )
             for migrate in self.migrations[found - 1 :]:
                 content = migrate(content)
-            content.pop("written_by", None)
+            for key in ("written_by", "files"):
+                content.pop(key, None)
             return {key: content[key] for key in self.keys.split()} | content
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise FormatError(f"{path} is damaged ({error!r}). Restore it from a copy.") from error
@@ -108,6 +111,7 @@ COMPARISON = Format(
     ("states.csv", "residues.csv", "columns.csv", "report.html", "summary.json"),
     "findings warnings analyses states labels",
 )
+PATH = Format("path", ("channels", "path.pdb", "path.csv", "path.json"), "start end shares")
 EXPORT = Format(
     "export", ("plumed.dat", "slow.pt", "export.json"), "findings warnings widths smooth"
 )

@@ -8,21 +8,28 @@ from pathlib import Path
 
 import numpy as np
 
-from pyg_diffgeo._inputs import as_positive
+from pyg_diffgeo._options import as_positive
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.io._table import CLOCK, COUNTERS, Table
+from pyg_diffgeo.io._table import CLOCK, IDENTIFIER, Table, same_name
 from pyg_diffgeo.io._text import read_text
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.series.clock import PS_PER_UNIT
 
 _KJ_PER_MOL_K = 0.00831446  # PLUMED gives energies in kJ/mol unless told otherwise
+_REPEATED = 0.2  # of the rows; restarts repeat far fewer times
 ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
+_MOLECULAR = (".xtc", ".trr", ".dcd", ".nc", ".ncdf", ".netcdf", ".h5", ".h5md", ".tng", ".gsd",
+              ".mdcrd", ".trj", ".crd", ".pdb", ".cif", ".gro", ".xyz", ".lammpstrj")  # fmt: skip
+_BIAS = re.compile(r".*\.(\w*_)?r?bias")
+_BOOKKEEPING = re.compile(
+    r".*\.((\w*_)?r?bias|force2|rct|work|zed|neff|nker|acc|sigma\w*)|log_?weights?"
+)
 
 
 def is_table(path: object) -> bool:
     """Whether a file's name says that it holds a table."""
     name = Path(path).name.lower().removesuffix(".gz") if isinstance(path, str | Path) else ""
-    return name.endswith(ENDINGS) or "colvar" in name
+    return name.endswith(ENDINGS) or ("colvar" in name and not name.endswith(_MOLECULAR))
 
 
 def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
@@ -126,37 +133,43 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
     time, unit, kept = None, table.ps_per_unit, []
     for place, (name, column) in enumerate(zip(names, values.T, strict=True)):
         label, steps = name.lower().strip(), np.diff(column)
-        clock = CLOCK.fullmatch(label)
-        counts = (steps >= 0).all() if clock else label in COUNTERS and (steps == 1).all()
+        clock = CLOCK.fullmatch(label) if len(names) > 1 else None
         rising = place == 0 and len(names) > 1 and len(steps) > 8 and steps[0] > 0
         even = rising and np.allclose(steps, steps[0], rtol=1e-4, atol=0)
-        if (
-            clock
-            and time is None
-            and (steps > 0).mean() > (0.9 if label == "t" else 0.5)
-            and len(names) > 1
-        ):
+        repeats = (
+            clock and (steps >= 0).mean() > 0.9 and (steps == 0).mean() > _REPEATED and steps.any()
+        )
+        if _BIAS.fullmatch(label) and steps.any():
+            notes.append(
+                f"{file}: column {name!r} is a bias that changes, so the run is biased. Its times "
+                "and populations are physical only with weights, as --temperature gives them."
+            )
+        elif repeats:
+            notes.append(
+                f"{file}: {np.count_nonzero(steps == 0)} rows repeat the time before them, first "
+                f"{column[(steps == 0).argmax()]:g}, as when walkers are merged. Column {name!r} "
+                "is not used. For kinetics, give each walker its own file."
+            )
+        elif clock and time is None and (steps > 0).mean() > (0.9 if label == "t" else 0.5):
             time = column.astype(float)
             unit = PS_PER_UNIT.get(clock[1], unit) if label[:4] not in ("fram", "step") else None
-        elif wanted or counts or np.isnan(column).all():
+        elif wanted or np.isnan(column).all():
             continue
-        elif even and label.isdigit():
+        elif even and label.isdigit() and names == [*map(str, range(1, len(names) + 1))]:
             time = column.astype(float)
             notes.append(
                 f"{file}: column 1 rises in equal steps, so it is taken as the time. To keep it, "
                 "list it in --columns."
             )
-        elif (steps == 0).all() or re.search(
-            r"\.(\w*_?r?bias|force2|rct|work)$|^logweights?$", label
-        ):
-            kind = "constant" if (steps == 0).all() else "a bias"
-            notes.append(f"{file}: column {name!r} is {kind}, and is not used.")
+        elif kind := _no_coordinate(label, place, column):
+            notes.append(f"{file}: column {name or place + 1!r} {kind}, and is not used.")
         else:
             kept.append(place)
+    known = [*map(same_name, names)]
     for name in wanted or ():
-        if name not in names and not (name.isdigit() and 1 <= int(name) <= len(names)):
+        if same_name(name) not in known and not (name.isdigit() and 1 <= int(name) <= len(names)):
             raise InputError(f"{file} has no column {name!r}. It has: {', '.join(names)}.")
-        kept.append(names.index(name) if name in names else int(name) - 1)
+        kept.append(known.index(same_name(name)) if same_name(name) in known else int(name) - 1)
     if not kept:
         raise InputError(
             f"{file} has no column that varies, apart from the time. Choose some with --columns."
@@ -169,3 +182,15 @@ def _chosen(table: Table, wanted: Sequence[str] | None, file: Path) -> Table:
         )
     unit = None if time is None else unit
     return Table(values[:, kept], [names[i] for i in kept], time, unit, table.periods, notes)
+
+
+def _no_coordinate(label: str, place: int, column: np.ndarray) -> str | None:
+    """Why a column is none, if it is none."""
+    steps, whole = np.diff(column), (column == column.round()).all()
+    if (not label and not place) or ((not label or IDENTIFIER.fullmatch(label)) and whole):
+        return "labels the rows"
+    if not steps.any():
+        return "is constant"
+    if CLOCK.fullmatch(label) and (steps >= 0).all():
+        return "counts time"
+    return "keeps the books of a bias" if _BOOKKEEPING.fullmatch(label) else None

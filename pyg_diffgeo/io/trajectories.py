@@ -4,27 +4,30 @@ import itertools
 import math
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from typing import IO, Any
 
 import numpy as np
 
-from pyg_diffgeo._inputs import as_count, as_points
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io import _sources
 from pyg_diffgeo.io._periodic import cell_vectors
 from pyg_diffgeo.io._system import System
 from pyg_diffgeo.io.tables import Table, is_table, read_table
-from pyg_diffgeo.series import clock
+from pyg_diffgeo.series import clock, jumps
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.series.window import Window
-from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.molecule import Molecule, heavy_atoms
 
 _CHUNK_ATOMS = 2**19  # atom positions handled at once
 _IN_MEMORY_BYTES = 2**28  # larger selections stay in a temporary file
+_FRAME_COST = 1000  # coordinates that take as long to read as an empty frame
 _LISTED_BREAKS = 5
+_SWAPS = 0.002  # of the frames: more jumps than this are no mere joins of runs
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -107,7 +110,7 @@ def read_start(
     progress: bool = False,
     window: Window | None = None,
 ) -> tuple[Trajectory, int, int]:
-    """Up to so many ``coordinates`` of each file; the frames in all; and those made whole."""
+    """Up to so many ``coordinates``, from the start of each file; all frames; those made whole."""
     items = list(files) if isinstance(files, list | tuple) else [files]
     if not items:
         raise InputError("files is empty; give at least one trajectory.")
@@ -128,9 +131,8 @@ def read_start(
                     "Give the topology that was written with this trajectory."
                 )
             if coordinates is not None and source.count:
-                source.frames = itertools.islice(
-                    source.frames, max(coordinates // (3 * system.atoms), 10)
-                )
+                most = coordinates // (max(3 * system.atoms, _FRAME_COST) * len(sources))
+                source.frames = itertools.islice(source.frames, max(most, 10))
             window.check(source.name, source.count or window.start + 1)
         total = sum(len(range(s.count)[window.frames]) if s.count else math.nan for s in sources)
         cache = stack.enter_context(tempfile.TemporaryFile())
@@ -143,7 +145,35 @@ def read_start(
         [], None, system.molecule, [], system.selection, [], select, (), window, *atoms
     )
     repaired = system.unwrapper.repaired if system.unwrapper else 0
+    results = list(_moving(sources, results, frames, system.molecule, given))
     return _assemble(sources, results, frames, given, empty), sum(window.counts), repaired
+
+
+def _moving(
+    sources: list[_sources.Source],
+    results: list[tuple[int, clock.Timing]],
+    frames: np.ndarray,
+    molecule: Molecule,
+    given: float | None,
+) -> Iterator[tuple[int, clock.Timing]]:
+    """The timings, checked against how the atoms move."""
+    heavy, start = heavy_atoms(molecule), 0
+    probes = heavy[spaced(len(heavy), jumps.PROBES)]
+    for source, (count, timing) in zip(sources, results, strict=True):
+        x, start = np.asarray(frames[start : start + count][:, probes]), start + count
+        if given is None and timing.dt and (far := jumps.too_fast(x, timing.dt)):
+            source.notes.append(
+                f"The clock of {source.name} is not plausible: atoms move {far:.1f} Å between "
+                f"frames, too far for {timing.dt:g} ps. Give the real step with --dt."
+            )
+        found = [n for n in jumps.jumps(x, given or timing.dt).tolist() if n not in timing.breaks]
+        if len(found) > max(_SWAPS * count, _LISTED_BREAKS):
+            source.notes.append(
+                f"{source.name} jumps {len(found)} times, as one slot of a replica exchange does. "
+                "Slow kinetics need its frames sorted by replica, or else --unordered."
+            )
+        breaks = dict.fromkeys(found, "a jump in the coordinates") | timing.breaks
+        yield count, replace(timing, breaks=dict(sorted(breaks.items())))
 
 
 def _read_tables(
@@ -159,6 +189,10 @@ def _read_tables(
                 warnings.simplefilter("ignore", DiffGeoWarning)  # its notes are passed on
                 table, name = read_table(item, wanted), str(item)
         else:
+            from pyg_diffgeo._inputs import (
+                as_points,
+            )  # with it comes torch, which files do not need
+
             values = as_points(item, f"Array {number}").detach().cpu().numpy()
             name = f"array {number}"
             table = Table(values, [str(column + 1) for column in range(values.shape[1])])
@@ -228,7 +262,7 @@ def _copy_frames(
         rows, boxes = [], []
         for frame in itertools.islice(wanted, max(1, _CHUNK_ATOMS // len(atoms))):
             rows.append(frame.positions.take(atoms, 0))
-            boxes.append(None if frame.box is None else frame.box.copy())
+            boxes.append(system.box_of(source, frame))
             times.append(frame.time)
         if not rows:
             break
@@ -243,6 +277,8 @@ def _copy_frames(
         last = chunk[-1:]
         if unwrapper is not None:
             chunk = unwrapper.nearest(unwrapper.whole(chunk, cells := cell_vectors(boxes)), cells)
+            if source.angleless:
+                system.check_whole(chunk, source)
             if start == 0:
                 system.check_bonds(chunk[:25], source)
             chunk = chunk[:, unwrapper.chosen]

@@ -12,16 +12,14 @@ from torch import Tensor
 from pyg_diffgeo._inputs import (
     Array,
     as_batch,
-    as_count,
     as_edges,
     as_points,
-    as_positive,
     as_rows,
-    check_choice,
     check_size,
     full_precision,
     points_of,
 )
+from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import bandwidth
 from pyg_diffgeo.kernel.bandwidth import Star

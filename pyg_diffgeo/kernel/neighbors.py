@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_batch, as_count, as_points, as_positive, check_choice
+from pyg_diffgeo._inputs import Array, as_batch, as_points
+from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.backends import BACKENDS, choose_search

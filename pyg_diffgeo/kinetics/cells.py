@@ -11,7 +11,7 @@ from scipy.spatial import cKDTree
 
 from pyg_diffgeo.kernel.sampling import farthest_points
 from pyg_diffgeo.kinetics import _loops
-from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.spacing import spaced
 
 _FRAMES_PER_CELL, _LEAST_CELLS, _MOST_CELLS = 100, 8, 300
 _POOL = 20_000

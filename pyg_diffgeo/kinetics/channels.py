@@ -6,7 +6,7 @@ import numpy as np
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
 
-from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.spacing import spaced
 
 _BAND = 0.25  # a frame is halfway if its committor is this close to ½
 _LEAST_FRAMES, _MOST_FRAMES, _GATES = 6, 1500, 8

@@ -15,7 +15,7 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kinetics.cells import Cells
 from pyg_diffgeo.kinetics.crossings import FEW_TRANSITIONS, crossings
 from pyg_diffgeo.kinetics.tica import signed, tica
-from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.spacing import spaced
 
 _WAVES, _MOST_HARMONICS = 480, 10  # of each kind in all, so that few angles get sharp functions
 _FITTED_WORK, _LEAST_FITTED, _CHUNK_ENTRIES = 10**11, 20_000, 2**21

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
-from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.spacing import spaced
 
 LEAST_POINTS = 8
 _NEIGHBOR, _PROBES = 12, 500

@@ -8,7 +8,8 @@ from torch import Tensor
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric.dimension import neighbor_dimension
-from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.rigid import mean_structure, superpose
 
 _SAMPLE_ENTRIES, _MOST_POINTS, _QUERIES, _NEIGHBORS = 2**23, 10_000, 500, 12

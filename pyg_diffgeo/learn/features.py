@@ -1,6 +1,5 @@
 """What Γ says at each frame. Under ``torchrun`` the ranks share the frames."""
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +7,7 @@ import torch
 from torch import Tensor, distributed
 
 from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo._ranks import rank_and_world
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
@@ -32,7 +32,7 @@ def frame_features(
     loose, inner = model._loose(), model._held()
     held = np.arange(frames.shape[0]) if loose is None else loose.held(frames.shape[0])
     fixed = None if anchor is None or np.isin(held, anchor).all() else np.isin(held, anchor)
-    rank, world = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
+    rank, world = rank_and_world()
     index, size = np.arange(len(frames)), int(np.prod(frames.shape))
     mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
     table = np.empty((len(mine), size // width + 1), np.float32)

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from pyg_diffgeo._inputs import as_count, as_device, as_positive
+from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn._cloud import Cloud
@@ -21,8 +22,8 @@ from pyg_diffgeo.learn.limits import LAGS_PS, known_lag
 from pyg_diffgeo.learn.model import LearnedCometric, pretrained
 from pyg_diffgeo.learn.source import Source
 from pyg_diffgeo.nn import CloudGNN, MolecularGNN, ResidualMLP, StiffnessGNN, UNet
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.rigid import centered
 
 _STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500

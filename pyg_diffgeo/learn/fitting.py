@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._inputs import as_count, as_positive, as_tensor, check_choice
+from pyg_diffgeo._inputs import as_tensor
+from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn import _arrays, _scales, clouds

@@ -13,8 +13,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.ligands import TOUCHING, gap
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import superpose_on

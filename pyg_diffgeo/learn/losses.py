@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._inputs import as_positive, check_choice
+from pyg_diffgeo._options import as_positive, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn import _losses
 from pyg_diffgeo.metric import Cometric

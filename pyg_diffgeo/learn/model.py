@@ -14,10 +14,11 @@ import torch
 from torch import Tensor, nn
 
 from pyg_diffgeo import nn as networks
-from pyg_diffgeo._inputs import Array, as_float, as_points, as_positive, full_precision
+from pyg_diffgeo._inputs import Array, as_float, as_points, full_precision
+from pyg_diffgeo._options import as_positive
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import DiffGeoWarning, FormatError, InputError
-from pyg_diffgeo.io.folders import PathLike, staged
+from pyg_diffgeo.io.folders import PathLike, recover, staged
 from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
 from pyg_diffgeo.learn._cloud import Cloud
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
@@ -273,7 +274,7 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
     """
     from safetensors.torch import load as load_weights
 
-    path = Path(folder)
+    recover(path := Path(folder))
     if not (path / _MANIFEST).exists() and (path / "model").is_dir():
         path = path / "model"
     description = MODEL.read(path)

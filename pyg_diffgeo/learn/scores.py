@@ -12,8 +12,8 @@ from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.learn._losses import DAMPING, frobenius
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.rigid import best_rotation, centered, mean_structure, rigid_motions
 
 _KERNEL_SIZES = (32, 64, 128, 256, 512, 1024)

@@ -15,8 +15,8 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn import _losses
 from pyg_diffgeo.learn._objectives import NoisyPoints
 from pyg_diffgeo.learn.model import LearnedCometric
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs, Steps
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule
 
 _SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increments are measured

@@ -4,6 +4,10 @@ import copy
 import logging
 import math
 import os
+import signal
+import sys
+import tempfile
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,12 +18,16 @@ from typing import Any
 import lightning
 import numpy as np
 import torch
+from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
 from torch.utils.data import DataLoader
 
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.errors import ConvergenceError, FormatError, InputError
+from pyg_diffgeo._ranks import rank_and_world
+from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.learn._muon import Muon
+from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.learn.clouds import Clouds
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.source import Source
@@ -66,19 +74,23 @@ class _Task(lightning.LightningModule):
         self.model, self.average = model.train(), copy.deepcopy(model).eval().requires_grad_(False)
         self.sources, self.schedule, self.advance = sources, schedule, advance
         self.history: list[list[float]] = []
+        self.taken, self.saved_optimizer = 0, None  # steps, with those before a resumption
+        self.store = None if schedule.checkpoint is None else Checkpoints(schedule.checkpoint)
+        self.file = self.store and self.store.path()
         self.best: dict[str, Tensor] = {}
         data = [source.identity for source in sources]
         shapes = [list(weight.shape) for weight in model.parameters()]
         self.identity = repr((schedule.steps, schedule.learning_rate, schedule.seed, data, shapes))
 
     def training_step(self, _: Tensor) -> Tensor:
-        source: Any = self.sources[self.global_step % len(self.sources)]
-        rng = np.random.default_rng([self.schedule.seed, self.global_step, self.global_rank])
-        batch = source.batch(self.global_step, rng, self.trainer.world_size)
+        source: Any = self.sources[self.taken % len(self.sources)]
+        rng = np.random.default_rng([self.schedule.seed, self.taken, self.global_rank])
+        batch = source.batch(self.taken, rng, self.trainer.world_size)
         return source.loss(self.model, batch).mean()
 
     def on_train_batch_end(self, *_: Any) -> None:
-        share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.global_step + 4))
+        self.taken += 1
+        share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.taken + 4))
         with torch.no_grad():
             for mean, weight in zip(
                 self.average.parameters(), self.model.parameters(), strict=True
@@ -87,6 +99,9 @@ class _Task(lightning.LightningModule):
             for kept, buffer in zip(self.average.buffers(), self.model.buffers(), strict=True):
                 kept.copy_(buffer)
         self.advance()
+        if self.taken % self.schedule.round_steps == 0 or self.taken == self.schedule.steps:
+            self._validate()
+            self.save()
 
     @torch.no_grad()
     def _validation_loss(self, source: Any) -> float:
@@ -95,9 +110,9 @@ class _Task(lightning.LightningModule):
     def on_train_start(self) -> None:
         """Tuning must end no worse than it starts."""
         if self.model.info.get("pretrained") and not self.history:
-            self.on_train_epoch_end()
+            self._validate()
 
-    def on_train_epoch_end(self) -> None:
+    def _validate(self) -> None:
         loss = self.trainer.strategy.broadcast(
             float(np.mean([self._validation_loss(s) for s in self.sources]))
         )
@@ -106,30 +121,42 @@ class _Task(lightning.LightningModule):
             raise ConvergenceError("the validation loss blew up")
         if loss < least or not self.schedule.validated:
             self.best = copy.deepcopy(self.average.state_dict())
-        self.history.append([self.global_step, loss])
+        self.history.append([self.taken, loss])
         self.advance(0, f"validation loss {loss:.4f}")
-        self.trainer.should_stop = self._stalled()
+        self.trainer.should_stop = self.stalled()
 
-    def _stalled(self) -> bool:
+    def stalled(self) -> bool:
         losses = [loss for step, loss in self.history if step] or [0.0]  # tuning first gets worse
         return self.schedule.validated and len(losses) - 1 - int(np.argmin(losses)) >= _PATIENCE
 
-    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint["task"] = {"identity": self.identity, "history": self.history, "best": self.best}
+    def save(self) -> None:
+        if self.store and self.file and self.taken and self.global_rank == 0:
+            state = {
+                "state_dict": self.state_dict(),
+                "optimizer_states": [self.optimizer.state_dict()],
+                "global_step": self.taken,
+                "task": {"identity": self.identity, "history": self.history, "best": self.best},
+            }
+            self.store.save(state, self.file)
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self.history, self.best = checkpoint["task"]["history"], checkpoint["task"]["best"]
-        self.trainer.should_stop = self._stalled()
-        self.advance(checkpoint["global_step"], "resumed")
+    def resume(self) -> None:
+        if state := self.store and self.store.load(self.identity):
+            self.load_state_dict(state["state_dict"])
+            self.taken, self.saved_optimizer = state["global_step"], state["optimizer_states"][0]
+            self.history, self.best = state["task"]["history"], state["task"]["best"]
+            self.advance(self.taken, "resumed")
 
     def configure_optimizers(self) -> Any:
         matrices = {m.weight for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)}
         weights = [weight for weight in self.model.parameters() if weight.requires_grad]
         first, rest = ([w for w in weights if (w in matrices) == kind] for kind in (True, False))
         optimizer = Muon(first, rest, self.schedule.learning_rate, _WEIGHT_DECAY)
-        steps = self.schedule.steps
+        if self.saved_optimizer is not None:
+            optimizer.load_state_dict(self.saved_optimizer)
+        self.optimizer, steps, done = optimizer, self.schedule.steps, self.taken
         decay = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / min(_WARM_UP, steps), 1) * (1 - step / steps)
+            optimizer,
+            lambda n: min((done + n + 1) / min(_WARM_UP, steps), 1) * (1 - (done + n) / steps),
         )
         return [optimizer], [{"scheduler": decay, "interval": "step"}]
 
@@ -150,66 +177,77 @@ def _quiet_lightning() -> Iterator[None]:
                 logger.setLevel(level)
 
 
-def _trainer(schedule: Schedule) -> lightning.Trainer:
-    device, callbacks = schedule.device, []
-    world, local = (int(os.environ.get(name, 1)) for name in ("WORLD_SIZE", "LOCAL_WORLD_SIZE"))
+def _trainer(schedule: Schedule, empty: str) -> lightning.Trainer:
+    """Told where it runs, and given an ``empty`` folder, it takes nothing from a scheduler."""
+    device, world = schedule.device, rank_and_world()[1]
     layout: dict[str, Any] = {"devices": 1 if device.index is None else [device.index]}
-    if world > 1:  # started by torchrun
-        strategy = "ddp_find_unused_parameters_true"
+    if world > 1:
+        local, strategy = (
+            int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
+            "ddp_find_unused_parameters_true",
+        )
         layout = {"devices": local, "num_nodes": world // local, "strategy": strategy}
-    if schedule.checkpoint is not None:
-        saver = lightning.pytorch.callbacks.ModelCheckpoint
-        options: Any = {"save_on_train_epoch_end": True, "enable_version_counter": False}
-        callbacks = [saver(schedule.checkpoint, "last", **options)]
     return lightning.Trainer(
         accelerator=device.type,
-        max_epochs=-1,
-        max_steps=schedule.steps,
-        callbacks=[*callbacks],
+        plugins=[TorchElasticEnvironment() if world > 1 else LightningEnvironment()],
+        default_root_dir=empty,
+        max_epochs=1,
         gradient_clip_val=1.0,
         use_distributed_sampler=False,
         logger=False,
-        enable_checkpointing=bool(callbacks),
+        enable_checkpointing=False,
         enable_model_summary=False,
         enable_progress_bar=False,
         **layout,
     )
 
 
-def _last_checkpoint(task: _Task) -> Path | None:
-    folder = task.schedule.checkpoint
-    if folder is None or not (folder / "last.ckpt").exists():
-        return None
+@contextmanager
+def _postponed_sigterm(task: _Task) -> Iterator[None]:
+    """Let the step end, save it, and pass the signal on. Lightning would exit with status 0."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    received: list[int] = []
+    previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        identity = torch.load(folder / "last.ckpt", "cpu", weights_only=True)["task"]["identity"]
-    except Exception as error:  # the reader raises many kinds
-        raise FormatError(
-            f"The checkpoint in {folder} is damaged. Delete it to start again."
-        ) from error
-    if identity != task.identity:
-        raise InputError(
-            f"{folder} holds an unfinished training with other data or options. Repeat that "
-            "command to finish it, or delete the folder to start again."
+        yield
+    except SIGTERMException:
+        received.append(signal.SIGTERM)
+        task.save()
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+    if received:
+        kept = (
+            f"its checkpoint is {task.file}" if task.file and task.taken else "it has no checkpoint"
         )
-    return folder / "last.ckpt"
+        print(f"Training was stopped at step {task.taken}; {kept}.", file=sys.stderr, flush=True)
+        signal.raise_signal(signal.SIGTERM)
+        raise SystemExit(128 + signal.SIGTERM)
 
 
 def train(model: LearnedCometric, sources: Sequence[Source | Clouds], schedule: Schedule) -> None:
     """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
-    show = schedule.progress and os.environ.get("RANK", "0") == "0"
-    with _quiet_lightning(), progress_bar("Training", schedule.steps, show) as advance:
-        task, trainer = _Task(model, sources, schedule, advance), _trainer(schedule)
-        loader: DataLoader[int] = DataLoader(range(schedule.round_steps))  # type: ignore[arg-type]
-        try:
-            trainer.fit(task, loader, ckpt_path=_last_checkpoint(task))
-        except ConvergenceError as error:
-            raise _diverged(task, error) from None
+    rank, world = rank_and_world()
+    with (
+        _quiet_lightning(),
+        progress_bar("Training", schedule.steps, schedule.progress and not rank) as advance,
+    ):
+        task = _Task(model, sources, schedule, advance)
+        task.resume()
+        if task.taken < schedule.steps and not task.stalled():
+            loader: DataLoader[int] = DataLoader(range(task.taken, schedule.steps))  # type: ignore[arg-type]
+            try:
+                with _postponed_sigterm(task), tempfile.TemporaryDirectory() as empty:
+                    _trainer(schedule, empty).fit(task, loader)
+            except ConvergenceError as error:
+                raise _diverged(task, error) from None
     model.load_state_dict(task.best)
-    model.to(task.device if trainer.world_size > 1 else schedule.device).eval()
+    model.to(task.device if world > 1 else schedule.device).eval()
     model.info |= {
         "seed": schedule.seed,
-        "steps": trainer.global_step,
-        "stopped_early": trainer.global_step < schedule.steps,
+        "steps": task.taken,
+        "stopped_early": task.taken < schedule.steps,
         "training_samples": sum(source.sizes[0] for source in sources),
         "validation_samples": sum(source.sizes[1] for source in sources),
         "validation_loss": task.history,
@@ -225,7 +263,7 @@ def _diverged(task: _Task, cause: ConvergenceError) -> ConvergenceError:
             task.model.save(task.schedule.checkpoint / "best", overwrite=True)
             kept = f" The best model so far is in {task.schedule.checkpoint / 'best'}."
     error = ConvergenceError(
-        f"Training diverged at step {task.global_step}: {reason}. Lower learning_rate, or look for "
+        f"Training diverged at step {task.taken}: {reason}. Lower learning_rate, or look for "
         f"frames far from all others.{kept}"
     )
     error.model = task.model.eval() if task.best else None

@@ -9,15 +9,8 @@ from typing import Protocol, runtime_checkable
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import (
-    Array,
-    as_count,
-    as_float,
-    as_positive,
-    as_tensor,
-    check_size,
-    full_precision,
-)
+from pyg_diffgeo._inputs import Array, as_float, as_tensor, check_size, full_precision
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric.dimension import widest_gap
 from pyg_diffgeo.metric.eigen import eigh_descending, fix_signs, leading_subspace

@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_float, as_positive
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import paths
 from pyg_diffgeo.metric.cometric import CometricField

@@ -8,7 +8,8 @@ from collections.abc import Callable, Iterator, Sequence
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_positive, check_size, full_precision
+from pyg_diffgeo._inputs import Array, check_size, full_precision
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric._compliance import Compliance
 from pyg_diffgeo.metric.cometric import Cometric

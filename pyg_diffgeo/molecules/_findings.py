@@ -14,8 +14,8 @@ from pyg_diffgeo.learn.limits import beyond_range
 from pyg_diffgeo.learn.scores import Scores
 from pyg_diffgeo.molecules._results import Clock, Results
 from pyg_diffgeo.series.clock import duration
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 
 _FEW_PAIRS = 1000  # below this the scores rest on under 100 pairs
 _SATURATED = 1.15  # diffusion doubles the mean square step with the lag; full relaxation keeps it

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from pyg_diffgeo._inputs import as_device, check_choice
+from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.trajectories import Trajectory

@@ -2,7 +2,8 @@
 
 import torch
 
-from pyg_diffgeo._inputs import Array, as_count, as_float
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.structure.motion import Motion, describe

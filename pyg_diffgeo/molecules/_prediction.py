@@ -17,7 +17,8 @@ from pyg_diffgeo.kinetics.terrain import Terrain
 from pyg_diffgeo.learn.model import LearnedCometric, pretrained
 from pyg_diffgeo.metric import pushforward
 from pyg_diffgeo.molecules._projection import Projection
-from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.descriptors import LEVER
 from pyg_diffgeo.structure.molecule import Molecule
 

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from pyg_diffgeo.kinetics.cells import most_axes
 from pyg_diffgeo.kinetics.tica import Reduction, reduce
-from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.descriptors import Descriptors, waves
 from pyg_diffgeo.structure.rigid import superpose_on
 

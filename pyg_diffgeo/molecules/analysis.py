@@ -12,10 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import Array, as_count, as_float, as_rows, as_tensor
+from pyg_diffgeo._inputs import Array, as_float, as_rows, as_tensor
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import ANALYSIS
+from pyg_diffgeo.io.tables import same_name
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.kinetics.channels import Channel
 from pyg_diffgeo.kinetics.crossings import sides
@@ -30,7 +32,8 @@ from pyg_diffgeo.molecules._atlas import Atlas, TransitionPath
 from pyg_diffgeo.molecules._changes import changes_among, sentence, state_descriptions
 from pyg_diffgeo.molecules._coordinates import Surface
 from pyg_diffgeo.molecules._motion import motion
-from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
 
@@ -179,7 +182,8 @@ class Analysis:
         mine, theirs, frames = self.molecule, trajectory.molecule, Frames(trajectory.runs)
         other = mine and theirs and (mine.elements, mine.bonds) != (theirs.elements, theirs.bonds)
         if (mine is None) != (theirs is None) or (
-            mine is None and list(trajectory.columns) != self.summary["columns"]
+            mine is None
+            and [*map(same_name, trajectory.columns)] != [*map(same_name, self.summary["columns"])]
         ):
             raise InputError(
                 f"This analysis takes {self.summary['columns'] or 'a molecule'}. Give the same "

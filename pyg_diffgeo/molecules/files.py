@@ -21,7 +21,7 @@ from pyg_diffgeo.learn import load
 from pyg_diffgeo.molecules._atlas import Atlas, TransitionPath
 from pyg_diffgeo.molecules._motion import motion
 from pyg_diffgeo.molecules._projection import Projection
-from pyg_diffgeo.series.frames import spaced
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
 from pyg_diffgeo.structure.motion import Motion
 

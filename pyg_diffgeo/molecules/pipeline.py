@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from pyg_diffgeo._inputs import Array, as_count
+from pyg_diffgeo._inputs import Array
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.io.folders import PathLike
@@ -30,8 +31,9 @@ from pyg_diffgeo.molecules._findings import measures_spread
 from pyg_diffgeo.molecules._projection import Projection, fitted, unfitted
 from pyg_diffgeo.molecules._results import Clock, Learned, Results
 from pyg_diffgeo.molecules.analysis import Analysis
-from pyg_diffgeo.series.frames import Frames, spaced
+from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure import ligands
 from pyg_diffgeo.structure.descriptors import Descriptors
 from pyg_diffgeo.structure.rigid import mean_structure, superpose_on

@@ -9,7 +9,7 @@ from torch_geometric.nn import MessagePassing
 from torch_geometric.typing import OptPairTensor, OptTensor, Size
 from torch_geometric.utils import is_sparse, to_edge_index
 
-from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.errors import InputError
 
 Features: TypeAlias = Tensor | OptPairTensor

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._inputs import as_count, as_positive
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.nn.operators import Operators
 

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_geometric import EdgeIndex
 from torch_geometric.typing import Adj, OptTensor, PairTensor, Size
 
-from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import CENTERS, centers

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor, Size
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.nn._graph import Features, at_least_float

@@ -9,7 +9,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import scatter
 
-from pyg_diffgeo._inputs import as_count, as_positive, check_choice
+from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import MarkovKernel, ops, radius_graph
 from pyg_diffgeo.kernel.gamma import normalize_rows

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.nn.operators import Operators, Shapes
 
 

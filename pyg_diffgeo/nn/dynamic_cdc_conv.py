@@ -4,7 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.typing import PairTensor
 
-from pyg_diffgeo._inputs import as_count, as_points, full_precision
+from pyg_diffgeo._inputs import as_points, full_precision
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.kernel.bandwidth import Star
 from pyg_diffgeo.nn._graph import Features, at_least_float

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.nn._timed import Timed
 from pyg_diffgeo.nn.operators import Operators, Shapes
 

@@ -5,7 +5,7 @@ from torch import Tensor
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows

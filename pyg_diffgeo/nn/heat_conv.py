@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import Linear
 from torch_geometric.typing import Adj, OptTensor, Size
 
-from pyg_diffgeo._inputs import as_count, as_positive
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.kernel.unfused import transformed

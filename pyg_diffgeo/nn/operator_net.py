@@ -6,7 +6,7 @@ from torch.nn.functional import dropout, silu
 from torch_geometric.nn import Linear
 from torch_geometric.typing import OptTensor
 
-from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.nn.gradient_features import GradientFeatures
 from pyg_diffgeo.nn.heat_diffusion import HeatDiffusion

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch_geometric.data import Data
 
-from pyg_diffgeo._inputs import as_count, full_precision
+from pyg_diffgeo._inputs import full_precision
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.nn._graph import at_least_float
 from pyg_diffgeo.nn._stored import Stored

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, silu, softplus
 
-from pyg_diffgeo._inputs import as_count
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.metric import Cometric
 
 

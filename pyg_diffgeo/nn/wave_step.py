@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._inputs import check_choice
+from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.nn._timed import METHODS, Timed
 from pyg_diffgeo.nn.operators import Operators, Shapes
 

@@ -6,7 +6,8 @@ import numpy as np
 import plotly.graph_objects as go
 from scipy.spatial import cKDTree
 
-from pyg_diffgeo._inputs import Array, as_count, as_float, as_points
+from pyg_diffgeo._inputs import Array, as_float, as_points
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel.sampling import farthest_points
 from pyg_diffgeo.metric import Cometric

@@ -53,8 +53,3 @@ class Atoms:
 
     def __getitem__(self, rows: Any) -> np.ndarray:
         return self.run[rows][..., self.atoms, :]
-
-
-def spaced(total: int, most: int) -> np.ndarray:
-    """Up to ``most`` evenly spaced numbers below ``total``."""
-    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)

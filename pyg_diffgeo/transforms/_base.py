@@ -11,7 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.transforms import BaseTransform
 
-from pyg_diffgeo._inputs import as_batch, as_count, as_points, points_of
+from pyg_diffgeo._inputs import as_batch, as_points, points_of
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.calculus.space import warn_if_tracked
 from pyg_diffgeo.errors import DiffGeoError, InputError
 from pyg_diffgeo.geometry import Geometry

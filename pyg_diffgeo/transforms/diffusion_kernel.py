@@ -4,7 +4,7 @@ import torch
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_count, as_positive, check_choice
+from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.kernel import MarkovKernel

@@ -11,7 +11,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_count, as_edges, as_points
+from pyg_diffgeo._inputs import as_edges, as_points
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.structure.bonds import check_conformation, from_numbers
 from pyg_diffgeo.structure.molecule import Molecule

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_count, check_choice
+from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import MarkovKernel
 from pyg_diffgeo.transforms._base import Features, GeometryTransform, geometry_of, padded

@@ -8,7 +8,8 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_count, check_size
+from pyg_diffgeo._inputs import check_size
+from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior import matrices
 from pyg_diffgeo.geometry import exterior_of, operators_of

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_count, as_positive
+from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.geometry import Geometry, distinct_points
 from pyg_diffgeo.transforms._base import Features, GeometryTransform, geometry_of, mask, padded
 

@@ -10,8 +10,8 @@ import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.learn.scores import held_out_scores
 from pyg_diffgeo.molecules import analyze, pretrained
-from pyg_diffgeo.series.frames import spaced
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 

@@ -1,0 +1,118 @@
+"""Files and objects that name atoms, as an MDAnalysis ``AtomGroup``."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import MDAnalysis
+import numpy as np
+from MDAnalysis.lib.util import anyopen
+
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io._readers import FRAMES_ALONE, check_installed, kind_of, unreadable
+from pyg_diffgeo.io._sources import READ_ERRORS, existing, is_mdtraj, mdtraj_frames, mdtraj_module
+
+_REMEDY = "Give a PDB, GRO, PSF, PRMTOP or TPR file with --top"
+
+
+def open_topology(item: Any) -> Any:
+    """An MDAnalysis ``AtomGroup`` that is ours to annotate."""
+    if isinstance(item, MDAnalysis.Universe | MDAnalysis.AtomGroup):
+        return _private_copy(item.universe).atoms[item.atoms.indices]
+    if isinstance(item, str | os.PathLike) and Path(item).suffix == ".h5":
+        item = mdtraj_module(item).load_frame(str(existing(item)), 0)
+    if is_mdtraj(item):
+        return _from_mdtraj_topology(item).atoms
+    path = existing(item)
+    if {".cif", ".mmcif", ".pdbx"} & {ending.lower() for ending in path.suffixes[-2:]}:
+        return _from_mmcif(path).atoms
+    try:
+        if (kind := kind_of(path)) in FRAMES_ALONE:
+            raise InputError(f"{path} does not name its atoms. Give a topology file with --top.")
+        check_installed(path, kind)
+        options = {"topology_format": "ITP"} if kind == "TOP" and not _is_amber(path) else {}
+        atoms = MDAnalysis.Universe(str(path), to_guess=(), **options).atoms
+    except Exception as error:  # its parsers raise many kinds
+        raise unreadable(path, "a topology", error, _REMEDY) from error
+    if not hasattr(atoms, "names") and not hasattr(atoms, "masses"):
+        raise InputError(f"{path} does not name its atoms. Give a topology file with --top.")
+    return atoms
+
+
+def _from_mmcif(path: Path) -> Any:
+    """Its first model, with the atoms in the file's order, as a trajectory has them."""
+    import gemmi
+
+    try:
+        model = gemmi.read_structure(
+            str(path), merge_chain_parts=False, format=gemmi.CoorFormat.Mmcif
+        )[0]
+    except READ_ERRORS as error:
+        remedy = "Check that it is complete, and that it holds atoms"
+        raise unreadable(path, "mmCIF", error, remedy) from error
+    residues = [(chain.name, residue) for chain in model for residue in chain]
+    owner = [number for number, (_, residue) in enumerate(residues) for _ in residue]
+    atoms = [atom for _, residue in residues for atom in residue]
+    universe = MDAnalysis.Universe.empty(len(atoms), len(residues), atom_resindex=owner)
+    for name, values in {
+        "names": [atom.name for atom in atoms],
+        "elements": [atom.element.name.replace("X", "") for atom in atoms],
+        "altLocs": [atom.altloc.strip("\0") for atom in atoms],
+        "occupancies": [atom.occ for atom in atoms],
+        "chainIDs": [residues[number][0] for number in owner],
+        "resnames": [residue.name for _, residue in residues],
+        "resids": [residue.seqid.num for _, residue in residues],
+        "icodes": [residue.seqid.icode.strip() for _, residue in residues],
+    }.items():
+        universe.add_TopologyAttr(name, values)
+    return universe.load_new(np.array([[atom.pos.tolist() for atom in atoms]], np.float32))
+
+
+def _private_copy(universe: Any) -> Any:
+    copy = MDAnalysis.Universe(universe._topology.copy(), to_guess=())
+    if hasattr(universe, "trajectory"):
+        copy.load_new(universe.atoms.positions[None], dimensions=universe.dimensions)
+    return copy
+
+
+def _from_mdtraj_topology(trajectory: Any) -> Any:
+    top = trajectory.topology
+    atoms, residues = list(top.atoms), list(top.residues)
+    chains = [
+        (getattr(chain, "chain_id", None) or "").strip() or chr(ord("A") + chain.index % 26)
+        for chain in top.chains
+    ]
+    universe = MDAnalysis.Universe.empty(
+        len(atoms), len(residues), atom_resindex=[atom.residue.index for atom in atoms]
+    )
+    for name, values in {
+        "names": [atom.name for atom in atoms],
+        "elements": [atom.element.symbol if atom.element.number else "" for atom in atoms],
+        "chainIDs": [chains[atom.residue.chain.index] for atom in atoms],
+        "resnames": [residue.name for residue in residues],
+        "resids": [residue.resSeq for residue in residues],
+        "bonds": [(a.index, b.index) for a, b in top.bonds],
+    }.items():
+        universe.add_TopologyAttr(name, values)
+    first = next(mdtraj_frames(trajectory[0]))
+    return universe.load_new(first.positions[None], dimensions=first.box)
+
+
+def _is_amber(path: Any) -> bool:
+    with anyopen(str(path), "rt") as file:
+        return bool(file.read(200).lstrip().startswith("%"))
+
+
+def amber_angle(top: Any) -> float | None:
+    """Between the box's vectors. Amber keeps it in the topology, and not in an mdcrd file."""
+    path = (
+        top
+        if isinstance(top, str | os.PathLike)
+        else getattr(getattr(top, "universe", None), "filename", None)
+    )
+    if not isinstance(path, str | os.PathLike) or kind_of(path) not in ("TOP", "PRMTOP", "PARM7"):
+        return None
+    with anyopen(str(path), "rt") as file:
+        found = re.search(r"%FLAG BOX_DIMENSIONS.*\n(?:%.*\n)*\s*(\S+)", file.read())
+    return float(found[1]) if found else None

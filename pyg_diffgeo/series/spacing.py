@@ -1,0 +1,8 @@
+"""Even samples of frames."""
+
+import numpy as np
+
+
+def spaced(total: int, most: int) -> np.ndarray:
+    """Up to ``most`` evenly spaced numbers below ``total``."""
+    return np.linspace(0, total - 1, min(total, most)).round().astype(np.int64)
