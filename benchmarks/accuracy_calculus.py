@@ -13,6 +13,7 @@ import pyg_diffgeo as pdg
 from pyg_diffgeo.datasets import cube, sphere, torus
 
 SEEDS = range(3)
+AMBIENT_NOISE = 0.002  # in each of the 100 coordinates, so 0.02 in all
 
 
 def relative(value, exact):
@@ -26,7 +27,8 @@ def spectrum_error(values, shape):
 def ours(n, seed, ambient):
     def geometry(shape):
         turn = torch.linalg.qr(torch.randn(ambient or 1, shape.pos.shape[1])).Q
-        return pdg.Geometry.from_points(shape.pos @ turn.T if ambient else shape.pos), turn
+        noise = AMBIENT_NOISE * torch.randn(n, ambient)
+        return pdg.Geometry.from_points(shape.pos @ turn.T + noise if ambient else shape.pos), turn
 
     def eigenvalues(shape):
         return spectrum_error(geometry(shape)[0].eigenpairs(16)[0], shape)
@@ -81,7 +83,7 @@ if __name__ == "__main__":
     columns = {
         "1,250 points": worst(lambda seed: ours(1250, seed, 0)),
         "5,000": worst(lambda seed: ours(5000, seed, 0)),
-        "5,000 in R^100": worst(lambda seed: ours(5000, seed, 100)),
+        "5,000 in R^100, with noise": worst(lambda seed: ours(5000, seed, 100)),
         "robust-laplacian, 5,000": worst(lambda seed: peer(5000, seed)),
     }
     header("Error (%)", *columns)

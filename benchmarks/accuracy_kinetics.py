@@ -3,7 +3,6 @@
 The argument is a folder with a model for alanine dipeptide; without it one is trained.
 """
 
-import itertools
 import sys
 
 import numpy as np
@@ -19,13 +18,13 @@ from muller_brown_truth import errors
 import pyg_diffgeo as pdg
 from pyg_diffgeo.molecules import analyze, dihedrals, distances, read
 
-PSI = [3, 4, 6, 8]
+PHI, PSI = [1, 3, 4, 6], [3, 4, 6, 8]
 
 
 def peers(runs, lag):
-    """Slowest timescales from all distances between heavy atoms."""
-    pairs = list(itertools.combinations(range(10), 2))
-    features = [distances(run, pairs).numpy() for run in runs]
+    """Slowest timescales from the cosines and sines of φ and ψ."""
+    angles = (dihedrals(run, [PHI, PSI]).numpy() for run in runs)
+    features = [np.c_[np.cos(run), np.sin(run)] for run in angles]
     tica = TICA(lag, dim=4).fit_fetch(features)
     reduced = [tica.transform(run) for run in features]
     clusters = KMeans(100, max_iter=30, fixed_seed=1, n_jobs=1).fit_fetch(
@@ -34,8 +33,8 @@ def peers(runs, lag):
     msm = MaximumLikelihoodMSM(lagtime=lag).fit_fetch([clusters.transform(run) for run in reduced])
     torch.manual_seed(0)
     layers = (
-        torch.nn.BatchNorm1d(45),
-        torch.nn.Linear(45, 64),
+        torch.nn.BatchNorm1d(4),
+        torch.nn.Linear(4, 64),
         torch.nn.ELU(),
         torch.nn.Linear(64, 64),
         torch.nn.ELU(),
@@ -60,14 +59,15 @@ def alanine(model):
     folder = public_data() / "md" / "ala2"
     trajectory = read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
     found = analyze(trajectory, model=model, progress=False)
-    scan = {
-        entry["lag_frames"]: entry["timescales_frames"]
-        for entry in found.summary["kinetics"]["scan"]
-    }
-    print(found.summary["findings"][0])
-    header("Lag (ps)", "Ours", "TICA", "MSM", "VAMPnet")
+    summaries = found.summary, analyze(trajectory, geometry="none").summary
+    scans = [
+        {entry["lag_frames"]: entry["timescales_frames"] for entry in each["kinetics"]["scan"]}
+        for each in summaries
+    ]
+    print(*(each["findings"][0] for each in summaries), sep="\n")
+    header("Lag (ps)", "Ours, with Γ", "Ours, without", "TICA", "MSM", "VAMPnet")
     for lag in (1, 10):
-        row(lag, round(scan[lag][0]), *peers(trajectory.runs, lag))
+        row(lag, *(round(scan[lag][0]) for scan in scans), *peers(trajectory.runs, lag))
     psi = dihedrals(np.concatenate(trajectory.runs), PSI)[:, 0].rad2deg().numpy()
     clear = (abs(psi - 85) > 25) & (abs(psi + 120) > 25)
     agreement = ((abs(psi + 17.5) < 102.5) == (found.features["slow"][:, 0] > 0))[clear].mean()

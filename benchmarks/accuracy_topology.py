@@ -5,6 +5,7 @@ import os
 import numpy as np
 import torch
 from clouds import MESHES, SUITE, cyclo_octane, mesh_sample, sphere_with_circles
+from fresh_clouds import FRESH
 from harness import header, public_data, row
 from scipy.linalg import subspace_angles
 
@@ -79,6 +80,7 @@ if __name__ == "__main__":
     header("Check", "Least", "Most")
     for check in runs[0]:
         row(check, *(float(pick(run[check] for run in runs)) for pick in (min, max)))
+    count_right(FRESH)
     count_right(SUITE)
     if os.environ.get("PYG_DIFFGEO_DATA"):
         count_right(public_shapes())

@@ -8,6 +8,7 @@ from harness import header, once, row, seconds, side_by_side
 from ripser import ripser
 from scipy import sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
+from torch_geometric.data import Data
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.calculus import _spectrum
@@ -72,7 +73,16 @@ def topology():
     )
 
 
+def signature():
+    """Each call gets another cloud, since the transforms keep the last one's geometry."""
+    clouds = (Data(pos=pdg.datasets.sphere(250, seed=seed).pos) for seed in range(51))
+    transform, clouds = pdg.transforms.AddHeatKernelSignature(), iter([*clouds])
+    took = seconds(lambda: transform(next(clouds)), 50)
+    print(f"\nThe heat signature of 250 points takes {took:.3f} s.")
+
+
 if __name__ == "__main__":
     eigenpairs()
     eigensolvers()
     topology()
+    signature()

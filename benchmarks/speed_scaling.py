@@ -4,7 +4,6 @@ import functools
 
 import torch
 from harness import header, peak_mb, row, side_by_side
-from scipy.spatial import cKDTree
 from speed_geometry import all_forms
 
 import pyg_diffgeo as pdg
@@ -19,32 +18,36 @@ def gamma(pos):
     return lambda: kernel.gamma(pos, features)
 
 
-def gamma_in_order(pos):
-    return gamma(pos[cKDTree(pos.numpy()).indices])
-
-
-def eigenpairs(pos):
-    return lambda: pdg.Geometry.from_points(pos).eigenpairs(64)
+def eigenpairs(pos, count=64):
+    return lambda: pdg.Geometry.from_points(pos).eigenpairs(count)
 
 
 def forms(pos):
     return functools.partial(all_forms, pos)
 
 
+def heat(pos):
+    return lambda: pdg.Geometry.from_points(pos).heat(pos[:, 0], [0.01])
+
+
+def betti(pos):
+    return lambda: pdg.Geometry.from_points(pos).betti()
+
+
+TORUS, CUBE = pdg.datasets.torus, functools.partial(pdg.datasets.cube, dim=3)
 CASES = [
-    ("Points to cometric", cometric, 100_000),
-    ("Γ(x,F), 64 channels", gamma, 100_000),
-    ("The same, points in a k-d tree's order", gamma_in_order, 100_000),
-    ("64 eigenpairs", eigenpairs, 10_000),
-    ("Betti numbers and harmonic forms", forms, 10_000),
-    ("Betti numbers and harmonic forms", forms, 100_000),
+    ("Torus: points to cometric", TORUS, cometric, 100_000),
+    ("Torus: Γ(x,F), 64 channels", TORUS, gamma, 100_000),
+    ("Torus: 64 eigenpairs", TORUS, eigenpairs, 10_000),
+    ("Torus: Betti numbers and harmonic forms", TORUS, forms, 10_000),
+    ("Solid cube: 16 eigenpairs", CUBE, functools.partial(eigenpairs, count=16), 2000),
+    ("Solid cube: heat", CUBE, heat, 2000),
+    ("Solid cube: Betti numbers", CUBE, betti, 2000),
 ]
 
 if __name__ == "__main__":
-    header(
-        "Work on a torus", "Points", "Seconds", "Ten times as many", "Time ratio", "Memory ratio"
-    )
-    for name, prepare, n in CASES:
-        works = [prepare(pdg.datasets.torus(count).pos) for count in (n, 10 * n)]
+    header("Work", "Points", "Seconds", "Ten times as many", "Time ratio", "Memory ratio")
+    for name, shape, prepare, n in CASES:
+        works = [prepare(shape(count).pos) for count in (n, 10 * n)]
         (small, large), (less, more) = side_by_side(*works), map(peak_mb, works)
-        row(name, f"{n:,}", small, large, large / small, more / less)
+        row(name, f"{n:,}", small, large, large / small, more / max(less, 1))

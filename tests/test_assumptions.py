@@ -10,13 +10,13 @@ from torch_geometric.nn import SimpleConv
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import LimitError
-from pyg_diffgeo.io._sources import _AKMA_PS
+from pyg_diffgeo.io._clocks import _AKMA_PS
 
 FILES, TOP = pdg.datasets.alanine_dipeptide()
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-def test_mdanalysis_units_and_invented_times(tmp_path):  # io/_sources.py
+def test_mdanalysis_units_and_invented_times(tmp_path):  # io/_clocks.py
     frames = mdtraj.load(FILES[0], top=TOP)[:3]
     frames.time = np.array([0.0, 5, 10])
     for ending, step in (("xtc", 5), ("nc", 5), ("dcd", _AKMA_PS), ("xyz", 1)):

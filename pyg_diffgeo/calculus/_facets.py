@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_diffgeo.kernel.intrinsics import compiler
+from pyg_diffgeo._compiled import compiler
 
 _compile = compiler(reorder=False)
 _REACH = 2.0

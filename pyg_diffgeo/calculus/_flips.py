@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from pyg_diffgeo.kernel.intrinsics import compiler
+from pyg_diffgeo._compiled import compiler
 
 _compile = compiler(reorder=False)
 _TIE = 1e-10

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -31,6 +32,14 @@ def _terms(dim: int, degree: int) -> list[tuple[int, ...]]:
     """Monomials as sorted tuples of axes: 1, then the linear ones, and so on."""
     by_degree = (itertools.combinations_with_replacement(range(dim), n) for n in range(degree + 1))
     return list(itertools.chain.from_iterable(by_degree))
+
+
+@functools.cache
+def recipe(dim: int, degree: int) -> tuple[np.ndarray, ...]:
+    """For the compiled loops: the term and the axis whose product each term is, and its ridge."""
+    terms = _terms(dim, degree)
+    rows = [(terms.index(t[:-1]), t[-1] if t else 0, _RIDGE[len(t)]) for t in terms]
+    return tuple(map(np.array, zip(*rows, strict=True)))
 
 
 class LocalFit:

@@ -115,7 +115,7 @@ def _misfit(patches: Patches, dim: int, most: int) -> tuple[Tensor, float]:
     """The residuals of a polynomial surface, and their median share of the patch's extent."""
     degree = usable_degree(dim, patches.neighbors.shape[1], most)
     fits = in_chunks(
-        lambda rows: patches.fit(rows, dim, degree), len(patches.centers), patches.width
+        lambda rows: patches.fit(rows, dim, degree, bent=False), len(patches.centers), patches.width
     )
     residual = torch.cat([fit.residual for fit in fits])
     extent = torch.cat([fit.extent for fit in fits]).clamp(min=1e-300)

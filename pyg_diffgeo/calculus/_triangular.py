@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from pyg_diffgeo.kernel.intrinsics import compiler, registers, unsigned
+from pyg_diffgeo._compiled import compiler
+from pyg_diffgeo.kernel.intrinsics import registers, unsigned
 
 
 @compiler(reorder=True)

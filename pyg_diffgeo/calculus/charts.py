@@ -66,8 +66,7 @@ class Charts:
 
     def offsets(self, rows: Tensor) -> Tensor:
         """The neighbours' coordinates, ``[m, k, d]``."""
-        steps = take(self.points, self.near.neighbors[rows]) - self.points[rows, None]
-        return steps @ self.coframes[rows]
+        return self.near.offsets(rows, self.coframes[rows])
 
     def edge_lengths(self, i: Tensor, j: Tensor) -> Tensor:
         """The lengths of short segments; a learned metric is averaged over their two ends."""
@@ -86,6 +85,8 @@ class Charts:
     @functools.cached_property
     def lengths(self) -> Tensor:
         """Distances to the neighbours, ``[n, k]``."""
+        if self.shape is not None:
+            return self.near.distances()
 
         def of(rows: Tensor) -> Tensor:
             return self.edge_lengths(rows[:, None], self.near.neighbors[rows])
@@ -130,8 +131,10 @@ def surface_degree(patches: Patches, dim: int, noisy: bool, order: int) -> int:
     return usable_degree(dim, patches.neighbors.shape[1], most)
 
 
-def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
-    """Charts of a cloud of distinct points."""
+def from_points(
+    points: Tensor, dim: int | None, k: int | None, known: Patches | None = None
+) -> Charts:
+    """Charts of a cloud of distinct points, whose neighbours may be ``known``."""
     share = coarse.surrounded_share(points) if dim in (None, 2) and k is None else None
     if share is not None and share < _HOLLOW[1] and not clears_up(points):
         if dim is None and share > _HOLLOW[0]:
@@ -143,7 +146,10 @@ def from_points(points: Tensor, dim: int | None, k: int | None) -> Charts:
             )
         return _of_coarse_surface(points)
     scale = choose_scale(points, dim, k)
-    shape = patches_of(scale.size, points, points)
+    reused = (
+        known is not None and known.centers is points and known.neighbors.shape[1] == scale.size
+    )
+    shape = known if known and reused else patches_of(scale.size, points, points)
     k = min(k or chart_size(len(points), scale.dim), len(points))
     near = shape if scale.size == k and shape.support is points else None
     if dim is None and near is None:
@@ -229,7 +235,7 @@ def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor
     shift, residual, extent = torch.zeros_like(points), *points.new_zeros(2, len(points))
 
     def fill(dim: int, rows: Tensor) -> None:
-        fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy, 1))
+        fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy, 1), bent=False)
         frames[rows, :, :dim], shift[rows] = fit.frames, fit.shift
         residual[rows], extent[rows] = fit.residual, fit.extent
 

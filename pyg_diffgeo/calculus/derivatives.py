@@ -30,8 +30,13 @@ class Derivatives:
         lengths = charts.lengths
 
         def fill(dim: int, rows: Tensor) -> None:
-            weight = taper(lengths[rows].square(), charts.near.valid[rows])
             degree = usable_degree(dim, k, 2 if charts.noisy else 3)
+            if order == 1 and charts.shape is not None and charts.near.fused:
+                weights[rows, :dim] = charts.near.slopes(
+                    rows, charts.coframes[rows, :, :dim], degree
+                )
+                return
+            weight = taper(lengths[rows].square(), charts.near.valid[rows])
             fit = LocalFit(charts.offsets(rows)[..., :dim], weight, degree)
             if order == 1:
                 weights[rows, :dim] = fit.first(fit.coefficients())

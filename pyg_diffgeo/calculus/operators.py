@@ -17,6 +17,7 @@ from pyg_diffgeo.calculus import _learned, charts, laplacian, meshes, sampling
 from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.laplacian import Laplacian
+from pyg_diffgeo.calculus.patches import Patches
 from pyg_diffgeo.calculus.space import Space
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.kernel import MarkovKernel, knn_graph
@@ -36,6 +37,7 @@ class Operators:
     graph: sparse.csr_matrix | None = None
     weighted: bool = False
     faces: np.ndarray | None = None
+    known: Patches | None = None  # neighbours that need not be sought again
 
     @classmethod
     def of_cloud(
@@ -51,7 +53,8 @@ class Operators:
         space = Space.of(pos)
         sampling.check_precision(space)
         usable = dim if dim is None or dim <= space.points.shape[1] else None
-        return cls(sampling.evened(space, usable, plain=field is None), dim, k, field)
+        space, known = sampling.evened(space, usable, plain=field is None)
+        return cls(space, dim, k, field, known=known)
 
     @classmethod
     def of_mesh(cls, pos: Tensor, face: Any, dim: int | None) -> Operators:
@@ -69,7 +72,7 @@ class Operators:
 
     def __getstate__(self) -> dict[str, Any]:
         """Without what was built, which is a hundred times larger and can be built again."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {field.name: getattr(self, field.name) for field in fields(self)} | {"known": None}
 
     @property
     def has_coordinates(self) -> bool:
@@ -96,7 +99,7 @@ class Operators:
             return charts.from_graph(self.space.points, self.graph, self.dim)
         if self.field is not None:
             return _learned.from_field(self.space, self.field, self.dim, self.k)
-        return charts.from_points(self.space.points, self.dim, self.k)
+        return charts.from_points(self.space.points, self.dim, self.k, self.known)
 
     @functools.cached_property
     def derivatives(self) -> Derivatives:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -13,15 +13,16 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.calculus._polynomials import LocalFit, term_count
+from pyg_diffgeo.calculus._polynomials import LocalFit, recipe, term_count
 from pyg_diffgeo.calculus.linear import squared_norm, take
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric.dimension import effective_dimension, widest_gap
 
 _Result = TypeVar("_Result")
 
+_FUSED = 8  # coordinates up to which the compiled loops are the faster
 _CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
-_QUERY_EDGES = 2**23
+_QUERY_EDGES, _MOST_RANKED = 2**23, 256
 _MARGIN = 1.1  # of squared radii: keeps the farthest neighbour's weight above zero
 _GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
 _LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as a missing one
@@ -41,6 +42,16 @@ def by_dimension(work: Callable[[int, Tensor], None], dimension: Tensor, width: 
 
 def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
     return rows.split(max(1, _CHUNK_ENTRIES // max(width, 1)))
+
+
+def loops() -> Any:
+    from pyg_diffgeo.calculus import _fused
+
+    return _fused
+
+
+def _arrays(*tensors: Tensor) -> list[np.ndarray]:
+    return [x.contiguous().numpy() for x in tensors]
 
 
 def taper(length2: Tensor, valid: Tensor) -> Tensor:
@@ -88,12 +99,18 @@ class Patches:
             table[part] = edges[0].view(-1, k)
 
         def sort(rows: Tensor) -> None:
+            if support.shape[1] <= _FUSED and k <= _MOST_RANKED:
+                return loops().sort(*_arrays(table, rows, centers, support))
             near = table[rows]
             length2 = squared_norm(take(support, near) - centers[rows, None])
             table[rows] = near.gather(1, length2.argsort(dim=1, stable=True))
 
         in_chunks(sort, len(centers), k * support.shape[1])
         return cls(centers, support, table, torch.ones(1, 1, dtype=torch.bool).expand_as(table))
+
+    def first(self, k: int) -> Patches:
+        """With the nearest k alone."""
+        return replace(self, neighbors=self.neighbors[:, :k], valid=self.valid[:, :k])
 
     @classmethod
     def along(cls, points: Tensor, graph: sparse.csr_matrix, k: int) -> Patches:
@@ -122,6 +139,40 @@ class Patches:
         """Coordinates in one neighbourhood."""
         return self.neighbors.shape[1] * self.support.shape[1]
 
+    @property
+    def fused(self) -> bool:
+        return self.support.shape[1] <= _FUSED
+
+    @functools.cached_property
+    def _tables(self) -> list[np.ndarray]:
+        return _arrays(self.centers, self.support, self.neighbors)
+
+    def _given(self, rows: Tensor) -> tuple[Any, ...]:
+        return *_arrays(rows), *self._tables, *_arrays(self.valid[rows]), _MARGIN
+
+    def distances(self) -> Tensor:
+        """To the neighbours, ``[m, k]``."""
+        out = self.centers.new_empty(self.neighbors.shape)
+        loops().distances(out.numpy(), *self._tables)
+        return out
+
+    def offsets(self, rows: Tensor, axes: Tensor) -> Tensor:
+        """The steps along the ``axes`` ``[m, r, d]``, if the centres are the support."""
+        if not self.fused:
+            return (take(self.support, self.neighbors[rows]) - self.centers[rows, None]) @ axes
+        out = axes.new_empty(len(rows), self.neighbors.shape[1], axes.shape[2])
+        loops().offsets(*_arrays(out, rows), *self._tables[1:], *_arrays(axes))
+        return out
+
+    def slopes(self, rows: Tensor, axes: Tensor, degree: int) -> Tensor:
+        """The weights ``[m, d, k]`` of a fit's derivatives along them. Only if ``fused``."""
+        out = axes.new_empty(len(rows), axes.shape[2], self.neighbors.shape[1])
+        which, _, *given = self._given(rows)
+        loops().slopes(
+            out.numpy(), which, *given, *_arrays(axes.mT), *recipe(axes.shape[2], degree)
+        )
+        return out
+
     def steps(self, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Vectors to the neighbours ``[m, k, r]``, and their weights ``[m, k]``."""
         steps = take(self.support, self.neighbors[rows]) - self.centers[rows, None]
@@ -135,6 +186,12 @@ class Patches:
         """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
 
         def of(rows: Tensor) -> Tensor:
+            if self.fused:
+                out = self.centers.new_empty(
+                    len(rows), min(self.neighbors.shape[1], self.support.shape[1])
+                )
+                loops().variances(out.numpy(), *self._given(rows))
+                return out.clamp(min=0).sqrt()
             factor = _spread(*self.steps(rows))
             small = factor.mT @ factor if factor.shape[2] <= factor.shape[1] else factor @ factor.mT
             return torch.linalg.eigvalsh(small).flip(1).clamp(min=0).sqrt()
@@ -153,8 +210,21 @@ class Patches:
         effective = effective_dimension(lengths.square().sum(1), lengths.pow(4).sum(1).clamp(min=1))
         return torch.where(gap > _CLEAR_GAP, count, effective.round().long().clamp(min=1))
 
-    def fit(self, rows: Tensor, dim: int, degree: int) -> SurfaceFit:
-        """Fit over the principal plane; the fit's own slope then corrects that plane."""
+    def fit(self, rows: Tensor, dim: int, degree: int, bent: bool = True) -> SurfaceFit:
+        """Fit over the principal plane; the fit's own slope then corrects that plane.
+
+        Unless ``bent`` is set, the bending may be left empty.
+        """
+        if self.fused and not bent:
+            count, ambient = len(rows), self.support.shape[1]
+            frames, shift, sizes = (
+                self.centers.new_empty(count, *shape)
+                for shape in ((ambient, dim), (ambient,), (2,))
+            )
+            loops().surfaces(
+                *_arrays(frames, shift, sizes), *self._given(rows), *recipe(dim, degree)
+            )
+            return SurfaceFit(frames, shift, sizes[:, :0], *sizes.sqrt().T)
         steps, weight = self.steps(rows)
         factor = _spread(steps, weight)
         plane, extent = _principal_axes(factor, dim), factor.square().sum((1, 2)).sqrt()

@@ -14,13 +14,14 @@ from scipy.sparse import csgraph
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from pyg_diffgeo.calculus._scale import doubled, patches_of, shuffled
+from pyg_diffgeo.calculus._scale import chart_size, doubled, patches_of, shuffled
 from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.calculus.patches import Patches, in_chunks
 from pyg_diffgeo.calculus.space import Space, name_strays
 from pyg_diffgeo.errors import DiffGeoWarning
 
 _NEAR, _LEAST_POINTS, _ROUNDS = 17, 100, 6
+_KEPT_POINTS = 100_000  # a larger cloud may only be sampled, and never get charts
 _STRAY = 30.0  # times its neighbours' spacing
 # Ratios of two successive neighbours' distances, and the share of the points that must show one.
 # Random points of a curve show it a third as often.
@@ -36,13 +37,22 @@ _PROBES, _LINE_SOURCES, _WIDEST = 200, 2000, 2048
 _COARSE_GRID = 0.45  # of the spacing: rounding to such a grid has moved the points
 
 
-def evened(space: Space, dim: int | None, plain: bool) -> Space:
-    """Only in the ``plain`` metric of the coordinates does the spacing tell what is too dense."""
+def evened(space: Space, dim: int | None, plain: bool) -> tuple[Space, Patches | None]:
+    """With the neighbours that a surface's charts will need, if they were found on the way.
+
+    Only in the ``plain`` metric of the coordinates does the spacing tell what is too dense.
+    """
     for turn in range(_ROUNDS):
         if len(space.points) < _LEAST_POINTS:
-            return space
-        near = Patches.nearest(space.points, space.points, _NEAR)
-        gaps = _distances(near)
+            break
+        size = (
+            max(chart_size(len(space.points), 2), _NEAR)
+            if turn == 0 and len(space.points) <= _KEPT_POINTS
+            else _NEAR
+        )
+        known = Patches.nearest(space.points, space.points, size)
+        near = known.first(_NEAR)
+        gaps = near.distances()[:, 1:].numpy().clip(min=1e-300)
         if len(strays := _strays(near, gaps)):
             name_strays(space.first[strays])
             space = space.without(strays)
@@ -56,9 +66,9 @@ def evened(space: Space, dim: int | None, plain: bool) -> Space:
         if not radius.any() or (label := _joined(space.points.numpy(), radius)).max() + 1 == len(
             label
         ):
-            return space
+            return space, known
         space = space.joined(torch.from_numpy(label))
-    return space
+    return space, None
 
 
 def check_precision(space: Space) -> None:
@@ -75,15 +85,6 @@ def check_precision(space: Space) -> None:
                 DiffGeoWarning,
                 stacklevel=3,
             )
-
-
-def _distances(near: Patches) -> np.ndarray:
-    """To the other points of each patch, rising."""
-
-    def of(rows: Tensor) -> Tensor:
-        return (take(near.support, near.neighbors[rows, 1:]) - near.centers[rows, None]).norm(dim=2)
-
-    return torch.cat(in_chunks(of, len(near.centers), near.width)).numpy().clip(min=1e-300)
 
 
 def _strays(near: Patches, gaps: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import typer
 
 from pyg_diffgeo.cli._console import Commands, refusals
 
-_DEMO_STEPS = 450
+_DEMO_STEPS = 70
 
 app = typer.Typer(
     cls=Commands,
@@ -37,6 +37,9 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the training.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="The most optimiser steps to take.")]
 Device = Annotated[str, typer.Option(help="Where the network runs, such as cpu or cuda.")]
+Exact = Annotated[
+    bool, typer.Option("--exact-mobility", help="Factor Γ at every frame, which is slow.")
+]
 End = Annotated[
     str, typer.Option(help="A state (0), a run and frame from 0 (2:150), or a structure file.")
 ]
@@ -74,6 +77,7 @@ def analyze(
         list[Path] | None,
         typer.Option(help="A short unbiased run that calibrates predicted times. May be repeated."),
     ] = None,
+    exact_mobility: Exact = False,
 ) -> None:
     """Find a trajectory's slow motions, states, rates and paths, and learn its geometry."""
     with refusals():
@@ -88,6 +92,7 @@ def analyze(
         }
         options |= {"states": states, "align": align, "side_chains": side_chains}
         options |= {"surfaces": surface or (), "unordered": unordered}
+        options |= {"exact_mobility": exact_mobility}
         window = {"start": start, "stop": stop, "stride": stride}
         inputs = _trajectories.Inputs(
             files, top, select, dt, window, log_weights, temperature, calibrate
@@ -200,12 +205,13 @@ def apply(
     select: Select = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
+    exact_mobility: Exact = False,
 ) -> None:
     """Describe new runs by a saved analysis, with no training."""
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
-        _trajectories.apply(analysis, files, top, select, device, out, overwrite)
+        _trajectories.apply(analysis, files, top, select, device, out, overwrite, exact_mobility)
 
 
 @app.command()

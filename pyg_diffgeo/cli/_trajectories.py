@@ -20,8 +20,10 @@ from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
 from pyg_diffgeo.io.tables import is_table, log_weights
 from pyg_diffgeo.learn.checkpoints import Checkpoints
+from pyg_diffgeo.learn.features import is_fitted
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.series.clock import duration_ps
+from pyg_diffgeo.series.frames import Frames
 
 _CHECKPOINTS = "checkpoint"
 
@@ -95,6 +97,7 @@ def apply(
     device: str,
     out: Path,
     overwrite: bool,
+    exact: bool,
 ) -> None:
     protect(out)
     analysis = opened(folder, device)
@@ -102,10 +105,19 @@ def apply(
         trajectory = molecules.read(
             list(files), top, select or analysis.summary["select"], progress=scratch is not None
         )
-        features = analysis.apply(trajectory)
+        features = analysis.apply(trajectory, exact_mobility=exact)
         if scratch is None:
             return
         findings = [f"Described {len(features['run'])} frames. {trajectory.selection}"]
+        if (
+            analysis.model
+            and trajectory.molecule
+            and not exact
+            and is_fitted(Frames(trajectory.runs))
+        ):
+            findings.append(
+                "Most mobilities are fitted to a sample; --exact-mobility takes every frame."
+            )
         notes = list(trajectory.warnings)
         if "state" in features:
             shares = np.bincount(

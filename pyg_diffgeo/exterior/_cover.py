@@ -128,9 +128,8 @@ def _main_pieces(graph: sparse.csr_matrix, inside: np.ndarray) -> np.ndarray:
 
 def largest(weights: sparse.csr_matrix, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The columns and values ``[n, count]`` of each row's largest entries, padded with zeros."""
-    sizes = np.diff(weights.indptr)
-    filled = np.arange(max(sizes.max(), count)) < sizes[:, None]
-    columns, values = np.zeros(filled.shape, np.int64), np.zeros(filled.shape)
-    columns[filled], values[filled] = weights.indices, weights.data
-    order = np.argsort(-values, 1, kind="stable")[:, :count]
-    return np.take_along_axis(columns, order, 1), np.take_along_axis(values, order, 1)
+    from pyg_diffgeo.exterior._tables import top
+
+    columns, values = (np.zeros((weights.shape[0], count), kind) for kind in (np.int64, float))
+    top(columns, values, weights.indptr, weights.indices, weights.data)
+    return columns, values

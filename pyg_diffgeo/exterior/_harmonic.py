@@ -5,6 +5,7 @@ Laplacian of the points, and a 2-form's values are smoothed by a short diffusion
 """
 
 import functools
+import math
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo.calculus.derivatives import Derivatives
+from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
 from pyg_diffgeo.exterior._cover import Covers, largest
@@ -89,21 +91,38 @@ class Harmonics:
         blocks *= (weight / np.bincount(i, weight)[i])[:, None, None]
         diffusion = sparse.bsr_matrix((blocks, j, step.indptr), (len(members) * width,) * 2).tocsr()
         smooth = values[members].reshape(-1, cochains.shape[1])
-        for _ in range(round(_SMOOTHING * len(members) / self.resolution.weights.shape[1])):
-            smooth = diffusion @ smooth
+        steps = round(_SMOOTHING * len(members) / self.resolution.weights.shape[1])
+        smooth = _power(diffusion, steps, smooth, reversible=charts.shape is not None)
         source = members[self.covers.nearest]
         smooth = smooth.reshape(len(members), width, -1)[self.covers.nearest]
         return torch.from_numpy(self._transport(np.arange(n), source) @ smooth)
 
     def _transport(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
         """Matrices ``[E, C, C]`` that carry 2-forms from the points j to i, and keep their size."""
-        charts = self.derivatives.charts
-        turn = charts.frames[i].mT @ charts.coframes[j]
+        charts, (first, second) = (
+            self.derivatives.charts,
+            (torch.from_numpy(x).long() for x in (i, j)),
+        )
+        turn = take(charts.frames, first).mT @ take(charts.coframes, second)
         a, b = torch.tensor(_algebra.tuples(charts.top, 2)).T
         blocks = _algebra.wedge(turn[:, a], turn[:, b], charts.top, 1, 1)
         rank = torch.minimum(charts.dimension[i], charts.dimension[j])
         kept = blocks.norm(dim=(1, 2)) / (rank * (rank - 1) / 2).clamp(min=1).sqrt()
         return (blocks * torch.where(kept > _SAME_SHEET, 1 / kept, 0)[:, None, None]).numpy()
+
+
+def _power(matrix: sparse.csr_matrix, steps: int, x: np.ndarray, reversible: bool) -> np.ndarray:
+    """So many steps of a walk. A ``reversible`` one's are a Chebyshev series of 5√steps terms."""
+    if not reversible or steps < 2:
+        return functools.reduce(lambda y, _: matrix @ y, range(steps), x)
+    terms = min(steps, 5 * math.isqrt(steps) + 5)
+    shares = np.polynomial.Chebyshev.interpolate(lambda t: t**steps, terms).coef
+    before, last = x, matrix @ x
+    total = shares[0] * before + shares[1] * last
+    for share in shares[2:]:
+        before, last = last, 2 * (matrix @ last) - before
+        total += share * last
+    return total
 
 
 def orthonormal(values: Tensor, mass: np.ndarray) -> Tensor:

@@ -24,12 +24,15 @@ def keys_of(simplices: np.ndarray) -> np.ndarray:
     )
 
 
-def _distinct(columns: np.ndarray, values: np.ndarray, last: int, lowest: float) -> np.ndarray:
-    """Of the points whose top patches up to ``last`` are one set, the one that is deepest in it."""
+def _distinct(sets: np.ndarray, values: np.ndarray, last: int, lowest: float) -> np.ndarray:
+    """Of the points whose top patches up to ``last`` are one set, those deepest in it."""
     rows = np.flatnonzero(values[:, last] > lowest)
-    rows = rows[np.argsort(-values[rows, last])]
-    codes = np.random.default_rng(0).integers(2**64, size=columns.max() + 1, dtype=np.uint64)
-    return rows[np.unique(codes[columns[rows, : last + 1]].sum(1), return_index=True)[1]]
+    rows = rows[np.argsort(sets[rows, last])]
+    if len(rows) == 0:
+        return rows
+    keys, depth = sets[rows, last], values[rows, last]
+    first = np.r_[True, keys[1:] != keys[:-1]]
+    return rows[depth == np.maximum.reduceat(depth, np.flatnonzero(first))[first.cumsum() - 1]]
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,9 @@ class Nerve:
         """From each point's largest λ ``[n, q]``, in descending order."""
         vertices = int(columns.max()) + 1
         simplices, levels = [np.arange(vertices)[:, None]], [np.ones(vertices)]
-        prefixes = [_distinct(columns, values, last, lowest) for last in range(columns.shape[1])]
+        codes = np.random.default_rng(0).integers(2**64, size=vertices, dtype=np.uint64)
+        sets = codes[columns].cumsum(1)
+        prefixes = [_distinct(sets, values, last, lowest) for last in range(columns.shape[1])]
         for size in (2, 3):
             found, heights = [np.zeros((0, size), np.int64)], [np.zeros(0)]
             for last in range(size - 1, columns.shape[1]):

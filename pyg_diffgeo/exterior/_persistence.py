@@ -55,23 +55,37 @@ def cocycles(nerve: Nerve, born_above: float) -> dict[int, np.ndarray]:
 
 def _reduce(d: sparse.csc_matrix, skipped: set[int]) -> tuple[dict[int, dict[int, int]], set[int]]:
     """The cocycle of each simplex whose column reduces to zero, and the pivots of the others."""
+    d.sort_indices()
     starts, rows, signs = d.indptr.tolist(), d.indices.tolist(), (d.data % _PRIME).tolist()
-    owners: dict[int, tuple[dict[int, int], dict[int, int]]] = {}
+    owners: dict[int, int] = {}
+    changed: dict[int, tuple[dict[int, int], dict[int, int]]] = {}  # most columns never are
     lasting = {}
+
+    def entries(simplex: int) -> tuple[dict[int, int], dict[int, int]]:
+        span = slice(starts[simplex], starts[simplex + 1])
+        return changed.get(simplex) or (
+            dict(zip(rows[span], signs[span], strict=True)),
+            {simplex: 1},
+        )
+
     for simplex in range(d.shape[1] - 1, -1, -1):
         if simplex in skipped:
             continue
-        span = slice(starts[simplex], starts[simplex + 1])
-        column, cochain = dict(zip(rows[span], signs[span], strict=True)), {simplex: 1}
+        if starts[simplex] < starts[simplex + 1] and rows[starts[simplex]] not in owners:
+            owners[rows[starts[simplex]]] = simplex
+            continue
+        column, cochain = changed[simplex] = entries(simplex)
         while column and (pivot := min(column)) in owners:
-            factor = column[pivot] * pow(owners[pivot][0][pivot], -1, _PRIME)
-            for mine, theirs in zip((column, cochain), owners[pivot], strict=True):
+            other = entries(owners[pivot])
+            factor = column[pivot] * pow(other[0][pivot], -1, _PRIME)
+            for mine, theirs in zip((column, cochain), other, strict=True):
                 for key, value in theirs.items():
-                    mine[key] = (mine.get(key, 0) - factor * value) % _PRIME
-                    if not mine[key]:
+                    if rest := (mine.get(key, 0) - factor * value) % _PRIME:
+                        mine[key] = rest
+                    else:
                         del mine[key]
         if column:
-            owners[pivot] = column, cochain
+            owners[pivot] = simplex
         else:
             lasting[simplex] = cochain
     return lasting, set(owners)

@@ -22,6 +22,8 @@ class Whitney:
     """The forms of λ cut off at ``level``, so that its support is exactly the nerve above it."""
 
     def __init__(self, derivatives: Derivatives, weights: sparse.csr_matrix, level: float) -> None:
+        from pyg_diffgeo.exterior import _tables
+
         n, self.dim = weights.shape[0], derivatives.charts.top
         columns, values = largest(weights, OVERLAP)
         inside = values > np.minimum(level, values[:, :1] / 2)
@@ -30,12 +32,12 @@ class Whitney:
             np.take_along_axis(x, order, 1) for x in (columns, values, inside)
         )
         self.count = inside.sum(1)
-        rows = np.arange(n * self.dim).reshape(n, 1, self.dim)
-        places = (x.ravel() for x in np.broadcast_arrays(rows, self.columns[..., None]))
-        slopes = np.asarray((derivatives.first_stencil @ weights)[tuple(places)]).reshape(
-            n, -1, self.dim
+        slopes, near = np.zeros((n, OVERLAP, self.dim)), derivatives.charts.near.neighbors.numpy()
+        table = weights.indptr, weights.indices, weights.data, weights.shape[1]
+        _tables.slopes(
+            slopes, self.columns, self.count, derivatives.first_weights.numpy(), near, *table
         )
-        values, slopes = inside * (values - level).clip(min=1e-12), inside[..., None] * slopes
+        values = inside * (values - level).clip(min=1e-12)
         total = values.sum(1, keepdims=True)
         self.values = values / total
         change = slopes.sum(1, keepdims=True)

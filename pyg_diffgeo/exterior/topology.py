@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 from torch import Tensor
 
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.calculus.linear import squared_norm
@@ -86,8 +87,13 @@ def survey(covers: Covers, counts: list[int]) -> tuple[Topology, list[Resolution
     Gives the resolutions that agree with the answer too, finest first.
     """
     cells, tried = covers.cells(counts), {}
+
+    def resolved(count: int) -> Resolution:
+        return Resolution.of(covers.partition(cells[count]))
+
+    needed = dict(zip(counts, each(resolved, counts[:_VOTES]), strict=False))
     for count in counts:
-        tried[count] = Resolution.of(covers.partition(cells[count]))
+        tried[count] = needed.get(count) or resolved(count)
         scales = {number: found.alive(HIGH, LOW) for number, found in tried.items()}
         answers = list(scales.values())
         stable = answers[-_SPAN:].count(answers[-1]) >= _VOTES

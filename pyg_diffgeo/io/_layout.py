@@ -51,7 +51,7 @@ def _repeats(head: list[str]) -> bool:
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """A group's name stands for the blanks after it."""
-    groups = itertools.accumulate(upper, lambda last, name: name or last)
+    groups: list[str] = [*itertools.accumulate(upper, lambda last, name: name or last)]
     return [
         f"{a} {b}".strip() if b else own for a, own, b in zip(groups, upper, lower, strict=True)
     ]

@@ -11,7 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from pyg_diffgeo.kernel.intrinsics import compiler, fetch_row, registers, unsigned
+from pyg_diffgeo._compiled import compiler
+from pyg_diffgeo.kernel.intrinsics import fetch_row, registers, unsigned
 
 _compile = compiler(reorder=True)
 _AHEAD = 12  # edges

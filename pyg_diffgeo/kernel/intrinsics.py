@@ -1,6 +1,5 @@
-"""What the compiled loops share: Numba's options, and two things that its language cannot say."""
+"""Things that the compiled loops need, and that Numba's language cannot say."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numba
@@ -11,19 +10,6 @@ from numba.extending import intrinsic
 
 unsigned = np.uintp  # such an index needs no test for counting from the end
 _CACHE_LINE, _MOST_BYTES = 64, 512  # the processor fetches the rest of a long row by itself
-
-
-def compiler(reorder: bool) -> Callable[[Any], Any]:
-    """A decorator for loops that run beside other threads, and may ``reorder`` their sums."""
-    options = {"nogil": True, "fastmath": {"reassoc", "contract"} if reorder else False}
-
-    def compiled(loop: Any) -> Any:
-        try:
-            return numba.njit(cache=True, **options)(loop)
-        except RuntimeError:  # nowhere to write, as in a read-only container
-            return numba.njit(**options)(loop)
-
-    return compiled
 
 
 @intrinsic
@@ -54,3 +40,9 @@ def fetch_row(table: Any, row: Any) -> None:
     size = table.shape[1] * table.itemsize
     for offset in range(0, min(size, _MOST_BYTES), _CACHE_LINE):
         _prefetch(numba.intp(table.ctypes.data) + row * size + offset)
+
+
+@numba.njit(inline="always")
+def fetch_span(values: Any, first: Any, count: int) -> None:
+    for offset in range(0, count * values.itemsize + _CACHE_LINE - values.itemsize, _CACHE_LINE):
+        _prefetch(numba.intp(values.ctypes.data) + first * values.itemsize + offset)

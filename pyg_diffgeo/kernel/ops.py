@@ -18,6 +18,7 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +28,7 @@ from pyg_diffgeo.kernel import unfused
 from pyg_diffgeo.kernel.unfused import outer_shape, row_sum, safe_divide
 
 _THREAD_WORK = 2**21  # multiplications below which another thread costs more than it saves
+_WIDE_JOB, _WIDE_CHANNELS, _CACHE_BYTES = 16, 16, 2**22
 _UNROLLED = 4  # widths up to this get a loop of their own
 
 
@@ -83,11 +85,35 @@ def _outer(
         out = f.new_zeros(outer_shape(a, b, diagonal))
         return run(loops.outer_small, out, width, edges, w, f, a, h, b, short(f), short(h))
     if not diagonal and f.shape[1] > h.shape[1]:  # keep the long side innermost
-        out = f.new_zeros(outer_shape(b, a, diagonal))
-        run(loops.outer, out, width, edges, w, h, b, f, a)
-        return out.mT.clone(memory_format=torch.contiguous_format)
+        return _outer(edges, w, h, b, f, a, False).mT.clone(memory_format=torch.contiguous_format)
+    if not diagonal and short(f) and (found := _wide_outer(edges, w, f, a, h, b)) is not None:
+        return found
     loop = loops.outer_diagonal if diagonal else loops.outer
     return run(loop, f.new_zeros(outer_shape(a, b, diagonal)), width, edges, w, f, a, h, b)
+
+
+def _wide_outer(
+    edges: Tensor, w: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor
+) -> Tensor | None:
+    """None if the job is small, or the edges are not sorted by target."""
+    threads = edges.shape[1] * f.shape[1] * h.shape[1] // _THREAD_WORK
+    if threads < _WIDE_JOB or h.shape[1] < _WIDE_CHANNELS:
+        return None
+    from pyg_diffgeo.kernel import _wide
+
+    src, dst, *arrays = (x.detach().contiguous().numpy() for x in (*edges, w, f, a, h, b))
+    starts, order = np.empty(len(a) + 1, np.int64), np.arange(len(a) + 1)
+    if not _wide.find_starts(starts, dst):
+        return None
+    if len(h) == len(a) and h.nbytes > _CACHE_BYTES:
+        _wide.search(order, src, starts)
+    out = np.empty(outer_shape(a, b, False), arrays[1].dtype)  # NumPy asks for huge pages
+    split_among(
+        threads,
+        len(a),
+        lambda lo, hi: _wide.outer(out, lo, hi, order, starts, src, *arrays, short(f)),
+    )
+    return torch.from_numpy(out)
 
 
 def _spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:

@@ -5,7 +5,6 @@ network's forward and backward pass together.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -29,47 +28,35 @@ def _orthogonalized(matrices: Tensor) -> Tensor:
     return x
 
 
-class Muon(torch.optim.Optimizer):
-    """Orthogonalised momentum for the weight ``matrices``, and Adam for the ``others``."""
+class Muon:
+    """Orthogonalised momentum for the weight ``matrices``, and Adam for the others.
 
-    def __init__(
-        self, matrices: Iterable[Tensor], others: Iterable[Tensor], lr: float, weight_decay: float
-    ) -> None:
-        groups = [{"params": list(matrices)}, {"params": list(others)}]
-        super().__init__(groups, {"lr": lr, "weight_decay": weight_decay})
+    It is no ``torch.optim.Optimizer``, whose first use spends seconds on importing a compiler.
+    """
 
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        loss = None if closure is None else closure()
-        with torch.no_grad():
-            self._step_matrices(self.param_groups[0])
-            self._step_others(self.param_groups[1])
-        return loss
+    def __init__(self, weights: list[Tensor], matrices: set[Any], weight_decay: float) -> None:
+        self.weights, self.matrices, self.weight_decay = weights, matrices, weight_decay
+        self.state: list[dict[str, Any]] = [{} for _ in weights]
 
-    def _momentum(self, weight: Tensor, grad: Tensor) -> Tensor:
-        state = self.state[weight]
-        if not state:
-            state.update(momentum=torch.zeros_like(weight), steps=0)
-        state["steps"] += 1
-        return state["momentum"].lerp_(grad, 1 - _MOMENTUM)
-
-    def _step_matrices(self, group: dict[str, Any]) -> None:
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
         by_shape = defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is not None:
-                ahead = weight.grad.lerp(self._momentum(weight, weight.grad), _MOMENTUM)
-                by_shape[weight.shape].append((weight, ahead.flatten(1)))
+        for weight, state in zip(self.weights, self.state, strict=True):
+            if (grad := weight.grad) is None:
+                continue
+            if not state:
+                state.update(momentum=torch.zeros_like(weight), steps=0)
+            state["steps"] += 1
+            mean = state["momentum"] = state["momentum"].to(grad).lerp_(grad, 1 - _MOMENTUM)
+            if weight in self.matrices:
+                by_shape[weight.shape].append((weight, grad.lerp(mean, _MOMENTUM).flatten(1)))
+                continue
+            square = state["square"] = state.get("square", torch.zeros_like(grad)).to(grad)
+            size = (square.lerp_(grad.square(), 0.01) / (1 - 0.99 ** state["steps"])).sqrt_()
+            weight.addcdiv_(mean, size.add_(1e-8), value=-rate / (1 - _MOMENTUM ** state["steps"]))
         for pairs in by_shape.values():
             updates = _orthogonalized(torch.stack([ahead for _, ahead in pairs]))
-            rate = group["lr"] * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
+            length = rate * _ADAM_RMS * max(updates.shape[1:]) ** 0.5
             for (weight, _), update in zip(pairs, updates, strict=True):
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(update.reshape(weight.shape), alpha=rate)
-
-    def _step_others(self, group: dict[str, Any]) -> None:
-        for weight in group["params"]:
-            if weight.grad is not None:
-                mean, state = self._momentum(weight, weight.grad), self.state[weight]
-                square = state.setdefault("square", torch.zeros_like(weight))
-                square.lerp_(weight.grad.square(), 0.01)
-                size = (square / (1 - 0.99 ** state["steps"])).sqrt_().add_(1e-8)
-                weight.addcdiv_(mean, size, value=-group["lr"] / (1 - _MOMENTUM ** state["steps"]))
+                weight.mul_(1 - rate * self.weight_decay)
+                weight.sub_(update.reshape(weight.shape), alpha=length)

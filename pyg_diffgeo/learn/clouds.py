@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils.data import Dataset
-from torch_geometric.data import Data
 
 from pyg_diffgeo._inputs import as_points
 from pyg_diffgeo.errors import InputError
@@ -23,7 +22,7 @@ _Batch = tuple[Tensor, Tensor, Tensor]  # steps to the neighbours, which of them
 
 def holds_data(samples: Any) -> bool:
     listed = isinstance(samples, list | tuple | Dataset) and isinstance(samples, Sized)
-    return listed and len(samples) > 0 and isinstance(samples[0], Data)
+    return listed and len(samples) > 0 and hasattr(samples[0], "edge_stores")
 
 
 def are_clouds(samples: Sequence[Any]) -> bool:

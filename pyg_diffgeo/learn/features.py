@@ -9,11 +9,30 @@ from torch import Tensor, distributed
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
 from pyg_diffgeo._threads import each
+from pyg_diffgeo.learn._head import Axes, Head
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.dimension import effective_dimension
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.structure.rigid import rigid_motions
+
+_KNOWN_ATOMS = 100_000  # in all the frames that a head is fitted to
+_LEAST_KNOWN, _MOST_KNOWN = 300, 1500
+_WORTHWHILE = 3  # times as many frames as those
+_PIECE = 20_000  # frames that a head takes at once
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """Γ was factored at so many ``frames``, and a head gave the rest.
+
+    ``error`` is the head's root mean square relative error of an atom's mobility at frames that it
+    did not see, and ``spread`` that of a constant for each atom.
+    """
+
+    frames: int
+    error: float
+    spread: float
 
 
 @dataclass(frozen=True)
@@ -23,17 +42,68 @@ class FrameFeatures:
     mobility: np.ndarray
     atom_mobility: np.ndarray
     effective_dimension: np.ndarray
+    fitted: Fitted | None = None
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {name: x for name, x in vars(self).items() if name != "fitted"}
+
+
+def _known(frames: Frames) -> int:
+    return int(np.clip(_KNOWN_ATOMS // frames.shape[0], _LEAST_KNOWN, _MOST_KNOWN))
+
+
+def is_fitted(frames: Frames) -> bool:
+    """Whether a molecule's frames are so many that a head is worth its error."""
+    return len(frames) > _WORTHWHILE * _known(frames)
 
 
 def frame_features(
-    model: LearnedCometric, frames: Frames, progress: bool, anchor: np.ndarray | None = None
+    model: LearnedCometric,
+    frames: Frames,
+    progress: bool,
+    anchor: np.ndarray | None = None,
+    exact: bool = False,
 ) -> FrameFeatures:
-    """Mobility is that of the steps once they are fitted on the atoms ``anchor``, if given."""
+    """Mobility is that of the steps once they are fitted on the atoms ``anchor``, if given.
+
+    Unless it must be ``exact``, a long molecular trajectory gets a head that is fitted to a sample.
+    """
+    atoms, loose, fitted = frames.shape[0], model._loose(), None
+    if exact or model.molecule is None or not is_fitted(frames):
+        table = _factored(model, frames, np.arange(len(frames)), progress, anchor)
+    else:
+        axes = Axes.of(frames)
+        rows, even = axes.chosen(frames, _known(frames))
+        values = torch.from_numpy(_factored(model, frames, rows, progress, anchor))
+        head = Head.fitted(axes(frames, rows), values)
+        table = np.empty((len(frames), atoms + 1), np.float32)
+        with progress_bar("Mobility", len(frames), progress and not rank_and_world()[0]) as advance:
+            for part in np.array_split(np.arange(len(frames)), 1 + len(frames) // _PIECE):
+                table[part] = head(axes(frames, part))
+                advance(len(part))
+        table[rows] = values
+        spread = values[:even, 1:].clamp(min=1e-30).log().var(0).mean().sqrt()
+        fitted = Fitted(
+            len(rows), float(head.misses[:even, 1:].square().mean().sqrt()), float(spread)
+        )
+    traces = table[:, 1:]
+    held = traces if loose is None else traces[:, loose.held(atoms)]
+    return FrameFeatures(held.mean(1), traces, table[:, 0], fitted)
+
+
+def _factored(
+    model: LearnedCometric,
+    frames: Frames,
+    index: np.ndarray,
+    progress: bool,
+    anchor: np.ndarray | None,
+) -> np.ndarray:
+    """At each of these frames the effective dimension, and then the trace at each atom."""
     loose, inner = model._loose(), model._held()
     held = np.arange(frames.shape[0]) if loose is None else loose.held(frames.shape[0])
     fixed = None if anchor is None or np.isin(held, anchor).all() else np.isin(held, anchor)
     rank, world = rank_and_world()
-    index, size = np.arange(len(frames)), int(np.prod(frames.shape))
+    size = int(np.prod(frames.shape))
     mine, width = np.array_split(index, world)[rank], 3 if model.molecule else 1
     table = np.empty((len(mine), size // width + 1), np.float32)
     step = model._chunk_rows()
@@ -65,10 +135,7 @@ def frame_features(
         tables = [table] * world
         distributed.all_gather_object(tables, table)
         table = np.concatenate(tables)
-    traces = table[:, 1:]
-    return FrameFeatures(
-        (traces if loose is None else traces[:, held]).mean(1), traces, table[:, 0]
-    )
+    return table
 
 
 def _fitting_terms(gamma: Cometric, x: Tensor, fixed: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.kernel import knn_graph
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.learn._losses import DAMPING, frobenius
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
@@ -21,7 +21,7 @@ _MOST_SCORED = 4000  # pairs; the scores' sampling error is then about 0.003 and
 _LEAST_SCORED = 32
 _WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the pairs scored
 _STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
-_CHUNK_ENTRIES = 2**22
+_CHUNK_ENTRIES = 2**21
 _DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
 
 
@@ -73,13 +73,15 @@ def scores_of(
         x, z = _in_common_frame(x, z, reference)
         null = rigid_motions(x)
 
-    nearest = knn_graph(frames.flatten(1), sizes[-1], query=x.flatten(1))[0].view(len(x), -1)
+    middle = 0 if training.rigid else frames.mean(0)  # far from it, distances lose their digits
+    places = (frames - middle).flatten(1)
+    norms = places.square().sum(1)
     shared = steps if dim <= _DENSE_DIM else steps[spaced(len(steps), _DENSE_DIM)]
     constant = _mean_square(shared[None])
 
     def predictors(rows: Tensor) -> dict[str | int, Cometric]:
-        distance = (frames[nearest[rows]] - x[rows, None]).flatten(2).square().sum(2)
-        near = steps[nearest[rows].gather(1, distance.argsort(1))]
+        distance = torch.addmm(norms, (x[rows] - middle).flatten(1), places.T, alpha=-2)
+        near = steps[distance.topk(sizes[-1], largest=False).indices]
         return {
             **{f"model {i}": m.cometric(x[rows]) * (1 / rate) for i, m in enumerate(models)},
             "constant": replace(constant[torch.zeros_like(rows)], null=null[rows]),
@@ -109,12 +111,17 @@ def _mean_square(steps: Tensor, null: Tensor | None = None) -> Cometric:
 def _score(
     predictors: Callable[[Tensor], dict[str | int, Cometric]], z: Tensor, chunk: int, progress: bool
 ) -> dict[str | int, Score]:
-    sums: dict[str | int, Tensor] = {}
     with progress_bar("Scoring", len(z), progress) as advance:
-        for rows in torch.arange(len(z)).split(chunk):
-            for name, gamma in predictors(rows).items():
-                both = frobenius(gamma, z[rows]), gamma.gaussian_nll(z[rows], DAMPING)
-                sums[name] = sums.get(name, 0) + torch.stack(both).sum(1)
+
+        def of(rows: Tensor) -> dict[str | int, Tensor]:
+            found = {
+                name: torch.stack([frobenius(gamma, z[rows]), gamma.gaussian_nll(z[rows], DAMPING)])
+                for name, gamma in predictors(rows).items()
+            }
             advance(len(rows))
+            return found
+
+        parts = each(of, torch.arange(len(z)).split(chunk))
+    sums = {name: torch.cat([part[name] for part in parts], 1).sum(1) for name in parts[0]}
     total = float(z.square().sum(1).square().sum())
     return {name: Score(1 - float(a) / total, float(b) / len(z)) for name, (a, b) in sums.items()}

@@ -1,36 +1,32 @@
-"""The one training loop, on Lightning: one process or several, with checkpoints."""
+"""The one training loop: one process or several, with checkpoints."""
 
 import copy
-import logging
 import math
 import os
 import signal
 import sys
-import tempfile
 import threading
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import lightning
 import numpy as np
 import torch
-from lightning.pytorch.plugins.environments import LightningEnvironment, TorchElasticEnvironment
-from lightning.pytorch.utilities.exceptions import SIGTERMException
 from torch import Tensor, nn
-from torch.utils.data import DataLoader
 
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.learn._muon import Muon
 from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.learn.clouds import Clouds
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.nn import MolecularGNN
+from pyg_diffgeo.series.pairs import Steps
 
 _ROUNDS = 25  # validations and checkpoints in a full training
 _ROUND_STEPS = 50  # at least, so that validation takes a small share of the time
@@ -57,7 +53,7 @@ class Schedule:
         return math.ceil(self.steps / min(_ROUNDS, math.ceil(self.steps / _ROUND_STEPS)))
 
 
-class _Task(lightning.LightningModule):
+class _Task(nn.Module):
     """Trains a model, and validates a running average of its weights, which is what is kept.
 
     A batch depends only on the seed, the step and the rank, so a resumed run repeats exactly.
@@ -74,7 +70,12 @@ class _Task(lightning.LightningModule):
         self.model, self.average = model.train(), copy.deepcopy(model).eval().requires_grad_(False)
         self.sources, self.schedule, self.advance = sources, schedule, advance
         self.history: list[list[float]] = []
-        self.taken, self.saved_optimizer = 0, None  # steps, with those before a resumption
+        self.taken = 0  # steps, with those before a resumption
+        self.rank, self.world = rank_and_world()
+        self.fabric: Any = None
+        matrices = {m.weight for m in model.modules() if isinstance(m, nn.Linear | nn.Conv2d)}
+        self.weights: list[Tensor] = [w for w in model.parameters() if w.requires_grad]
+        self.optimizer = Muon(self.weights, matrices, _WEIGHT_DECAY)
         self.store = None if schedule.checkpoint is None else Checkpoints(schedule.checkpoint)
         self.file = self.store and self.store.path()
         self.best: dict[str, Tensor] = {}
@@ -82,13 +83,51 @@ class _Task(lightning.LightningModule):
         shapes = [list(weight.shape) for weight in model.parameters()]
         self.identity = repr((schedule.steps, schedule.learning_rate, schedule.seed, data, shapes))
 
-    def training_step(self, _: Tensor) -> Tensor:
-        source: Any = self.sources[self.taken % len(self.sources)]
-        rng = np.random.default_rng([self.schedule.seed, self.taken, self.global_rank])
-        batch = source.batch(self.taken, rng, self.trainer.world_size)
+    @property
+    def threaded(self) -> bool:
+        """A molecular network's operations are too small for torch to share among threads."""
+        small = isinstance(self.model.backbone, MolecularGNN)
+        return small and self.model.rate.is_cpu and self.world == 1
+
+    def forward(self, source: Any, batch: Any) -> Tensor:
         return source.loss(self.model, batch).mean()
 
-    def on_train_batch_end(self, *_: Any) -> None:
+    def run(self, stopped: Callable[[], bool]) -> None:
+        """Until the last step, a stall, or a signal."""
+        loss: Any = self.to(self.schedule.device)
+        if self.world > 1:
+            self.fabric = _fabric(self.schedule.device, self.world)
+            loss = self.fabric.setup_module(self)
+        if self.model.info.get("pretrained") and not self.history:
+            self._validate()  # tuning must end no worse than it starts
+        while self.taken < self.schedule.steps and not self.stalled() and not stopped():
+            self.step(loss)
+
+    @torch.enable_grad()
+    def _differentiate(self, loss: Callable[..., Tensor]) -> None:
+        source: Any = self.sources[self.taken % len(self.sources)]
+        rng = np.random.default_rng([self.schedule.seed, self.taken, self.rank])
+        batch = source.batch(self.taken, rng, self.world)
+        if not self.threaded:
+            (self.fabric.backward if self.fabric else Tensor.backward)(loss(source, batch))
+            return
+
+        @torch.enable_grad()
+        def gradients(part: Steps) -> Sequence[Tensor]:
+            value = loss(source, part) * (len(part.at) / len(batch.at))
+            return torch.autograd.grad(value, self.weights, allow_unused=True)
+
+        for weight, *grads in zip(self.weights, *each(gradients, batch.halves()), strict=True):
+            weight.grad = None if grads[0] is None else sum(grads[1:], grads[0])
+
+    def step(self, loss: Callable[..., Tensor]) -> None:
+        self._differentiate(loss)
+        nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
+        steps = self.schedule.steps
+        rising = min((self.taken + 1) / min(_WARM_UP, steps / 8), 1)
+        self.optimizer.step(self.schedule.learning_rate * rising * (1 - self.taken / steps))
+        for weight in self.weights:
+            weight.grad = None
         self.taken += 1
         share = max(2 * _ROUNDS / self.schedule.steps, 5 / (self.taken + 4))
         with torch.no_grad():
@@ -105,17 +144,13 @@ class _Task(lightning.LightningModule):
 
     @torch.no_grad()
     def _validation_loss(self, source: Any) -> float:
-        return float(torch.cat([source.loss(self.average, x) for x in source.held_out()]).mean())
-
-    def on_train_start(self) -> None:
-        """Tuning must end no worse than it starts."""
-        if self.model.info.get("pretrained") and not self.history:
-            self._validate()
+        share = each if self.threaded else map
+        losses = share(lambda x: source.loss(self.average, x), source.held_out())
+        return float(torch.cat([*losses]).mean())
 
     def _validate(self) -> None:
-        loss = self.trainer.strategy.broadcast(
-            float(np.mean([self._validation_loss(s) for s in self.sources]))
-        )
+        loss = float(np.mean([self._validation_loss(s) for s in self.sources]))
+        loss = self.fabric.broadcast(loss) if self.fabric else loss
         least = min((earlier for _, earlier in self.history), default=math.inf)
         if not loss < least + _BLOWN_UP * (1 + abs(least)):
             raise ConvergenceError("the validation loss blew up")
@@ -123,17 +158,16 @@ class _Task(lightning.LightningModule):
             self.best = copy.deepcopy(self.average.state_dict())
         self.history.append([self.taken, loss])
         self.advance(0, f"validation loss {loss:.4f}")
-        self.trainer.should_stop = self.stalled()
 
     def stalled(self) -> bool:
         losses = [loss for step, loss in self.history if step] or [0.0]  # tuning first gets worse
         return self.schedule.validated and len(losses) - 1 - int(np.argmin(losses)) >= _PATIENCE
 
     def save(self) -> None:
-        if self.store and self.file and self.taken and self.global_rank == 0:
+        if self.store and self.file and self.taken and self.rank == 0:
             state = {
                 "state_dict": self.state_dict(),
-                "optimizer_states": [self.optimizer.state_dict()],
+                "optimizer": self.optimizer.state,
                 "global_step": self.taken,
                 "task": {"identity": self.identity, "history": self.history, "best": self.best},
             }
@@ -142,82 +176,45 @@ class _Task(lightning.LightningModule):
     def resume(self) -> None:
         if state := self.store and self.store.load(self.identity):
             self.load_state_dict(state["state_dict"])
-            self.taken, self.saved_optimizer = state["global_step"], state["optimizer_states"][0]
+            self.taken = state["global_step"]
+            self.optimizer.state = state.get("optimizer", self.optimizer.state)
             self.history, self.best = state["task"]["history"], state["task"]["best"]
             self.advance(self.taken, "resumed")
 
-    def configure_optimizers(self) -> Any:
-        matrices = {m.weight for m in self.model.modules() if isinstance(m, nn.Linear | nn.Conv2d)}
-        weights = [weight for weight in self.model.parameters() if weight.requires_grad]
-        first, rest = ([w for w in weights if (w in matrices) == kind] for kind in (True, False))
-        optimizer = Muon(first, rest, self.schedule.learning_rate, _WEIGHT_DECAY)
-        if self.saved_optimizer is not None:
-            optimizer.load_state_dict(self.saved_optimizer)
-        self.optimizer, steps, done = optimizer, self.schedule.steps, self.taken
-        decay = torch.optim.lr_scheduler.LambdaLR(
-            optimizer,
-            lambda n: min((done + n + 1) / min(_WARM_UP, steps), 1) * (1 - (done + n) / steps),
-        )
-        return [optimizer], [{"scheduler": decay, "interval": "step"}]
 
+def _fabric(device: torch.device, world: int) -> Any:
+    """Lightning's DDP. Told where it runs, it takes nothing from a scheduler."""
+    from lightning.fabric import Fabric
+    from lightning.fabric.plugins.environments import TorchElasticEnvironment
+    from lightning.fabric.strategies import DDPStrategy
 
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """Hide Lightning's advice on settings that the caller cannot change."""
-    loggers = [logging.getLogger(f"lightning.{name}") for name in ("pytorch", "fabric")]
-    levels = [logger.level for logger in loggers]
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module="lightning")
-        for logger in loggers:
-            logger.setLevel(logging.ERROR)
-        try:
-            yield
-        finally:
-            for logger, level in zip(loggers, levels, strict=True):
-                logger.setLevel(level)
-
-
-def _trainer(schedule: Schedule, empty: str) -> lightning.Trainer:
-    """Told where it runs, and given an ``empty`` folder, it takes nothing from a scheduler."""
-    device, world = schedule.device, rank_and_world()[1]
-    layout: dict[str, Any] = {"devices": 1 if device.index is None else [device.index]}
-    if world > 1:
-        local, strategy = (
-            int(os.environ.get("LOCAL_WORLD_SIZE", 1)),
-            "ddp_find_unused_parameters_true",
-        )
-        layout = {"devices": local, "num_nodes": world // local, "strategy": strategy}
-    return lightning.Trainer(
+    local = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    strategy, place = DDPStrategy(find_unused_parameters=True), TorchElasticEnvironment()
+    fabric = Fabric(
         accelerator=device.type,
-        plugins=[TorchElasticEnvironment() if world > 1 else LightningEnvironment()],
-        default_root_dir=empty,
-        max_epochs=1,
-        gradient_clip_val=1.0,
-        use_distributed_sampler=False,
-        logger=False,
-        enable_checkpointing=False,
-        enable_model_summary=False,
-        enable_progress_bar=False,
-        **layout,
+        strategy=strategy,
+        devices=local,
+        num_nodes=world // local,
+        plugins=[place],
     )
+    fabric.launch()
+    return fabric
 
 
 @contextmanager
-def _postponed_sigterm(task: _Task) -> Iterator[None]:
-    """Let the step end, save it, and pass the signal on. Lightning would exit with status 0."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
+def _postponed_sigterm(task: _Task) -> Iterator[Callable[[], bool]]:
+    """Let the step end, save it, and pass the signal on. Gives a test of whether one has come."""
     received: list[int] = []
+    if threading.current_thread() is not threading.main_thread():
+        yield lambda: False
+        return
     previous = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
-        yield
-    except SIGTERMException:
-        received.append(signal.SIGTERM)
-        task.save()
+        yield lambda: bool(received)
     finally:
         signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
     if received:
+        task.save()
         kept = (
             f"its checkpoint is {task.file}" if task.file and task.taken else "it has no checkpoint"
         )
@@ -228,22 +225,17 @@ def _postponed_sigterm(task: _Task) -> Iterator[None]:
 
 def train(model: LearnedCometric, sources: Sequence[Source | Clouds], schedule: Schedule) -> None:
     """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
-    rank, world = rank_and_world()
-    with (
-        _quiet_lightning(),
-        progress_bar("Training", schedule.steps, schedule.progress and not rank) as advance,
-    ):
+    shown = schedule.progress and not rank_and_world()[0]
+    with progress_bar("Training", schedule.steps, shown) as advance, torch.inference_mode(False):
         task = _Task(model, sources, schedule, advance)
         task.resume()
-        if task.taken < schedule.steps and not task.stalled():
-            loader: DataLoader[int] = DataLoader(range(task.taken, schedule.steps))  # type: ignore[arg-type]
-            try:
-                with _postponed_sigterm(task), tempfile.TemporaryDirectory() as empty:
-                    _trainer(schedule, empty).fit(task, loader)
-            except ConvergenceError as error:
-                raise _diverged(task, error) from None
+        try:
+            with _postponed_sigterm(task) as stopped:
+                task.run(stopped)
+        except ConvergenceError as error:
+            raise _diverged(task, error) from None
     model.load_state_dict(task.best)
-    model.to(task.device if world > 1 else schedule.device).eval()
+    model.eval()
     model.info |= {
         "seed": schedule.seed,
         "steps": task.taken,
@@ -259,7 +251,7 @@ def _diverged(task: _Task, cause: ConvergenceError) -> ConvergenceError:
     if task.best:
         task.model.load_state_dict(task.best)
         kept = " The best weights so far are in this error's `model`."
-        if task.schedule.checkpoint is not None and task.global_rank == 0:
+        if task.schedule.checkpoint is not None and task.rank == 0:
             task.model.save(task.schedule.checkpoint / "best", overwrite=True)
             kept = f" The best model so far is in {task.schedule.checkpoint / 'best'}."
     error = ConvergenceError(

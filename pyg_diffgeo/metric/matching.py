@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.metric._cholesky import cholesky, log_det
+from pyg_diffgeo.metric._cholesky import DenseFactor, cholesky, log_det
 from pyg_diffgeo.metric._compliance import Compliance, Inverse
 from pyg_diffgeo.metric.sparse import DENSE_POINTS, SparseCometric
 
@@ -65,13 +65,40 @@ def match(gamma: SparseCometric, steps: Tensor, damping: float, seed: int) -> Ma
 
 
 def _exact(gamma: Compliance, steps: Tensor, damping: float, fourth: Tensor) -> Match:
-    dense, null = gamma.dense, gamma.null
-    eye = damping * torch.eye(dense.shape[1]).to(dense)
-    lower = cholesky(torch.baddbmm(dense + eye, null.mT, null, alpha=1 - damping))
-    white = torch.linalg.solve_triangular(lower, steps.mT, upper=False)
-    nll = (log_det(lower) + white.square().sum(1).mean(1)) / 2
-    distance = dense.square().sum((1, 2)) - 2 * (steps @ dense * steps).sum(2).mean(1) + fourth
-    return Match(nll, distance, dense.diagonal(dim1=1, dim2=2).unflatten(1, (-1, 3)).sum(2))
+    nll, distance, traces = _Exact.apply(
+        gamma.stiffness.dense(once=True), gamma.factor, gamma.null, steps, damping
+    )
+    return Match(nll, distance + fourth, traces.unflatten(1, (-1, 3)).sum(2))
+
+
+class _Exact(torch.autograd.Function):
+    """The terms from G and U. With C the inverse of G, dΓ = −C dG C + d(UᵀU)."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, metric: Tensor, factor: Tensor, null: Tensor, steps: Tensor, damping: float
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        local = Inverse(solver := DenseFactor(metric, 0.0), null)
+        inverse = solver.inverse.baddbmm_(local.removed.mT, local.removed, alpha=-1).mT
+        dense = torch.baddbmm(inverse, factor.mT, factor)
+        damped = torch.baddbmm(dense, null.mT, null, alpha=1 - damping)
+        damped.diagonal(dim1=1, dim2=2).add_(damping)
+        lower = cholesky(damped)
+        solved = torch.cholesky_solve(steps.mT, lower).mT
+        ctx.kept = inverse, dense, lower, solved, factor.detach(), steps
+        nll = (log_det(lower) + (solved * steps).sum(2).mean(1)) / 2
+        distance = dense.flatten(1).norm(dim=1) ** 2 - 2 * (steps @ dense * steps).sum(2).mean(1)
+        return nll, distance, dense.diagonal(dim1=1, dim2=2).clone()
+
+    @staticmethod
+    def backward(ctx: Any, nll: Tensor, distance: Tensor, traces: Tensor) -> tuple[Any, ...]:
+        inverse, dense, lower, solved, factor, steps = ctx.kept
+        a, b = nll[:, None, None] / 2, 2 * distance[:, None, None]
+        grad = torch.cholesky_inverse(lower).mT.mul_(a).addcmul_(dense, b)
+        left, right = torch.cat([a * solved, b * steps], 1), torch.cat([solved, steps], 1)
+        grad.baddbmm_(left.mT, right, alpha=-1 / steps.shape[1])
+        grad.diagonal(dim1=1, dim2=2).add_(traces)
+        return (inverse @ grad @ inverse).neg_(), 2 * factor @ grad, None, None, None
 
 
 def _change(value: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 import torch
 from torch import Tensor
 
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.metric.cometric import CometricField
 
@@ -34,12 +35,13 @@ def edge_lengths(
     """√(δᵀ(Γ + damping·λ_max)⁻¹δ) to the neighbours in ``table``, averaged over both ends."""
     n, flat = len(nodes), nodes.flatten(1)
     top = float(field.cometric(nodes[:: max(1, n // 32)]).spectrum(1).mean())
-    lengths = []
-    for rows in torch.arange(n).split(
-        max(1, _CHUNK_ENTRIES // (4 * table.shape[1] * flat.shape[1]))
-    ):
+
+    def squares(rows: Tensor) -> Tensor:
         steps = (flat[table[rows]] - flat[rows, None]).mT
-        lengths.append((steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1))
+        return (steps * field.cometric(nodes[rows]).solve(steps, damping * top)).sum(1)
+
+    chunks = torch.arange(n).split(max(1, _CHUNK_ENTRIES // (16 * table.shape[1] * flat.shape[1])))
+    lengths = each(squares, chunks) if nodes.is_cpu else [*map(squares, chunks)]
     return _graph(torch.cat(lengths).clamp(min=0).sqrt(), table)
 
 

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +137,11 @@ class Stiffness:
         keys = torch.cat([(i * points + j % points).flatten() for i, j, _ in terms])
         return keys // points, keys % points, torch.cat([x.reshape(-1, 3, 3) for *_, x in terms])
 
-    def dense(self) -> Tensor:
-        """``[M, 3N, 3N]``."""
+    def dense(self, once: bool = False) -> Tensor:
+        """``[M, 3N, 3N]``. It is faster if its gradient is taken only ``once``, or not at all."""
+        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in self.parts())
+        if _compiles(self.pos) and (not tracked or (once and not self.pos.requires_grad)):
+            return _Assembled.apply(*self.parts())
         (rows, columns, values), (sets, points, _) = self.blocks(), self.pos.shape
         total = values.new_zeros(sets * points * points, 9)
         total.index_add_(0, rows * points + columns, values.flatten(1))
@@ -153,6 +158,42 @@ class Stiffness:
         total = total.index_add(0, self._rows[:, 1:].flatten(), pulled.flatten(0, 1))
         total = total.index_add(0, self._rows[:, :size].flatten(), bent.view(-1, 3, count))
         return total.view(len(rows), -1, count).mT
+
+
+def _compiles(pos: Tensor) -> bool:
+    """Whether compiled loops can take it: Numba is there, and nothing traces or batches it."""
+    watched = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    plain = type(pos) is Tensor and pos.is_cpu and pos.dtype == torch.float64
+    return plain and not (watched or torch.compiler.is_compiling()) and _loops() is not None
+
+
+@functools.cache
+def _loops() -> Any:
+    try:
+        from pyg_diffgeo.metric import _assembly
+    except ImportError:
+        return None
+    return _assembly
+
+
+class _Assembled(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, *parts: Tensor) -> Tensor:
+        ctx.parts = [part.detach().contiguous() for part in parts]
+        sets, points, _ = parts[0].shape
+        out = parts[0].new_zeros(sets, 3 * points, 3 * points)
+        _loops().assemble(out.numpy(), *(part.numpy() for part in ctx.parts))
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        pos, neighbors, springs, *terms, _ = ctx.parts
+        grad, found = (
+            ((grad + grad.mT) / 2).contiguous(),
+            [*map(torch.zeros_like, (springs, *terms))],
+        )
+        _loops().pull_back(*(x.numpy() for x in (grad, pos, neighbors, *terms, *found)))
+        return None, None, *found, grad.diagonal(dim1=1, dim2=2).unflatten(1, (-1, 3)).sum(2)
 
 
 def _gather(values: Tensor, table: Tensor) -> Tensor:

@@ -1,17 +1,21 @@
 """Reading trajectories, and analysing them with a learned geometry."""
 
+from typing import TYPE_CHECKING, Any
+
 from pyg_diffgeo.io.trajectories import Trajectory, read
 from pyg_diffgeo.io.viewers import write_nmd, write_pdb
 from pyg_diffgeo.learn.model import pretrained
 from pyg_diffgeo.molecules._motion import motion
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.molecules.comparing import compare
-from pyg_diffgeo.molecules.dataset import TrajectoryDataset
 from pyg_diffgeo.molecules.exporting import export
 from pyg_diffgeo.molecules.flex import flexibility
 from pyg_diffgeo.molecules.pipeline import analyze, train
 from pyg_diffgeo.structure.coordinates import dihedrals, distances
 from pyg_diffgeo.structure.molecule import Molecule
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules.dataset import TrajectoryDataset
 
 __all__ = [
     "Analysis",
@@ -31,3 +35,16 @@ __all__ = [
     "write_nmd",
     "write_pdb",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The dataset loads on first use, since it alone needs PyG."""
+    if name != "TrajectoryDataset":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from pyg_diffgeo.molecules.dataset import TrajectoryDataset
+
+    return TrajectoryDataset
+
+
+def __dir__() -> list[str]:
+    return __all__

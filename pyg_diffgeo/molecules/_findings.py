@@ -37,6 +37,11 @@ def findings(found: Results) -> list[str]:
         )
     if found.features is not None:
         texts.append(_mobility_finding(found.features, found.trajectory))
+    if fit := found.features and found.features.fitted:
+        texts.append(
+            f"Mobilities are exact at {fit.frames:,} frames, and fitted at the others to within "
+            f"{fit.error:.0%}; they vary by {fit.spread:.0%}. --exact-mobility takes every frame."
+        )
     if found.betti:
         pieces, loops, voids = found.betti
         texts.append(

@@ -174,9 +174,12 @@ class Analysis:
             names, values, self.features["weight"], as_count(bins, "bins", 2, 1000)
         )
 
-    def apply(self, trajectory: Trajectory, progress: bool = True) -> dict[str, np.ndarray]:
+    def apply(
+        self, trajectory: Trajectory, progress: bool = True, exact_mobility: bool = False
+    ) -> dict[str, np.ndarray]:
         """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
 
+        ``exact_mobility`` is as in :func:`analyze`.
         Under ``torchrun`` the ranks share the frames, so each of them must make the call.
         """
         mine, theirs, frames = self.molecule, trajectory.molecule, Frames(trajectory.runs)
@@ -204,9 +207,8 @@ class Analysis:
         )
         if self.model is not None:
             model = self.model if theirs is None else self.model.for_molecule(theirs)
-            features |= vars(
-                frame_features(model, frames, progress, None if other else projection.anchor)
-            )
+            anchor = None if other else projection.anchor
+            features |= frame_features(model, frames, progress, anchor, exact_mobility).arrays()
         return (
             features
             if other

@@ -61,6 +61,7 @@ def analyze(
     surfaces: Sequence[str] = (),
     unordered: bool = False,
     calibration: Trajectory | None = None,
+    exact_mobility: bool = False,
 ) -> Analysis:
     """Find slow motions, states, rates and paths, and the Γ_θ that measures them.
 
@@ -88,6 +89,8 @@ def analyze(
             :meth:`Analysis.surface` lists the names.
         unordered: ignore the order of the frames, as for one temperature of a replica exchange.
         calibration: a few short unbiased runs, which set the speed of predicted kinetics.
+        exact_mobility: factor Γ_θ at every frame. By default a long molecular trajectory's
+            mobilities come from a regression on a sample, whose error the findings give.
     """
     choice = _geometry.Choice(geometry, objective, model, steps)
     states = None if states is None else as_count(states, "states", 2, MOST_PROCESSES + 1)
@@ -122,8 +125,9 @@ def analyze(
         found = given.measured(projection, model, pairs.lag if timed else 0)
 
     terrain, kept = found.terrain, _atlas(found.terrain, projection, trajectory, frames)
-    mobility = frame_features(model, frames, progress, projection.anchor) if model else None
-    arrays = {"run": run, "frame": frame, **(vars(mobility) if mobility else {})}
+    anchor = projection.anchor
+    mobility = frame_features(model, frames, progress, anchor, exact_mobility) if model else None
+    arrays = {"run": run, "frame": frame, **(mobility.arrays() if mobility else {})}
     arrays |= {
         "reduced": terrain.reduced,
         "weight": terrain.weight,

@@ -19,10 +19,8 @@ from pyg_diffgeo.structure.rigid import rigid_motions
 _HEADS, _STRAINS, _PATCH = 3, 6, 11  # affine fits and strains at each atom; the atoms in each
 _REACHES = (5.0, 8.0, 13.0)  # Å, of the densities that say how deeply an atom is buried
 _BEAD_ATOMS = 7.8  # heavy atoms in a mean residue
-_LOG_RANGE = (
-    -14.0,
-    9.0,
-)  # of stiffnesses in Å⁻²: float64 must resolve the lowest beside the highest
+# Of stiffnesses in Å⁻²: float64 must resolve the lowest beside the highest.
+_LOG_RANGE = (-14.0, 9.0)
 _PEPTIDE = 8.0  # Å of radius. Beyond it U fades: a protein's soft modes follow from G
 _USUAL_LAG = 100.0  # ps
 _CHUNK_PAIRS = 2**20

@@ -36,6 +36,11 @@ class Steps:
         """All from each place, ``[B, K, D]``."""
         return torch.stack([self.delta] if self.back is None else [self.delta, self.back], 1)
 
+    def halves(self) -> list[Steps]:
+        rows = torch.arange(len(self.at)).chunk(2)
+        given = {name: x for name, x in vars(self).items() if x is not None}
+        return [Steps(**{name: x[part] for name, x in given.items()}) for part in rows]
+
 
 @dataclass(frozen=True)
 class LaggedPairs:

@@ -1,5 +1,6 @@
 """A time is used only where it is stored and plausible, and no pair of frames spans a jump."""
 
+import shutil
 import struct
 import warnings
 
@@ -44,9 +45,10 @@ def test_frame_numbers_are_no_times(run, kind, tmp_path):
     assert (found.dt, len(found.runs)) == (None, 1)
 
 
-def test_stored_times_survive_in_objects(run):
+def test_stored_times_survive_in_objects(run, tmp_path):
+    file = shutil.copy(FILES[0], tmp_path)  # MDAnalysis leaves an index beside it
     assert read(run[100::2]).dt == 2
-    assert read(MDAnalysis.Universe(TOP, FILES[0], in_memory=True, in_memory_step=3)).dt == 3
+    assert read(MDAnalysis.Universe(TOP, file, in_memory=True, in_memory_step=3)).dt == 3
 
 
 def test_a_clock_that_is_too_fast_for_the_atoms(data, tmp_path):

@@ -104,7 +104,8 @@ def test_sigterm_under_slurm_with_a_narrow_pipe(command, tmp_path):
 import os, sys
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.learn.training import _Task
-_Task.on_train_batch_start = lambda task, *_: task.taken == 20 and os.kill(os.getpid(), 15) or None
+step = _Task.step
+_Task.step = lambda task, loss: (task.taken == 20 and os.kill(os.getpid(), 15), step(task, loss))
 app()
 """
     torch.save({"state_dict": {}}, tmp_path / "hpc_ckpt_1.ckpt")

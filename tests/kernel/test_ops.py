@@ -2,9 +2,9 @@ import pytest
 import torch
 from truth import close, randn
 
+from pyg_diffgeo._compiled import compiler
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
-from pyg_diffgeo.kernel.intrinsics import compiler
 
 
 def inputs(width_f, width_h, edges=20, sources=6, targets=4):
@@ -45,6 +45,21 @@ def test_threads_change_no_bit(width, monkeypatch):
     monkeypatch.setattr(ops, "_THREAD_WORK", 1)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     assert all(map(torch.equal, alone, run()))
+
+
+@pytest.mark.parametrize("sources", [30, 45])
+@pytest.mark.parametrize("widths", [(3, 21), (17, 1)])
+def test_the_loop_for_many_channels_on_uneven_degrees(widths, sources, monkeypatch):
+    for name, value in {"_THREAD_WORK": 1, "_CACHE_BYTES": 0}.items():
+        monkeypatch.setattr(ops, name, value)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    edges, (w, f, a, h, b) = inputs(*widths, edges=120, sources=sources, targets=30)
+    edges[1] = edges[1].clamp(2, 27).sort().values  # the first and last targets have no edge
+    j, i = edges
+    messages = torch.einsum("e,ep,eq->epq", w, f[j] - a[i], h[j] - b[i])
+    exact = torch.zeros(30, *widths).double().index_add(0, i, messages)
+    close(ops.outer(edges, w, f, a, h, b, False), exact)
+    close(ops.outer(edges.flip(1), w.flip(0), f, a, h, b, False), exact)
 
 
 def test_edges_out_of_range_are_refused():

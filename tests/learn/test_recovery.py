@@ -42,7 +42,8 @@ def failing_after(calls, action, monkeypatch):
 def test_a_killed_run_resumes_from_its_checkpoint(plain, tmp_path, monkeypatch):
     killer = """
 from pyg_diffgeo.learn.training import _Task
-_Task.on_train_batch_start = lambda task, *_: task.global_step == 120 and os.kill(os.getpid(), 9)
+step = _Task.step
+_Task.step = lambda task, loss: os.kill(os.getpid(), 9) if task.taken == 120 else step(task, loss)
 fit(checkpoint=sys.argv[1])
 """
     assert (

@@ -108,6 +108,21 @@ def test_gradients(route):
     assert torch.autograd.gradcheck(results, inputs, atol=1e-4, fast_mode=True)
 
 
+def test_exact_training_terms_and_their_gradients():
+    gamma, steps = made_up(7, 1), randn(1, 2, 21)
+    steps = steps - steps @ gamma.null.mT @ gamma.null
+
+    def terms(springs, factor):
+        pos, near, _, *rest = gamma.stiffness.parts()
+        moved = SparseCometric(Stiffness(pos, near, springs, *rest), factor, gamma.null)
+        return tuple(vars(matching.match(moved, steps, 0.1, 0)).values())
+
+    inputs = [x.clone().requires_grad_() for x in (gamma.stiffness.springs, gamma.factor)]
+    misfit = plain(gamma)[:, None] - steps[..., None] * steps[:, :, None]
+    close(terms(*inputs)[1], misfit.square().sum((2, 3)).mean(1), 1e-8)
+    assert torch.autograd.gradcheck(terms, inputs, atol=1e-4, fast_mode=True)
+
+
 def test_sampled_training_terms_agree_with_exact_ones(route, monkeypatch):
     gamma, steps = made_up(20), randn(2, 3, 60)
     steps = steps - steps @ gamma.null.mT @ gamma.null
