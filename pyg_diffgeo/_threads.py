@@ -1,8 +1,9 @@
 """Work that releases the interpreter's lock, shared among as many threads as torch may use."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import TypeVar
 
 import threadpoolctl
@@ -46,6 +47,14 @@ def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Resu
         return list(pool.map(task, chunks))
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """Keep the calling thread's operations to itself: waking others costs more than a tiny job."""
+    torch.get_num_threads()
+    with _openmp().limit(limits=1):
+        yield
 
 
 @functools.cache

@@ -33,6 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarni
 @pytest.fixture(autouse=True)
 def _short_trainings_in_a_scratch_folder(monkeypatch, tmp_path):
     monkeypatch.setattr(fit, "default_steps", lambda *_: 3)
+    monkeypatch.setattr(fit, "_CLOUD_STEPS", 3)
     monkeypatch.chdir(tmp_path)
 
 

@@ -32,6 +32,31 @@ def sort(table: Any, rows: Any, centers: Any, support: Any) -> None:
 
 
 @_compile
+def nearest(table: Any, centers: Any, support: Any) -> None:
+    """By trying all of the support, ``[r, n]``. Among equally distant points the lower one wins."""
+    k, length2 = table.shape[1], np.empty(support.shape[1])
+    near, kept, reach = np.empty(len(length2), np.int64), np.empty(len(length2)), 0.0
+    for i in range(len(table)):
+        length2.fill(0.0)
+        for p in range(len(support)):
+            for j in range(len(length2)):
+                length2[j] += (support[p, j] - centers[i, p]) ** 2
+        count = 0
+        while count < k:  # the last point's reach is a good first guess
+            reach, count = 1.3 * reach if reach > 1e-300 else length2.max(), 0
+            for j in range(len(length2)):
+                near[count], kept[count] = j, length2[j]
+                count += not length2[j] > reach
+        for a in range(count):
+            place, own = 0, kept[a]
+            for b in range(count):
+                place += (kept[b] < own) | ((kept[b] == own) & (b < a))
+            if place < k:
+                table[i, place] = near[a]
+        reach = length2[table[i, k - 1]]
+
+
+@_compile
 def _gather(
     steps: Any, weight: Any, center: Any, support: Any, near: Any, valid: Any, margin: float
 ) -> None:

@@ -54,7 +54,7 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
         matrix = (root @ laplacian.stiffness[rows][:, rows] @ root).tocsr()
         rate, lowest = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
         if len(rows) <= max(_DENSE_POINTS, _KRYLOV_FACTOR * count):
-            values, vectors = linalg.eigh(matrix.toarray() / rate, subset_by_index=(0, count - 1))
+            values, vectors = _dense(matrix.toarray() / rate, count)
         elif laplacian.factorizes(len(rows)):
             values, vectors = _shift_invert(matrix / rate, count, lowest)
         else:
@@ -62,6 +62,13 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
         values, vectors = rate * values.clip(min=0), root @ vectors
     values[0], vectors[:, 0] = 0.0, mass.sum() ** -0.5
     return values, vectors
+
+
+def _dense(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    if _KRYLOV_FACTOR * count < len(matrix):
+        return linalg.eigh(matrix, subset_by_index=(0, count - 1))
+    values, vectors = np.linalg.eigh(matrix)  # divide and conquer finds all in less time
+    return values[:count], vectors[:, :count]
 
 
 def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[np.ndarray, ...]:

@@ -90,7 +90,8 @@ class Solver:
 
 def factorize(matrix: Any) -> Any:
     """SuperLU's factors of a symmetric matrix. One order of rows and columns has the least fill."""
-    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
+    small = {"relax": 1, "panel_size": 4}  # a surface's supernodes are too thin for wide panels
+    return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, **small, options={"SymmetricMode": True})
 
 
 def _conjugate_gradients(matrix: Any, b: np.ndarray, guess: _Map) -> np.ndarray:

@@ -22,6 +22,7 @@ _Result = TypeVar("_Result")
 
 _FUSED = 8  # coordinates up to which the compiled loops are the faster
 _CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
+_FEW_POINTS = 600  # up to which trying all pairs is faster than a tree
 _QUERY_EDGES, _MOST_RANKED = 2**23, 256
 _MARGIN = 1.1  # of squared radii: keeps the farthest neighbour's weight above zero
 _GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
@@ -93,6 +94,10 @@ class Patches:
         """The k nearest points."""
         k = min(k, len(support))
         table = torch.empty(len(centers), k, dtype=torch.long)
+        valid = torch.ones(1, 1, dtype=torch.bool).expand_as(table)
+        if support.shape[1] <= _FUSED and len(support) <= _FEW_POINTS:
+            loops().nearest(*_arrays(table, centers, support.T))
+            return cls(centers, support, table, valid)
         whole = centers is support and k * len(centers) <= _QUERY_EDGES
         for part in torch.arange(len(centers)).split(max(1, _QUERY_EDGES // k)):
             edges = knn_graph(support, k, query=None if whole else centers[part])
@@ -106,7 +111,7 @@ class Patches:
             table[rows] = near.gather(1, length2.argsort(dim=1, stable=True))
 
         in_chunks(sort, len(centers), k * support.shape[1])
-        return cls(centers, support, table, torch.ones(1, 1, dtype=torch.bool).expand_as(table))
+        return cls(centers, support, table, valid)
 
     def first(self, k: int) -> Patches:
         """With the nearest k alone."""

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from scipy import sparse
 
+from pyg_diffgeo._threads import each, split_among
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._cover import largest
@@ -34,8 +35,9 @@ class Whitney:
         self.count = inside.sum(1)
         slopes, near = np.zeros((n, OVERLAP, self.dim)), derivatives.charts.near.neighbors.numpy()
         table = weights.indptr, weights.indices, weights.data, weights.shape[1]
-        _tables.slopes(
-            slopes, self.columns, self.count, derivatives.first_weights.numpy(), near, *table
+        by_point = slopes, self.columns, self.count, derivatives.first_weights.numpy(), near
+        split_among(
+            n // 2000, n, lambda lo, hi: _tables.slopes(*(x[lo:hi] for x in by_point), *table)
         )
         values = inside * (values - level).clip(min=1e-12)
         total = values.sum(1, keepdims=True)
@@ -47,10 +49,9 @@ class Whitney:
         """From cochains to components at the points: ``[n·C, simplices]``."""
         width = len(_algebra.tuples(self.dim, degree))
         shape = (len(self.count) * width, len(nerve.simplices[degree]))
-        result = sparse.csr_matrix(shape)
-        for count in np.unique(self.count[self.count > degree]) if width else ():
-            rows = np.flatnonzero(self.count == count)
-            subsets = np.array(list(itertools.combinations(range(count), degree + 1)))
+
+        def part(rows: np.ndarray) -> sparse.csr_matrix:
+            subsets = np.array([*itertools.combinations(range(self.count[rows[0]]), degree + 1)])
             simplex = nerve.find(self.columns[rows][:, subsets])
             values, slopes = (
                 torch.from_numpy(x[rows][:, subsets]) for x in (self.values, self.slopes)
@@ -64,5 +65,8 @@ class Whitney:
             point, subset = np.nonzero(simplex >= 0)
             components = (rows[point, None] * width + np.arange(width)).ravel()
             where = components, simplex[point, subset].repeat(width)
-            result += sparse.csr_matrix((forms.numpy()[point, subset].ravel(), where), shape)
-        return result
+            return sparse.csr_matrix((forms.numpy()[point, subset].ravel(), where), shape)
+
+        counts = np.unique(self.count[self.count > degree]) if width else ()
+        groups = (np.flatnonzero(self.count == count) for count in counts)
+        return sum(each(part, groups), sparse.csr_matrix(shape))

@@ -9,6 +9,7 @@ _CRISP = 0.87  # of each state's frames lie clear of its border; a single well c
 _BORDER = 0.5  # a frame is near a border if its two largest memberships differ by less
 _RIM = 0.001  # of the frames; a few long visits to the rim of a well would pass for a smaller state
 _STRAYS = (0, 5e-4, 2e-3)  # shares of the weight that may lie beyond a corner, tried in turn
+_TELLING = 0.4  # of a membership's variance; a single well cut in two gives 0.64
 _CORE = 0.8  # share of a corner's membership above which a frame is in that state for certain
 
 
@@ -64,7 +65,15 @@ def crispness(slow: np.ndarray, weight: np.ndarray, mixing: np.ndarray) -> float
 
 def _simplex(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
     found = (_from_corners(slow, weight, count, strays) for strays in _STRAYS)
-    return max(found, key=lambda mixing: crispness(slow, weight, mixing))
+    return max(found, key=lambda m: (_is_telling(slow, weight, m), crispness(slow, weight, m)))
+
+
+def _is_telling(slow: np.ndarray, weight: np.ndarray, mixing: np.ndarray) -> bool:
+    """Whether being in each state accounts for its membership, as a few outlying frames do not."""
+    shares, weight = memberships(slow, mixing), weight / weight.sum()
+    inside = shares.argmax(1)[:, None] == np.arange(len(mixing))
+    a, b = (x - weight @ x for x in (shares, inside))
+    return bool(((weight @ (a * b)) ** 2 > _TELLING * (weight @ a**2) * (weight @ b**2)).all())
 
 
 def _from_corners(slow: np.ndarray, weight: np.ndarray, count: int, strays: float) -> np.ndarray:

@@ -18,7 +18,7 @@ from pyg_diffgeo.structure.rigid import rigid_motions
 
 _KNOWN_ATOMS = 100_000  # in all the frames that a head is fitted to
 _LEAST_KNOWN, _MOST_KNOWN = 300, 1500
-_WORTHWHILE = 3  # times as many frames as those
+_WORTHWHILE = 3  # times as many frames and atoms as those
 _PIECE = 20_000  # frames that a head takes at once
 
 
@@ -54,7 +54,7 @@ def _known(frames: Frames) -> int:
 
 def is_fitted(frames: Frames) -> bool:
     """Whether a molecule's frames are so many that a head is worth its error."""
-    return len(frames) > _WORTHWHILE * _known(frames)
+    return len(frames) > _WORTHWHILE * max(_known(frames), _KNOWN_ATOMS / frames.shape[0])
 
 
 def frame_features(

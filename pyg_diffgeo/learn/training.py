@@ -33,6 +33,7 @@ _ROUND_STEPS = 50  # at least, so that validation takes a small share of the tim
 _PATIENCE = 6  # rounds without a better validation loss before training stops
 _WARM_UP = 50  # steps
 _WEIGHT_DECAY = 0.02
+_SETBACK = 0.5  # a validation loss that is this share above the best is a spike
 _BLOWN_UP = 1e4  # a validation loss this many times the best is divergence
 
 
@@ -156,8 +157,16 @@ class _Task(nn.Module):
             raise ConvergenceError("the validation loss blew up")
         if loss < least or not self.schedule.validated:
             self.best = copy.deepcopy(self.average.state_dict())
+        elif loss > least + _SETBACK * (1 + abs(least)):
+            self._go_back()
         self.history.append([self.taken, loss])
         self.advance(0, f"validation loss {loss:.4f}")
+
+    def _go_back(self) -> None:
+        """To the best weights. Left alone, a run needs most of its steps to recover."""
+        for network in (self.model, self.average):
+            network.load_state_dict(self.best)
+        self.optimizer.state = [{} for _ in self.weights]
 
     def stalled(self) -> bool:
         losses = [loss for step, loss in self.history if step] or [0.0]  # tuning first gets worse

@@ -35,6 +35,7 @@ class CDCConv(CarreDuChamp):
         - **output:** ``[N, out_channels]``.
 
     Example:
+        >>> import torch
         >>> CDCConv(-1, 8)(torch.randn(3, 5), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([3, 8])
     """

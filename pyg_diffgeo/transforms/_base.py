@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,9 +13,12 @@ from torch_geometric.transforms import BaseTransform
 
 from pyg_diffgeo._inputs import as_batch, as_points, points_of
 from pyg_diffgeo._options import as_count
+from pyg_diffgeo._threads import alone
 from pyg_diffgeo.calculus.space import warn_if_tracked
 from pyg_diffgeo.errors import DiffGeoError, InputError
 from pyg_diffgeo.geometry import Geometry
+
+_SMALL = 1000  # points
 
 
 class Transform(BaseTransform):
@@ -143,7 +146,9 @@ class GeometryTransform(CloudTransform):
 
     def features_in(self, data: Data, rows: Tensor | slice) -> Features:
         sample = sample_of(data, rows, self.keep_edges)
-        return self._of(sample, points_of(sample))
+        pos = points_of(sample)
+        with alone() if len(pos) <= _SMALL else nullcontext():
+            return self._of(sample, pos)
 
     def _of(self, sample: Data, pos: Tensor) -> Features:
         raise NotImplementedError

@@ -8,6 +8,7 @@ import torch
 from scans import SPHERES, scan_lines
 
 import pyg_diffgeo as pdg
+from pyg_diffgeo.calculus.patches import Patches
 from pyg_diffgeo.datasets import sphere
 from pyg_diffgeo.errors import DiffGeoWarning, LimitError
 
@@ -83,3 +84,12 @@ def test_curvatures_of_a_torus():
     exact = torch.stack([torch.ones(5000), (ring - 2) / ring], 1)
     assert (geo.principal_curvatures() - exact).abs().mean() < 0.01
     assert (geo.mean_curvature() - exact.mean(1)).abs().mean() < 0.01
+
+
+@pytest.mark.parametrize("points", [5, 300, 900])
+def test_patches_are_the_nearest_points_with_ties_to_the_lower(points):
+    x = torch.randint(9, (points, 3)).double()  # with many ties and copies
+    exact = (x[:40, None] - x).square().sum(2).argsort(dim=1, stable=True)[:, :17]
+    found = Patches.nearest(x[:40], x, 17).neighbors
+    assert torch.equal(found.sort(1).values, exact.sort(1).values)
+    assert ((x[found] - x[:40, None]).square().sum(2).diff(dim=1) >= 0).all()
