@@ -14,6 +14,7 @@ import torch
 import pyg_diffgeo as pdg
 
 FIXTURES = Path(__file__).parent / "fixtures"
+WITH_MODELS = [*sorted(FIXTURES.glob("model-*/")), FIXTURES / "analysis-1"]
 RELEASES = {path.stem: json.loads(path.read_text()) for path in FIXTURES.glob("api-*.json")}
 each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
 
@@ -83,7 +84,7 @@ def test_a_cometric_is_still_made_of_its_parts():
     torch.testing.assert_close(gamma.dense(), exact)
 
 
-@pytest.mark.parametrize("folder", sorted(FIXTURES.glob("*-[0-9]*/")), ids=lambda path: path.name)
+@pytest.mark.parametrize("folder", WITH_MODELS, ids=lambda path: path.name)
 def test_each_format_gives_the_same_gamma(folder, tmp_path):
     stored = np.load(FIXTURES / f"gamma-{folder.name.split('-')[1]}.npz")
     pdg.load(folder).save(tmp_path)
@@ -105,3 +106,18 @@ def test_an_analysis_of_format_1_opens_whole(tmp_path):
         np.testing.assert_allclose(found.motion(1).coupling, motion["state_coupling"][1], atol=1e-4)
         frames = np.load(folder / "landscape.npz")["path_frames"]
         np.testing.assert_array_equal(found.main_path.frames, frames)
+
+
+def test_an_analysis_of_format_2_opens_whole(tmp_path):
+    folder = FIXTURES / "analysis-2"
+    pdg.molecules.Analysis.load(folder).save(tmp_path)
+    stored = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    for found in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
+        for key, value in stored.items():
+            assert re.match("format|written|files", key) or found.summary[key] == value
+        for name, array in np.load(folder / "features.npz").items():
+            np.testing.assert_array_equal(found.features[name], array)
+        assert found.network()[0][1]["mfpt"] == stored["mfpt_ps"][0][1]
+        assert found.pathways(0, 1)[0].share == pytest.approx(1)
+        np.testing.assert_allclose(found.with_states(2).summary["mfpt_ps"], stored["mfpt_ps"], 0.05)
+        np.testing.assert_array_equal(found.rmsf, np.load(folder / "landscape.npz")["rmsf"])

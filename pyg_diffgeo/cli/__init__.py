@@ -37,9 +37,8 @@ Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier
 Seed = Annotated[int, typer.Option(min=0, help="Seed of the training.")]
 Steps = Annotated[int | None, typer.Option(min=1, help="The most optimiser steps to take.")]
 Device = Annotated[str, typer.Option(help="Where the network runs, such as cpu or cuda.")]
-Exact = Annotated[
-    bool, typer.Option("--exact-mobility", help="Factor Γ at every frame, which is slow.")
-]
+_EXACT = "Factor Γ at every frame, or fit mobilities to a sample. Default: fit only long runs."
+Exact = Annotated[bool | None, typer.Option("--exact-mobility/--fitted-mobility", help=_EXACT)]
 End = Annotated[
     str, typer.Option(help="A state (0), a run and frame from 0 (2:150), or a structure file.")
 ]
@@ -77,7 +76,7 @@ def analyze(
         list[Path] | None,
         typer.Option(help="A short unbiased run that calibrates predicted times. May be repeated."),
     ] = None,
-    exact_mobility: Exact = False,
+    exact_mobility: Exact = None,
 ) -> None:
     """Find a trajectory's slow motions, states, rates and paths, and learn its geometry."""
     with refusals():
@@ -167,7 +166,10 @@ def demo(
     from pyg_diffgeo.datasets import alanine_dipeptide
 
     files, top = alanine_dipeptide()
-    analyze(files, out, top, seed=seed, steps=steps, device=device, overwrite=overwrite)
+    analyze(
+        files, out, top, seed=seed, steps=steps, device=device, overwrite=overwrite,
+        exact_mobility=False,
+    )  # fmt: skip
 
 
 @app.command()
@@ -205,7 +207,7 @@ def apply(
     select: Select = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
-    exact_mobility: Exact = False,
+    exact_mobility: Exact = None,
 ) -> None:
     """Describe new runs by a saved analysis, with no training."""
     with refusals():

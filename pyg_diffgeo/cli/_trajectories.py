@@ -97,7 +97,7 @@ def apply(
     device: str,
     out: Path,
     overwrite: bool,
-    exact: bool,
+    exact: bool | None,
 ) -> None:
     protect(out)
     analysis = opened(folder, device)
@@ -109,12 +109,7 @@ def apply(
         if scratch is None:
             return
         findings = [f"Described {len(features['run'])} frames. {trajectory.selection}"]
-        if (
-            analysis.model
-            and trajectory.molecule
-            and not exact
-            and is_fitted(Frames(trajectory.runs))
-        ):
+        if analysis.model and trajectory.molecule and is_fitted(Frames(trajectory.runs), exact):
             findings.append(
                 "Most mobilities are fitted to a sample; --exact-mobility takes every frame."
             )

@@ -52,9 +52,10 @@ def _known(frames: Frames) -> int:
     return int(np.clip(_KNOWN_ATOMS // frames.shape[0], _LEAST_KNOWN, _MOST_KNOWN))
 
 
-def is_fitted(frames: Frames) -> bool:
-    """Whether a molecule's frames are so many that a head is worth its error."""
-    return len(frames) > _WORTHWHILE * max(_known(frames), _KNOWN_ATOMS / frames.shape[0])
+def is_fitted(frames: Frames, exact: bool | None) -> bool:
+    """Whether a molecule gets a head: unless told, only if factoring every frame takes long."""
+    slow = len(frames) * frames.shape[0] > _WORTHWHILE * _KNOWN_ATOMS
+    return len(frames) > _WORTHWHILE * _known(frames) and (slow if exact is None else not exact)
 
 
 def frame_features(
@@ -62,14 +63,14 @@ def frame_features(
     frames: Frames,
     progress: bool,
     anchor: np.ndarray | None = None,
-    exact: bool = False,
+    exact: bool | None = None,
 ) -> FrameFeatures:
     """Mobility is that of the steps once they are fitted on the atoms ``anchor``, if given.
 
     Unless it must be ``exact``, a long molecular trajectory gets a head that is fitted to a sample.
     """
     atoms, loose, fitted = frames.shape[0], model._loose(), None
-    if exact or model.molecule is None or not is_fitted(frames):
+    if model.molecule is None or not is_fitted(frames, exact):
         table = _factored(model, frames, np.arange(len(frames)), progress, anchor)
     else:
         axes = Axes.of(frames)

@@ -29,7 +29,9 @@ from pyg_diffgeo.structure.rigid import centered
 _STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500
 # A StiffnessGNN sees about so many atoms in all, and when it is tuned each pair about twice. Beyond
 # a peptide each atom costs more, and there is less to gain on the pretrained model.
-_PEPTIDE_ATOMS, _PEPTIDE_WORK, _PROTEIN_WORK, _EPOCHS, _LEAST_STEPS = 100, 576_000, 160_000, 2, 60
+_WORK = {20: 576_000, 100: 320_000, math.inf: 160_000}  # up to so many atoms
+_EPOCHS, _LEAST_STEPS = 2, 60
+_QUICK_ATOMS, _QUICK_RATE = range(21, 101), 0.012  # a peptide's fewer steps are longer
 _CLOUD_STEPS, _CLOUD_BATCH = 500, 256
 _AXIS_POINTS = 10_000
 _OTHER_UNITS = 30.0  # steps whose variance is this far from the network's are not in Å
@@ -139,8 +141,13 @@ def default_steps(backbone: nn.Module, sources: Sequence[Source]) -> int:
     )
 
 
+def tuning_rate(source: Source) -> float:
+    quick = source.molecule is not None and len(source.molecule) in _QUICK_ATOMS
+    return _QUICK_RATE if quick else LEARNING_RATE
+
+
 def molecular_steps(atoms: int, batch_size: int, pairs: float | None) -> int:
-    frames = (_PEPTIDE_WORK if atoms <= _PEPTIDE_ATOMS else _PROTEIN_WORK) / atoms
+    frames = next(work for most, work in _WORK.items() if atoms <= most) / atoms
     return max(round(min(frames, _EPOCHS * (pairs or math.inf)) / batch_size), _LEAST_STEPS)
 
 

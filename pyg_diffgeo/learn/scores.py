@@ -1,5 +1,6 @@
 """Held-out scores of a learned Γ, beside a constant matrix and a nearest-frames kernel."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ _MOST_SCORED = 4000  # pairs; the scores' sampling error is then about 0.003 and
 _LEAST_SCORED = 32
 _WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the pairs scored
 _STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
-_CHUNK_ENTRIES = 2**21
+_CHUNK_ENTRIES, _MEAN_FRAMES, _QUERIES = 2**21, 2000, 128
+_SMALL_DIM = 200  # up to this, dense kernels are the faster
 _DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
 
 
@@ -68,31 +70,41 @@ def scores_of(
     (frames, steps), (x, z) = ((part.at, part.delta / rate.sqrt()) for part in (known, test))
     null = z.new_zeros(len(z), 1, dim)
     if training.rigid:
-        reference = mean_structure(frames)
+        reference = mean_structure(frames[spaced(len(frames), _MEAN_FRAMES)])
         frames, steps = _in_common_frame(frames, steps, reference)
         x, z = _in_common_frame(x, z, reference)
         null = rigid_motions(x)
 
     middle = 0 if training.rigid else frames.mean(0)  # far from it, distances lose their digits
-    places = (frames - middle).flatten(1)
-    norms = places.square().sum(1)
+    table = _nearest((frames - middle).flatten(1), (x - middle).flatten(1), sizes[-1])
     shared = steps if dim <= _DENSE_DIM else steps[spaced(len(steps), _DENSE_DIM)]
     constant = _mean_square(shared[None])
 
-    def predictors(rows: Tensor) -> dict[str | int, Cometric]:
-        distance = torch.addmm(norms, (x[rows] - middle).flatten(1), places.T, alpha=-2)
-        near = steps[distance.topk(sizes[-1], largest=False).indices]
-        return {
-            **{f"model {i}": m.cometric(x[rows]) * (1 / rate) for i, m in enumerate(models)},
-            "constant": replace(constant[torch.zeros_like(rows)], null=null[rows]),
-            **{k: _mean_square(near[:, :k], null[rows]) for k in sizes},
+    def terms(rows: Tensor) -> dict[str | int, Tensor]:
+        near = steps[table[rows]]
+        gammas: dict[str | int, Cometric] = {
+            f"model {i}": m.cometric(x[rows]) * (1 / rate) for i, m in enumerate(models)
         }
+        gammas["constant"] = replace(constant[torch.zeros_like(rows)], null=null[rows])
+        if dim > _SMALL_DIM:
+            gammas |= {k: _mean_square(near[:, :k], null[rows]) for k in sizes}
+        found = {name: _terms(gamma, z[rows]) for name, gamma in gammas.items()}
+        return found | (_growing(near, sizes, null[rows], z[rows]) if dim <= _SMALL_DIM else {})
 
-    scores = _score(predictors, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
+    scores = _score(terms, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
     a, b = max(sizes, key=lambda k: scores[k].explained), min(sizes, key=lambda k: scores[k].nll)
     kernel = KernelScore(scores[a].explained, scores[b].nll, a, b)
     learned = (scores[f"model {i}"] for i in range(len(models)))
     return [Scores(len(z), score, scores["constant"], kernel) for score in learned]
+
+
+def _nearest(places: Tensor, queries: Tensor, k: int) -> Tensor:
+    norms = places.square().sum(1)
+
+    def of(part: Tensor) -> Tensor:
+        return torch.addmm(norms, part, places.T, alpha=-2).topk(k, largest=False).indices
+
+    return torch.cat(each(of, queries.split(min(_QUERIES, 1 + 4 * _CHUNK_ENTRIES // len(places)))))
 
 
 def _in_common_frame(x: Tensor, step: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
@@ -108,16 +120,32 @@ def _mean_square(steps: Tensor, null: Tensor | None = None) -> Cometric:
     return Cometric(steps[:, :0], blocks=(steps.mT @ steps / k)[:, None], null=null)
 
 
+def _terms(gamma: Cometric, z: Tensor) -> Tensor:
+    return torch.stack([frobenius(gamma, z), gamma.gaussian_nll(z, DAMPING)])
+
+
+def _growing(near: Tensor, sizes: list[int], null: Tensor, z: Tensor) -> dict[str | int, Tensor]:
+    """The kernel's terms for each number of neighbours, from one running dense sum."""
+    near, total = torch.baddbmm(near, near @ null.mT, null, alpha=-1), z.new_zeros(())
+    rest = DAMPING * torch.eye(z.shape[1]).to(z) + (1 - DAMPING) * null.mT @ null
+    found: dict[str | int, Tensor] = {}
+    for low, k in itertools.pairwise([0, *sizes]):
+        total = torch.baddbmm(total, near[:, low:k].mT, near[:, low:k])
+        distance = torch.baddbmm(total, z[..., None], z[:, None], beta=1 / k, alpha=-1)
+        lower = torch.linalg.cholesky(rest.add(total, alpha=1 / k))
+        white = torch.linalg.solve_triangular(lower, z[..., None], upper=False)
+        nll = lower.diagonal(dim1=1, dim2=2).log().sum(1) + white.square().sum((1, 2)) / 2
+        found[k] = torch.stack([distance.flatten(1).norm(dim=1) ** 2, nll])
+    return found
+
+
 def _score(
-    predictors: Callable[[Tensor], dict[str | int, Cometric]], z: Tensor, chunk: int, progress: bool
+    terms: Callable[[Tensor], dict[str | int, Tensor]], z: Tensor, chunk: int, progress: bool
 ) -> dict[str | int, Score]:
     with progress_bar("Scoring", len(z), progress) as advance:
 
         def of(rows: Tensor) -> dict[str | int, Tensor]:
-            found = {
-                name: torch.stack([frobenius(gamma, z[rows]), gamma.gaussian_nll(z[rows], DAMPING)])
-                for name, gamma in predictors(rows).items()
-            }
+            found = terms(rows)
             advance(len(rows))
             return found
 

@@ -20,7 +20,7 @@ from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule
 
 _SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increments are measured
-_POOL_ENTRIES = 2**24
+_POOL_ENTRIES = 2**23
 _LEAST_RATE = 0.05  # in many dimensions, errors of the learned mean leave this much of the noise
 _VALIDATION_BATCHES = 16
 _ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 480, 25_000

@@ -13,7 +13,7 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.learn import fit_rmm
-from pyg_diffgeo.learn.fit import describe_time, fit
+from pyg_diffgeo.learn.fit import describe_time, fit, tuning_rate
 from pyg_diffgeo.learn.model import LearnedCometric, load, pretrained, with_loose
 from pyg_diffgeo.learn.scores import held_out_scores
 from pyg_diffgeo.learn.source import Source
@@ -86,7 +86,8 @@ def learned(
 def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> LearnedCometric:
     """Γ_θ by IGM on these of the trajectory's pairs."""
     source = Source.of(*pairs.split(_VALIDATION_SHARE), trajectory.molecule, None)
-    return fit([source], describe_time(pairs.lag, trajectory.dt, pairs.rigid), **options)
+    info = describe_time(pairs.lag, trajectory.dt, pairs.rigid)
+    return fit([source], info, learning_rate=tuning_rate(source), **options)
 
 
 def _ready(geometry: PathLike, trajectory: Trajectory, lag: int, ordered: bool) -> LearnedCometric:

@@ -175,7 +175,7 @@ class Analysis:
         )
 
     def apply(
-        self, trajectory: Trajectory, progress: bool = True, exact_mobility: bool = False
+        self, trajectory: Trajectory, progress: bool = True, exact_mobility: bool | None = None
     ) -> dict[str, np.ndarray]:
         """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
 

@@ -61,7 +61,7 @@ def analyze(
     surfaces: Sequence[str] = (),
     unordered: bool = False,
     calibration: Trajectory | None = None,
-    exact_mobility: bool = False,
+    exact_mobility: bool | None = None,
 ) -> Analysis:
     """Find slow motions, states, rates and paths, and the Γ_θ that measures them.
 
@@ -89,8 +89,8 @@ def analyze(
             :meth:`Analysis.surface` lists the names.
         unordered: ignore the order of the frames, as for one temperature of a replica exchange.
         calibration: a few short unbiased runs, which set the speed of predicted kinetics.
-        exact_mobility: factor Γ_θ at every frame. By default a long molecular trajectory's
-            mobilities come from a regression on a sample, whose error the findings give.
+        exact_mobility: factor Γ_θ at every frame, or else fit a molecule's mobilities to a sample,
+            with an error that the findings give. By default only long trajectories are fitted.
     """
     choice = _geometry.Choice(geometry, objective, model, steps)
     states = None if states is None else as_count(states, "states", 2, MOST_PROCESSES + 1)
