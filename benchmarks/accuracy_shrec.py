@@ -1,10 +1,12 @@
 """Classifying SHREC11's 600 bent shapes in 30 classes, as the mean of three seeds.
 
 Name parts to run only those: faces, vertices, resampled. With "validate" the test shapes are left
-out, and four training shapes of each class stand in for them; all choices were made so.
+out, and four training shapes of each class stand in for them; all choices were made so. SEEDS in the
+environment sets the seeds.
 """
 
 import functools
+import os
 import statistics
 import sys
 import time
@@ -13,7 +15,7 @@ import warnings
 import numpy as np
 import torch
 import trimesh
-from accuracy_layers import Peer, size
+from accuracy_layers import Peer
 from harness import header, public_data, row
 from scans import noisy_sample, shrec
 from torch_geometric.data import Data
@@ -22,7 +24,8 @@ from torch_geometric.loader import DataLoader
 import pyg_diffgeo as pdg
 from pyg_diffgeo.nn import OperatorNet
 
-SEEDS, WIDTH, VALIDATE = range(3), 64, "validate" in sys.argv
+SEEDS = [*map(int, os.environ.get("SEEDS", "0 1 2").split())]
+WIDTH, VALIDATE = 64, "validate" in sys.argv
 
 
 @functools.cache
@@ -117,14 +120,10 @@ def vertices():
     known = torch.cat([data.x for data in train])
     for data in train + test:
         data.x = (data.x - known.mean(0)) / known.std(0)
-    net = functools.partial(ours, known.shape[1])
-    for name in ("OperatorNet", "EdgeConv", "GCNConv"):
-        options = (functools.partial(OnEdges, name, 29, w, 30, "graph") for w in range(32, 200, 4))
-        make = (
-            net
-            if name == "OperatorNet"
-            else min(options, key=lambda f: abs(size(f()) - size(net())))
-        )
+    makers = {"OperatorNet": functools.partial(ours, known.shape[1])}
+    for name in ("GCNConv", "EdgeConv"):
+        makers[name] = functools.partial(OnEdges, name, 29, WIDTH, 30, "graph")
+    for name, make in makers.items():
         start, epochs = time.time(), 20
         report(
             f"Vertices alone, {name}",

@@ -32,6 +32,7 @@ _CLUMP, _LEAST_CLUMPS = 0.03, 50  # pieces this small for their distance are cop
 _SLOPE, _STEP = 0.25, 2.2  # how fast the spacing may change; a smaller step in it does no harm
 _DISKS = 4.0  # the radius of a neighbourhood, over the distance at which its points are joined
 _THIN, _FULL, _CENTRED = 0.25, 0.6, 0.2  # a patch's last axis over its first; its mean's offset
+_RIM, _ONE_SIDED = 0.7, 0.7  # its outer part, and that part's offset if it is another shape
 _LEAP = 2.4  # a patch that grows more than this with twice the points has reached another shape
 _PROBES, _LINE_SOURCES, _WIDEST = 200, 2000, 2048
 _COARSE_GRID = 0.45  # of the spacing: rounding to such a grid has moved the points
@@ -212,10 +213,12 @@ def _filled(patches: Patches, dim: int) -> Tensor:
     """Whether each spreads all round its centre in ``dim`` directions, and in no more."""
     lengths = torch.nn.functional.pad(patches.lengths(), (0, 1))
     steps = take(patches.support, patches.neighbors) - patches.centers[:, None]
+    rim = steps.norm(dim=2, keepdim=True) > _RIM * patches.radius()[:, None, None]
     return (
         (lengths[:, dim - 1] > _FULL)
         & (lengths[:, dim] < _FULL / 2)
         & (steps.mean(1).norm(dim=1) < _CENTRED * patches.radius())
+        & ((rim * steps).sum(1).norm(dim=1) < _ONE_SIDED * patches.radius() * rim.sum((1, 2)))
     )
 
 

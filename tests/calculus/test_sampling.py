@@ -93,3 +93,10 @@ def test_patches_are_the_nearest_points_with_ties_to_the_lower(points):
     found = Patches.nearest(x[:40], x, 17).neighbors
     assert torch.equal(found.sort(1).values, exact.sort(1).values)
     assert ((x[found] - x[:40, None]).square().sum(2).diff(dim=1) >= 0).all()
+
+
+def test_a_circle_beside_a_surface_is_no_scan_line():
+    circle = torch.nn.functional.pad(pdg.datasets.sphere(400, 1).pos, (0, 1))
+    parts = pdg.datasets.torus(2500).pos, pdg.datasets.sphere(800).pos + 8
+    pos = torch.cat([*parts, circle - torch.tensor([8, 0, 0])])
+    assert pdg.Geometry.from_points(pos).betti() == (3, 3, 2)
