@@ -1,8 +1,8 @@
 """Classifying SHREC11's 600 bent shapes in 30 classes, as the mean of three seeds.
 
 Name parts to run only those: faces, vertices, resampled. With "validate" the test shapes are left
-out, and four training shapes of each class stand in for them; all choices were made so. SEEDS in the
-environment sets the seeds.
+out, and four training shapes of each class stand in for them; all choices were made so. SEEDS in
+the environment sets the seeds.
 """
 
 import functools

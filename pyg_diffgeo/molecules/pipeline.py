@@ -1,5 +1,6 @@
 """The whole job: from a trajectory to a Γ, slow motions, states, rates and paths."""
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -10,7 +11,7 @@ import torch
 
 from pyg_diffgeo._inputs import Array
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.trajectories import Trajectory
@@ -311,5 +312,8 @@ def _visited_topology(reduced: np.ndarray) -> list[int] | None:
     rows = spaced(len(reduced), 2 * _TOPOLOGY_FRAMES)
     if len(np.unique(reduced[rows], axis=0)) < _TOPOLOGY_FRAMES // 3:
         return None
-    a, b = (Geometry.from_points(reduced[rows[start::2], :3]).topology() for start in (0, 1))
-    return list(a.betti) if a.stable and b.stable and a.betti == b.betti else None
+    with warnings.catch_warnings(record=True) as doubts:  # their remedies are not for a trajectory
+        warnings.simplefilter("always", DiffGeoWarning)
+        a, b = (Geometry.from_points(reduced[rows[start::2], :3]).topology() for start in (0, 1))
+    sure = a.stable and b.stable and all(each.category is not DiffGeoWarning for each in doubts)
+    return list(a.betti) if sure and a.betti == b.betti else None

@@ -16,11 +16,11 @@ _SIGNATURE = (-2.7, -0.3, 16)  # powers of ten of the times, in time units, and 
 
 
 class OperatorNet(nn.Module):
-    """Predictions per node or per shape that depend on neither pose, size nor sampling.
+    """Predictions per node or per shape that depend on neither pose nor size.
 
     It starts from the heat kernel signature. Each residual block is a :class:`HeatDiffusion`, its
     :class:`GradientFeatures`, and a small MLP. No layer sees an edge, so a model that was trained
-    on one resolution serves another.
+    on one resolution serves another, as far as both resolve the shape's thin parts.
 
     Args:
         in_channels: the width of ``x``; 0 if there is none, −1 to take it from the first input.
