@@ -10,11 +10,11 @@ import typer
 from pyg_diffgeo.io.trajectories import Trajectory, read_start
 
 _COORDINATES = 10_000_000  # read from all files together; this takes under a second
-_BASE_GB = 1.1  # the libraries, a training, and the samples of fixed size
+_BASE_GB = 1.2  # the libraries, a training, and the samples of fixed size
 _BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 8
 # Seconds on the machine of docs/performance.md: for the stages of bounded cost; for each frame, and
 # each atom in it that is read and that is kept; and for the fewest steps and frames of a large Γ.
-_FIXED, _PER_FRAME, _PER_READ, _PER_KEPT, _PER_NETWORK_ATOM = 45, 1e-4, 6e-8, 1.5e-6, 0.2
+_FIXED, _PER_FRAME, _PER_READ, _PER_KEPT, _PER_NETWORK_ATOM = 110, 1e-4, 1e-7, 5e-7, 0.2
 
 
 def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str | None) -> None:

@@ -29,7 +29,7 @@ from pyg_diffgeo.structure.rigid import centered
 _STEPS, _OTHER_STEPS = {MolecularGNN: 1200, UNet: 3500}, 1500
 # A StiffnessGNN sees about so many atoms in all, and when it is tuned each pair about twice. Beyond
 # a peptide each atom costs more, and there is less to gain on the pretrained model.
-_WORK = {20: 576_000, 100: 320_000, math.inf: 160_000}  # up to so many atoms
+_WORK = {20: 576_000, 100: 320_000, math.inf: 115_000}  # up to so many atoms
 _EPOCHS, _LEAST_STEPS = 2, 60
 _QUICK_ATOMS, _QUICK_RATE = range(21, 101), 0.012  # a peptide's fewer steps are longer
 _CLOUD_STEPS, _CLOUD_BATCH = 500, 256

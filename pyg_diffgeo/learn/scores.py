@@ -62,12 +62,14 @@ def scores_of(
     internal directions. The kernel gets its best number of neighbours for each score.
     """
     dim = math.prod(training.frames.shape)
-    known = training.steps(spaced(len(training), max(_STORED_ENTRIES // dim, _DENSE_DIM)))
+    stored = _STORED_ENTRIES // (dim if dim <= _SMALL_DIM else 3 * dim)
+    known = training.steps(spaced(len(training), max(stored, _DENSE_DIM)))
     sizes = sorted({min(k, len(known.at)) for k in _KERNEL_SIZES})
     count = int(_WORK / (sizes[-1] * dim * min(sizes[-1], dim)))
     test = held.steps(spaced(len(held), min(max(count, _LEAST_SCORED), _MOST_SCORED)))
     rate = known.delta.square().mean()
     (frames, steps), (x, z) = ((part.at, part.delta / rate.sqrt()) for part in (known, test))
+    del known
     null = z.new_zeros(len(z), 1, dim)
     if training.rigid:
         reference = mean_structure(frames[spaced(len(frames), _MEAN_FRAMES)])

@@ -18,7 +18,7 @@ from pyg_diffgeo.structure.molecule import Molecule
 
 _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
-_MOST_NODES, _MOST_NODE_ATOMS = 2000, 150_000  # Γ_θ is evaluated at every node
+_MOST_NODES, _MOST_NODE_ATOMS = 2000, 100_000  # Γ_θ is evaluated at every node
 _FINE = 4  # points for each step of the result, while it is spaced
 _SPREAD = 1.0  # standard deviations that a bond may be off its mean
 _REPAIR_ROUNDS, _MEASURED_FRAMES = 200, 500
