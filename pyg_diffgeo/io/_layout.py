@@ -51,7 +51,11 @@ def _repeats(head: list[str]) -> bool:
 
 def _joined(upper: list[str], lower: list[str]) -> list[str]:
     """A group's name stands for the blanks after it."""
-    groups: list[str] = [*itertools.accumulate(upper, lambda last, name: name or last)]
+
+    def carried(last: str, name: str) -> str:
+        return name or last
+
+    groups = itertools.accumulate(upper, carried)
     return [
         f"{a} {b}".strip() if b else own for a, own, b in zip(groups, upper, lower, strict=True)
     ]
