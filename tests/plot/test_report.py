@@ -29,7 +29,7 @@ def test_the_page_draws_offline_and_names_stay_text(analysis, tmp_path):
 def test_a_report_runs_no_network(analysis, tmp_path, monkeypatch):
     analysis.save(tmp_path)
     loaded = pdg.molecules.Analysis.load(tmp_path)
-    monkeypatch.delattr(pdg.learn.LearnedCometric, "cometric")
+    monkeypatch.setattr(pdg.learn.LearnedCometric, "cometric", None)
     for number, found in enumerate((analysis, loaded)):
         pdg.plot.report(found, tmp_path / f"{number}.html")
     assert (tmp_path / "0.html").read_bytes() == (tmp_path / "1.html").read_bytes()
