@@ -47,12 +47,13 @@ def form_errors(seed):
 
 
 def count_right(cases):
-    header("Cloud", "Betti numbers", "Right", "Other answers")
+    header("Cloud", "Betti numbers", "Right", "Stable", "Other answers")
     total = 0
     for name, (sample, exact) in cases.items():
         found = [pdg.Geometry.from_points(sample(seed)).topology() for seed in SEEDS]
         other = [f"{t.betti}{'' if t.stable else ' (unstable)'}" for t in found if t.betti != exact]
-        row(name, exact, f"{len(found) - len(other)} of {len(found)}", ", ".join(other))
+        right, stable = f"{len(found) - len(other)} of {len(found)}", sum(t.stable for t in found)
+        row(name, exact, right, stable, ", ".join(other))
         total += len(found) - len(other)
     print(f"\nRight in {total} of {len(cases) * len(SEEDS)} runs.")
 

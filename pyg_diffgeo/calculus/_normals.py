@@ -20,6 +20,7 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 _ONE_SIDED = 0.002  # share of the sure edges that disagree on a Möbius band, and on no scan
 _SURE = 0.9
 _WIDER, _WIDEST = 4, 800  # times the points of the first fit; the most that are worth their time
+_NARROWER = 3
 _TURN, _SLOPE = 0.12, 0.35  # a neighbour fades as its normal turns, and as it leaves the plane
 
 
@@ -54,7 +55,11 @@ def oriented(ops: Operators) -> np.ndarray:
 
 
 def _sharpened(charts: Charts, noisy: Tensor, frames: Tensor, normals: Tensor) -> Tensor:
-    """From a cubic over a wider patch, in which only the points of the same sheet count."""
+    """From fits in which only the points of the same sheet count.
+
+    A wide cubic averages out the most noise, and a narrow quadratic follows limbs and creases.
+    Their errors are largely independent, so their mean is better than either.
+    """
     assert charts.shape is not None
     (n, ambient), points, shape = noisy.shape, charts.points, charts.shape
     size = min(_WIDER * shape.neighbors.shape[1] * n // len(shape.support), _WIDEST, n // 8)
@@ -63,8 +68,7 @@ def _sharpened(charts: Charts, noisy: Tensor, frames: Tensor, normals: Tensor) -
         return normals
     tree = cKDTree(points.numpy())
 
-    def fit(rows: Tensor) -> Tensor:
-        lengths, table = map(torch.from_numpy, tree.query(points[rows].numpy(), size))
+    def tilt(rows: Tensor, lengths: Tensor, table: Tensor, degree: int) -> Tensor:
         steps, normal = take(points, table) - points[rows, None], normals[rows, :, None]
         turned = 1 - (take(normals, table) @ normal)[..., 0].abs()
         slope = (steps @ normal)[..., 0] / lengths[:, -1:]
@@ -72,8 +76,13 @@ def _sharpened(charts: Charts, noisy: Tensor, frames: Tensor, normals: Tensor) -
             -turned / _TURN - (slope / _SLOPE) ** 2
         ).exp()
         local = LocalFit(steps @ frames[rows], weight / weight.sum(1, keepdim=True), degree)
-        tilt = local.first(local.coefficients((take(noisy, table) - points[rows, None]) @ normal))
-        return torch.nn.functional.normalize((normal - frames[rows] @ tilt)[..., 0], dim=1)
+        return local.first(local.coefficients((take(noisy, table) - points[rows, None]) @ normal))
+
+    def fit(rows: Tensor) -> Tensor:
+        lengths, table = map(torch.from_numpy, tree.query(points[rows].numpy(), size))
+        narrow = lengths[:, : size // _NARROWER], table[:, : size // _NARROWER]
+        mean = (tilt(rows, lengths, table, degree) + tilt(rows, *narrow, 2)) / 2
+        return torch.nn.functional.normalize(normals[rows] - (frames[rows] @ mean)[..., 0], dim=1)
 
     return torch.cat(in_chunks(fit, n, size * ambient))
 

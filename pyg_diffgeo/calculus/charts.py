@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pyg_diffgeo.calculus import coarse, meshes
 from pyg_diffgeo.calculus._polynomials import usable_degree
-from pyg_diffgeo.calculus._scale import chart_size, choose_scale, clears_up, patches_of
+from pyg_diffgeo.calculus._scale import chart_size, choose_scale, clears_up, filled, patches_of
 from pyg_diffgeo.calculus.linear import squared_norm, take
 from pyg_diffgeo.calculus.patches import Patches, by_dimension, in_chunks
 from pyg_diffgeo.errors import DiffGeoWarning
@@ -24,6 +24,8 @@ _MISFIT = 3.0  # a patch with this many times the usual residual is no surface: 
 _FOLDED = 0.7  # squared cosine: a vertex this far off a tangent plane lies round a bend
 _SMOOTH = 0.005  # singularity of a mesh that samples a smooth surface
 _HOLLOW = (0.55, 0.7)  # surrounded points, against a solid: a clear surface, and a likely one
+_CLEAN = 0.05  # noise that thickens the patches also surrounds more points than this
+_PROBES, _INSIDE = 300, 0.25  # more than this share of a solid's points have others all round
 _GRAPH_PATCH = 20  # three rings of a mesh; a graph has no sampling gaps to bridge
 
 
@@ -136,16 +138,12 @@ def from_points(
 ) -> Charts:
     """Charts of a cloud of distinct points, whose neighbours may be ``known``."""
     share = coarse.surrounded_share(points) if dim in (None, 2) and k is None else None
-    if share is not None and share < _HOLLOW[1] and not clears_up(points):
+    clean = share is not None and share < _CLEAN
+    if share is not None and share < _HOLLOW[1] and not clears_up(points, clean):
         if dim is None and share > _HOLLOW[0]:
-            warnings.warn(
-                "The points are too few to tell a surface from a solid, and are taken as a "
-                "surface. Give dim=2 or dim=3 to decide, or give the faces.",
-                DiffGeoWarning,
-                stacklevel=7,
-            )
+            _warn_of_a_guess("few")
         return _of_coarse_surface(points)
-    scale = choose_scale(points, dim, k)
+    scale = choose_scale(points, dim, k, clean)
     reused = (
         known is not None and known.centers is points and known.neighbors.shape[1] == scale.size
     )
@@ -157,6 +155,10 @@ def from_points(
     same = dim or scale.flat_size == scale.size
     seen = shape if same else patches_of(scale.flat_size, points, points)
     dimension, crowded = _dimensions(seen, near or shape, dim, scale.dim)
+    solid = (dimension == 3) & (scale.dim == 2 and points.shape[1] == 3)
+    if solid.any() and (scale.blurred or _is_hollow(seen, solid)):
+        crowded, dimension = crowded | solid, dimension.clamp(max=2)
+        _warn_of_a_guess("noisy" if scale.noisy else "few")
     frames, shift, singularity = _fit(shape, dimension, scale.noisy)
     if scale.noisy or near is None:
         moved = points + shift if scale.noisy else points
@@ -164,6 +166,22 @@ def from_points(
     return Charts(
         near, dimension, frames, frames, singularity, shape, scale.noisy, crowded=int(crowded.sum())
     )
+
+
+def _warn_of_a_guess(fault: str) -> None:
+    warnings.warn(
+        f"The points are too {fault} to tell a surface from a solid, and are taken as a surface. "
+        "Give dim=2 or dim=3 to decide, or give the faces.",
+        DiffGeoWarning,
+        stacklevel=8,
+    )
+
+
+def _is_hollow(seen: Patches, region: Tensor) -> bool:
+    """Whether a part that looks solid has no inside in wider patches, as thin limbs have none."""
+    probes = seen.centers[region][:: 1 + int(region.sum()) // _PROBES]
+    size = 2 * seen.neighbors.shape[1] * len(seen.centers) // len(seen.support)
+    return float(filled(patches_of(size, probes, seen.centers), 3).double().mean()) < _INSIDE
 
 
 def _of_coarse_surface(points: Tensor) -> Charts:

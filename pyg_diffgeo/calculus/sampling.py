@@ -14,7 +14,7 @@ from scipy.sparse import csgraph
 from scipy.spatial import cKDTree
 from torch import Tensor
 
-from pyg_diffgeo.calculus._scale import chart_size, doubled, patches_of, shuffled
+from pyg_diffgeo.calculus._scale import chart_size, doubled, filled, patches_of, shuffled
 from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.calculus.patches import Patches, in_chunks
 from pyg_diffgeo.calculus.space import Space, name_strays
@@ -31,8 +31,7 @@ _CLUMPED = 0.25  # the distance to j neighbours over that to 2j; on a curve it i
 _CLUMP, _LEAST_CLUMPS = 0.03, 50  # pieces this small for their distance are copies of one point
 _SLOPE, _STEP = 0.25, 2.2  # how fast the spacing may change; a smaller step in it does no harm
 _DISKS = 4.0  # the radius of a neighbourhood, over the distance at which its points are joined
-_THIN, _FULL, _CENTRED = 0.25, 0.6, 0.2  # a patch's last axis over its first; its mean's offset
-_RIM, _ONE_SIDED = 0.7, 0.7  # its outer part, and that part's offset if it is another shape
+_THIN, _OVAL = 0.25, 0.3  # a patch's last axis over its first: on a line, and perhaps on one
 _LEAP = 2.4  # a patch that grows more than this with twice the points has reached another shape
 _PROBES, _LINE_SOURCES, _WIDEST = 200, 2000, 2048
 _COARSE_GRID = 0.45  # of the spacing: rounding to such a grid has moved the points
@@ -178,9 +177,7 @@ def _too_dense(near: Patches, gaps: np.ndarray, dim: int | None, warn: bool) -> 
                 stacklevel=5,
             )
     uneven = np.quantile(own, 0.99) > _STEP**1.5 * np.partition(own, 2 * _NEAR)[2 * _NEAR]
-    if usual > 3 or not (
-        uneven or (usual > 1 and (probes.lengths()[:, usual - 1] < _FULL / 2).any())
-    ):
+    if usual > 3 or not (uneven or (usual > 1 and (probes.lengths()[:, usual - 1] < _OVAL).any())):
         return np.zeros(len(own))
     lengths = near.lengths()
     wanted = _graded(near, gaps, (near.dimension(lengths) == usual).numpy()) if uneven else own
@@ -209,24 +206,11 @@ def _graded(near: Patches, gaps: np.ndarray, regular: np.ndarray) -> np.ndarray:
     return 2 * size.max() - csgraph.dijkstra(graph.maximum(both), True, n)[:n]
 
 
-def _filled(patches: Patches, dim: int) -> Tensor:
-    """Whether each spreads all round its centre in ``dim`` directions, and in no more."""
-    lengths = torch.nn.functional.pad(patches.lengths(), (0, 1))
-    steps = take(patches.support, patches.neighbors) - patches.centers[:, None]
-    rim = steps.norm(dim=2, keepdim=True) > _RIM * patches.radius()[:, None, None]
-    return (
-        (lengths[:, dim - 1] > _FULL)
-        & (lengths[:, dim] < _FULL / 2)
-        & (steps.mean(1).norm(dim=1) < _CENTRED * patches.radius())
-        & ((rim * steps).sum(1).norm(dim=1) < _ONE_SIDED * patches.radius() * rim.sum((1, 2)))
-    )
-
-
 def _are_scan_lines(probes: Tensor, points: Tensor) -> bool:
     sizes = (size for size in doubled(2 * _NEAR, len(points)) if size <= _WIDEST)
     return (
         sum(
-            float(_filled(patches_of(size, probes, points), 2).double().mean()) > 0.4
+            float(filled(patches_of(size, probes, points), 2).double().mean()) > 0.4
             for size in sizes
         )
         >= 2
@@ -241,10 +225,10 @@ def _across_lines(points: Tensor, thin: np.ndarray, dim: int) -> np.ndarray:
         if count <= _WIDEST and len(open_):
             patches = patches_of(count, open_, points)
             joined = patches.radius() < _LEAP * before
-            filled = _filled(patches, dim) & joined
-            places.append(open_[filled])
-            sizes.append(patches.radius()[filled])
-            open_, before = open_[joined & ~filled], patches.radius()[joined & ~filled]
+            full = filled(patches, dim) & joined
+            places.append(open_[full])
+            sizes.append(patches.radius()[full])
+            open_, before = open_[joined & ~full], patches.radius()[joined & ~full]
     if len(sources := torch.cat(places)) < _NEAR:
         return np.zeros(len(thin))
     around = Patches.nearest(points[thin], sources, 5)

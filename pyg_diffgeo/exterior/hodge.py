@@ -24,7 +24,7 @@ from pyg_diffgeo.exterior._harmonic import Harmonics, orthonormal
 from pyg_diffgeo.exterior._nerve import MAX_LANDMARKS, TOP
 from pyg_diffgeo.exterior._simplicial import Exact, Simplicial
 from pyg_diffgeo.exterior.form import Form
-from pyg_diffgeo.exterior.topology import Betti, Topology, ladder, survey
+from pyg_diffgeo.exterior.topology import Betti, Topology, hangs_on_detail, ladder, survey
 from pyg_diffgeo.metric.eigen import fix_signs
 
 _MOST_DIM, _FEW = 6, 2000  # in more dimensions, only so many points get a full survey
@@ -46,6 +46,7 @@ class Exterior:
     def __init__(self, ops: Operators) -> None:
         self.ops, self.space = ops, ops.space
         self._surveys: dict[int | None, tuple[Topology, Harmonics | Exact]] = {}
+        self._doubts: dict[int | None, str | None] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Operators]]:
         return Exterior, (self.ops,)
@@ -58,8 +59,7 @@ class Exterior:
     def _exact(self) -> Exact:
         return Exact(self.ops)
 
-    @property
-    def _doubt(self) -> str | None:
+    def _doubt(self, found: Topology) -> str | None:
         """Why even an answer that the scales agree on may be wrong."""
         charts = self.ops.charts
         if charts.coarse:
@@ -68,6 +68,11 @@ class Exterior:
             return (
                 f"{charts.crowded} points are on sheets that lie closer than the points do, so "
                 "thin handles there may be missed. Give more points, or the faces."
+            )
+        if found.stable and hangs_on_detail(self._covers, charts, found):
+            return (
+                "Some loops or voids are small, and may only be places where sheets nearly touch. "
+                "Give more points, or the faces."
             )
         return None
 
@@ -87,7 +92,7 @@ class Exterior:
                 f"{_MOST_DIM} their complex grows too large. Project them on fewer coordinates, or "
                 "give landmarks=100 for a coarse answer."
             )
-        covers, doubt = self._covers, self._doubt
+        covers = self._covers
         if landmarks not in self._surveys:
             if landmarks is None:
                 counts = ladder(covers, self.ops.charts, self.ops.laplacian)
@@ -95,9 +100,10 @@ class Exterior:
                 most = min(len(covers.members), MAX_LANDMARKS)
                 counts = [as_count(landmarks, "landmarks", covers.components, most)]
             topology, agreeing = survey(covers, counts)
+            self._doubts[landmarks] = doubt = self._doubt(topology)
             topology = replace(topology, stable=topology.stable and not doubt)
             self._surveys[landmarks] = topology, Harmonics(covers, agreeing, self.ops.derivatives)
-        topology = self._surveys[landmarks][0]
+        topology, doubt = self._surveys[landmarks][0], self._doubts[landmarks]
         if warn and doubt:
             warnings.warn(
                 f"The Betti numbers {topology.betti} are not certain. {doubt}",

@@ -30,6 +30,8 @@ _NO_BOUNDARY = 5e-4  # gaps in the sampling mark fewer points than this share as
 _OPERATOR_CELLS = (200, 400, 800)  # solving for 2-forms gets slow beyond the first
 _SMOOTHER = (0.64, 0.54)  # purities; the last gives the sphere's spectrum to a few percent
 _FEWEST_CELLS = 5
+_ROUGH = 0.25  # singularity where two sheets share a patch
+_COARSER, _COARSE_CELLS = 8, 200  # a cover this much coarser keeps the classes that are no detail
 
 
 @dataclass(frozen=True)
@@ -103,6 +105,22 @@ def survey(covers: Covers, counts: list[int]) -> tuple[Topology, list[Resolution
     agreeing = [number for number, answer in scales.items() if answer == betti]
     topology = Topology(betti, stable, agreeing[-1], scales, tried[agreeing[-1]].barcode)
     return topology, [tried[number] for number in agreeing]
+
+
+def hangs_on_detail(covers: Covers, charts: Charts, found: Topology) -> bool:
+    """Whether a surface has places that no sheet fits, and small classes that may lie there.
+
+    Sheets that nearly touch make false loops and voids, which every fine cover agrees on.
+    """
+    pieces, loops, voids = found.betti
+    count = max(found.landmarks // _COARSER, _COARSE_CELLS, covers.components)
+    if charts.top != 2 or (loops == 0 and voids <= pieces) or 2 * count > found.landmarks:
+        return False
+    rough = charts.singularity > max(_ROUGH, 2 * float(charts.singularity.median()))
+    if rough.sum() < 2 * charts.near.neighbors.shape[1]:
+        return False
+    coarse = Resolution.of(covers.partition(covers.cells([count])[count])).alive(HIGH, LOW)
+    return coarse[1] < loops or coarse[2] < voids
 
 
 def for_operators(covers: Covers, agreeing: list[Resolution]) -> Resolution:

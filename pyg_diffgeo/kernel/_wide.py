@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pyg_diffgeo._compiled import compiler
-from pyg_diffgeo.kernel.intrinsics import fetch_row, fetch_span, registers, unsigned
+from pyg_diffgeo.kernel.intrinsics import fetch_row, fetch_span, unsigned, weighted_rows
 
 _compile = compiler(reorder=True)
 _AHEAD = 4  # targets
@@ -56,11 +56,11 @@ def search(order: Any, src: Any, starts: Any) -> None:
 @_compile
 def outer(
     out: Any, lo: int, hi: int, order: Any, starts: Any, src: Any, w: Any, f: Any, a: Any, h: Any,
-    b: Any, short: Any,
+    b: Any, short: Any, lanes: Any,
 ) -> None:  # fmt: skip
-    """Sets the rows ``order[lo:hi]``. Four edges at a time spare most of the loads and stores."""
-    width, zero = len(short), out.dtype.type(0)
-    scale, flat = registers(out, short, (0, 0, 0, 0)), out.reshape(len(out), -1)
+    """Sets the rows ``order[lo:hi]``, as many channels at a time as ``lanes`` is long."""
+    width, channels = len(short), h.shape[1]
+    scale, flat = np.empty((1, width), out.dtype), out.reshape(len(out), -1)
     for place in range(lo, hi):
         fetch_span(starts, order[min(place + 3 * _AHEAD, hi - 1)], 1)
         coming = starts[order[min(place + 2 * _AHEAD, hi - 1)]]
@@ -72,19 +72,12 @@ def outer(
         for e in range(starts[soon], starts[soon + 1]):
             fetch_row(f, src[unsigned(e)])
             fetch_row(h, src[unsigned(e)])
-        total, own, last = out[i], b[i], starts[i + 1] - 1
-        total.fill(0)
-        for e in range(starts[i], last + 1, 4):
-            for slot in range(4):
-                edge = unsigned(min(e + slot, last))
-                weight = w[edge] if e + slot <= last else zero
-                for p in range(width):
-                    scale[4 * p + slot] = weight * (f[unsigned(src[edge]), p] - a[i, p])
-            j0, j1 = unsigned(src[e]), unsigned(src[min(e + 1, last)])
-            j2, j3 = unsigned(src[min(e + 2, last)]), unsigned(src[min(e + 3, last)])
-            for q in range(unsigned(h.shape[1])):
-                d0, d1 = h[j0, q] - own[q], h[j1, q] - own[q]
-                d2, d3 = h[j2, q] - own[q], h[j3, q] - own[q]
-                for p in range(width):
-                    near = scale[4 * p] * d0 + scale[4 * p + 1] * d1
-                    total[p, q] += near + scale[4 * p + 2] * d2 + scale[4 * p + 3] * d3
+        first, last = starts[i], starts[i + 1]
+        if last - first > len(scale):
+            scale = np.empty((2 * (last - first), width), out.dtype)
+        for e in range(unsigned(first), unsigned(last)):
+            for p in range(width):
+                scale[e - unsigned(first), p] = w[e] * (f[unsigned(src[e]), p] - a[i, p])
+        for q in range(0, channels, len(lanes)):
+            column = min(q, channels - len(lanes))  # the last block may overlap the one before
+            weighted_rows(out[i], h, src[first:last], b[i], scale, column, short, lanes)

@@ -108,10 +108,11 @@ def _wide_outer(
     if len(h) == len(a) and h.nbytes > _CACHE_BYTES:
         _wide.search(order, src, starts)
     out = np.empty(outer_shape(a, b, False), arrays[1].dtype)  # NumPy asks for huge pages
+    lanes = (0,) * (32 if h.shape[1] >= 32 and h.dtype == torch.float32 else _WIDE_CHANNELS)
     split_among(
         threads,
         len(a),
-        lambda lo, hi: _wide.outer(out, lo, hi, order, starts, src, *arrays, short(f)),
+        lambda lo, hi: _wide.outer(out, lo, hi, order, starts, src, *arrays, short(f), lanes),
     )
     return torch.from_numpy(out)
 

@@ -48,7 +48,7 @@ def test_threads_change_no_bit(width, monkeypatch):
 
 
 @pytest.mark.parametrize("sources", [30, 45])
-@pytest.mark.parametrize("widths", [(3, 21), (17, 1)])
+@pytest.mark.parametrize("widths", [(3, 21), (17, 1), (4, 70), (2, 32)])
 def test_the_loop_for_many_channels_on_uneven_degrees(widths, sources, monkeypatch):
     for name, value in {"_THREAD_WORK": 1, "_CACHE_BYTES": 0}.items():
         monkeypatch.setattr(ops, name, value)
@@ -59,6 +59,8 @@ def test_the_loop_for_many_channels_on_uneven_degrees(widths, sources, monkeypat
     messages = torch.einsum("e,ep,eq->epq", w, f[j] - a[i], h[j] - b[i])
     exact = torch.zeros(30, *widths).double().index_add(0, i, messages)
     close(ops.outer(edges, w, f, a, h, b, False), exact)
+    single = ops.outer(edges, *(x.float() for x in (w, f, a, h, b)), False)
+    torch.testing.assert_close(single, exact.float(), rtol=1e-4, atol=1e-4)
     close(ops.outer(edges.flip(1), w.flip(0), f, a, h, b, False), exact)
 
 
