@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM, term_count, usable_degree
+from pyg_diffgeo.calculus.coarse import surrounded_share
 from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.calculus.patches import Patches, in_chunks
 
@@ -28,6 +29,7 @@ _FEATURE = 1.6  # and so are those this far above the noise at one point in twen
 # noisy surface with limbs is below the first of these at twice a chart, and dips below the second.
 _THINNING, _THINNEST = 0.76, 0.65
 _LEVEL = 0.93  # patches that keep this share of it with twice the points have reached the dip
+_CLEAN, _CLEAN_IF_THICK = 0.05, 0.25  # surrounded points, against a solid
 _FULL, _CENTRED = 0.6, 0.2  # a filled patch's last axis over its first; its mean's offset
 _RIM, _ONE_SIDED = 0.7, 0.7  # its outer part, and that part's offset if it is another shape
 
@@ -61,20 +63,16 @@ def patches_of(size: int, centers: Tensor, points: Tensor) -> Patches:
     return Patches.nearest(centers, points[kept], _MOST_NEIGHBORS)
 
 
-def choose_scale(points: Tensor, dim: int | None, least: int | None, clean: bool = False) -> Scale:
-    """Double the patches until they look flat, and then for as long as they differ by noise.
-
-    A cloud that is known to be ``clean`` has the smallest patches, however thick they are.
-    """
+def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
+    """Double the patches until they look flat, and then for as long as they differ by noise."""
     n, ambient = points.shape
     probes = points[shuffled(n)[:_PROBES]]
     size = least or chart_size(n, dim or 2)
     patches = Patches.nearest(probes, points, size)
     found, flat = _appearance(patches, dim, _FLAT)
     likely = dim or (2 if ambient == 3 else ambient)
-    surface = likely == 2 < ambient and n >= _LOCAL * size and not (flat and found == 1)
-    if surface and (clean or (not flat and _has_clean_parts(patches))):
-        return Scale(size, size, 2, False, clean)
+    if not flat and likely == 2 and _is_clean(points, size, _CLEAN_IF_THICK):
+        return Scale(size, size, 2, False, True)
     flat_at_once = flat
     thickness = {size: _thickness(patches, likely)} if not flat and likely < ambient else {}
     for wider in () if flat or dim == ambient else doubled(size, n):
@@ -94,7 +92,12 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None, clean: bool
         return Scale(size, size, found, False)
     patches = patches_of(size, probes, points)
     residual, share = _misfit(patches, found, 3)
-    if share < _NOISE or (flat_at_once and residual.median() > _CREASED * _jitter(patches, found)):
+    if share < _NOISE:
+        return Scale(size, size, found, False)
+    if flat_at_once and (
+        residual.median() > _CREASED * _jitter(patches, found)
+        or (found == 2 and _is_clean(points, size, _CLEAN))
+    ):
         return Scale(size, size, found, False)
     residual, share = _misfit(patches, found, 2)
     for wider in doubled(size, n):
@@ -112,9 +115,9 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None, clean: bool
     return Scale(size, flat_size, found, True)
 
 
-def clears_up(points: Tensor, clean: bool) -> bool:
+def clears_up(points: Tensor) -> bool:
     """Whether a cloud in space looks like a curve or a surface in patches small beside itself."""
-    scale, n = choose_scale(points, None, None, clean), len(points)
+    scale, n = choose_scale(points, None, None), len(points)
     return scale.dim < 3 and (scale.size > chart_size(n, 2) or n >= _LOCAL * scale.size)
 
 
@@ -143,14 +146,15 @@ def _jitter(patches: Patches, dim: int) -> Tensor:
     return _misfit(patches.first(2 * term_count(dim, 2)), dim, 2)[0].median()
 
 
-def _has_clean_parts(patches: Patches) -> bool:
-    """Then it is thin limbs and close sheets, and no noise, that make the other patches thick."""
-    return _thickness(patches.first(patches.neighbors.shape[1] // 2), 2, 0.25) < _CLEARLY_FLAT
+def _is_clean(points: Tensor, size: int, most: float) -> bool:
+    """Whether limbs and close sheets make the patches thick. Noise would surround more points."""
+    share = surrounded_share(points) if len(points) >= _LOCAL * size else None
+    return share is not None and share < most
 
 
-def _thickness(patches: Patches, dim: int, share: float = 0.5) -> float:
+def _thickness(patches: Patches, dim: int) -> float:
     lengths = torch.nn.functional.pad(patches.lengths(), (0, dim))
-    return float((lengths[:, dim] / lengths[:, dim - 1].clamp(min=1e-300)).quantile(share))
+    return float((lengths[:, dim] / lengths[:, dim - 1].clamp(min=1e-300)).median())
 
 
 def _dip(thickness: dict[int, float], known: bool) -> int | None:

@@ -24,7 +24,6 @@ _MISFIT = 3.0  # a patch with this many times the usual residual is no surface: 
 _FOLDED = 0.7  # squared cosine: a vertex this far off a tangent plane lies round a bend
 _SMOOTH = 0.005  # singularity of a mesh that samples a smooth surface
 _HOLLOW = (0.55, 0.7)  # surrounded points, against a solid: a clear surface, and a likely one
-_CLEAN = 0.05  # noise that thickens the patches also surrounds more points than this
 _PROBES, _INSIDE = 300, 0.25  # more than this share of a solid's points have others all round
 _GRAPH_PATCH = 20  # three rings of a mesh; a graph has no sampling gaps to bridge
 
@@ -137,13 +136,13 @@ def from_points(
     points: Tensor, dim: int | None, k: int | None, known: Patches | None = None
 ) -> Charts:
     """Charts of a cloud of distinct points, whose neighbours may be ``known``."""
-    share = coarse.surrounded_share(points) if dim in (None, 2) and k is None else None
-    clean = share is not None and share < _CLEAN
-    if share is not None and share < _HOLLOW[1] and not clears_up(points, clean):
+    few = len(points) <= coarse.MOST_POINTS and dim in (None, 2) and k is None
+    share = coarse.surrounded_share(points) if few else None
+    if share is not None and share < _HOLLOW[1] and not clears_up(points):
         if dim is None and share > _HOLLOW[0]:
             _warn_of_a_guess("few")
         return _of_coarse_surface(points)
-    scale = choose_scale(points, dim, k, clean)
+    scale = choose_scale(points, dim, k)
     reused = (
         known is not None and known.centers is points and known.neighbors.shape[1] == scale.size
     )

@@ -15,7 +15,7 @@ from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.calculus.patches import Patches
 
 NEIGHBORS = 10  # one ring and a half; more reach across limbs
-_LEAST_POINTS, _MOST_POINTS = 100, 5000
+_LEAST_POINTS, MOST_POINTS = 100, 5000
 _AROUND, _DIRECTIONS = 16, 200
 _COVERED = 0.35  # cosine: a point is surrounded if every direction has a neighbour this close
 _THIN = 0.3  # a patch whose last axis is below this share of the second is flat
@@ -23,9 +23,9 @@ _REACH = 0.6  # of the neighbourhood's radius: where a cell ends if nothing cuts
 
 
 def surrounded_share(points: Tensor) -> float | None:
-    """Over that of a solid with as many points. None if the cloud cannot be such a surface."""
+    """Over that of a solid with as many points. None if the patches are flat, or not in space."""
     n = len(points)
-    if points.shape[1] != 3 or not _LEAST_POINTS <= n <= _MOST_POINTS:
+    if points.shape[1] != 3 or n < _LEAST_POINTS:
         return None
     probes = points[:: 1 + n // 400]
     patches = Patches.nearest(probes, points, _AROUND + 1)
