@@ -21,6 +21,8 @@ from pyg_diffgeo.errors import DiffGeoWarning
 _SMOOTHED_OVER = 16  # neighbours whose spectra are averaged before the dimension is read
 _LARGE = 0.1  # of the points
 _MISFIT = 3.0  # a patch with this many times the usual residual is no surface: its point stays
+# A patch this singular holds a crease or a second sheet, so the closest points give the plane.
+_CREASE, _RING = 0.05, 8
 _FOLDED = 0.7  # squared cosine: a vertex this far off a tangent plane lies round a bend
 _SMOOTH = 0.005  # singularity of a mesh that samples a smooth surface
 _HOLLOW = (0.55, 0.7)  # surrounded points, against a solid: a clear surface, and a likely one
@@ -258,4 +260,7 @@ def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor
 
     by_dimension(fill, dimension, shape.width)
     shift[residual > _MISFIT * residual.median()] = 0
-    return frames, shift, (residual / extent.clamp(min=1e-300)).clamp(max=1)
+    singularity = (residual / extent.clamp(min=1e-300)).clamp(max=1)
+    if not noisy and len(rows := ((singularity > _CREASE) & (dimension == 2)).nonzero()[:, 0]):
+        frames[rows, :, :2] = shape.first(_RING).fit(rows, 2, 1, bent=False).frames
+    return frames, shift, singularity

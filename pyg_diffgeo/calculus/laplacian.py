@@ -25,6 +25,7 @@ from pyg_diffgeo.calculus.linear import Solver, squared_norm
 from pyg_diffgeo.calculus.patches import by_dimension, taper
 
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
+_LEVEL = 0.9  # cosine: a neighbour more steeply off the plane counts as farther, being across a gap
 _OUTLYING = 2.5  # an outlier's edges are this many times as long as its neighbours' radii
 _LEAST_MASS = 1e-4  # of the volume about a point
 _DIRECT_POINTS = 3000  # above two dimensions, factorising more points than this is slow
@@ -163,6 +164,9 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
             true = (true * squared_norm(flat).sqrt()).sqrt()
             length = torch.maximum(true, _SHORTEST * radius)
             lengths[rows] = length
+        if dim == 2 and charts.shape is not None:
+            level = squared_norm(flat).sqrt() / true.clamp(min=1e-300)
+            true = torch.minimum(true * (_LEVEL / level).clamp(1, 1 / _SHORTEST), radius)
         offsets = directions * (true / radius)[..., None]
         cells = (_cells.voronoi if dim <= _cells.MAX_DIM else _cells.cast)(
             offsets.numpy(), adjacent[rows].numpy()

@@ -60,3 +60,11 @@ def test_loops_where_a_laptop_nearly_touches_itself_are_doubted(data):
     points = noisy_sample(trimesh.Trimesh(vertices, faces, process=False), 20_000, 0, 0)[0]
     with pytest.warns(DiffGeoWarning, match="nearly touch"):
         assert pdg.Geometry.from_points(points).betti()[1] > 0  # the mesh itself has none
+
+
+@pytest.mark.parametrize(
+    ("shape", "exact"),
+    [(pdg.datasets.sphere(100), 4 * np.pi), (pdg.datasets.torus(300), 8 * np.pi**2)],
+)
+def test_few_points_of_a_smooth_surface_keep_its_area(shape, exact):
+    assert area(pdg.Geometry.from_points(shape.pos)) == pytest.approx(exact, rel=0.1)
