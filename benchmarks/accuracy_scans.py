@@ -1,6 +1,6 @@
 """`Geometry` on awkward samplings, on samples of real meshes and on SHREC11, beside its peers.
 
-Name parts to run only those: spheres, samples, normals, shrec.
+Name parts to run only those: spheres, samples, normals, limbs, shrec.
 """
 
 import sys
@@ -67,6 +67,16 @@ def pca_normals(points, k):
     return np.linalg.eigh(around.transpose(0, 2, 1) @ around)[1][..., 0]
 
 
+def best_possible(points, shape, noise):
+    """The mean normal of the places that each point may have come from, given the mesh itself."""
+    dense, beneath = noisy_sample(shape, 400_000, 0, 1)
+    sigma, found = noise * shape.scale, []
+    for x, near in zip(points, cKDTree(dense).query_ball_point(points, 5 * sigma), strict=True):
+        weight = np.exp(-np.square(dense[near] - x).sum(1) / (2 * sigma**2))
+        found.append(np.linalg.eigh(beneath[near].T * weight @ beneath[near])[1][:, -1])
+    return np.array(found)
+
+
 def normals():
     """Against the face that a point came from, and against the one that it now lies nearest to."""
     header(
@@ -83,6 +93,24 @@ def normals():
             ours, peer = angle(found, exact), min(angle(each, exact) for each in peers)
             outward = float(((found * exact).sum(1) > 0).mean())
             row(name, truth, ours, peer, 100 * (1 - ours / peer), 100 * outward)
+        best = angle(best_possible(points, mesh(name), 0.005), source)
+        row(name, "source, knowing the mesh", best, "", "", "")
+
+
+def limbs():
+    """One shape of every other class of SHREC11: their limbs and plates are thin."""
+    header("Noise (%)", "Median area error (%)", "Largest", "Right", "Warned", "Wrong, unwarned")
+    shapes = [trimesh.Trimesh(x, f, process=False) for _, x, f in shrec(public_data(), 40)]
+    for noise in (0, 0.002, 0.005):
+        area, right, warned = [], [], []
+        for shape in shapes:
+            geo, betti, doubted = survey(noisy_sample(shape, 20_000, noise, 1)[0])
+            area.append(100 * abs(float(geo.measure().sum()) / shape.area - 1))
+            right.append(betti == (1, 2 - shape.euler_number, 1))
+            warned.append(doubted)
+        silent = sum(not (a or b) for a, b in zip(right, warned, strict=True))
+        count = f"{sum(right)} of {len(shapes)}"
+        row(100.0 * noise, float(np.median(area)), max(area), count, sum(warned), silent)
 
 
 def shrec11():
@@ -120,6 +148,7 @@ def shrec11():
 
 
 if __name__ == "__main__":
-    parts = {"spheres": spheres, "samples": samples, "normals": normals, "shrec": shrec11}
+    parts = {"spheres": spheres, "samples": samples, "normals": normals, "limbs": limbs}
+    parts["shrec"] = shrec11
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -48,7 +48,7 @@ def prepared(y, pos, face=None, count=64):
         return pdg.transforms.AddOperators(count, dim=2)(data)
 
 
-def trained(make, train, epochs, seed, batch_size=8):
+def trained(make, train, epochs, seed, batch_size=8, change=None):
     torch.manual_seed(seed)
     model, loader = make(), DataLoader(train, batch_size, shuffle=True)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
@@ -56,6 +56,8 @@ def trained(make, train, epochs, seed, batch_size=8):
     for _ in range(epochs):
         for batch in loader:
             optimizer.zero_grad()
+            if change:
+                change(batch)
             torch.nn.functional.cross_entropy(
                 model(batch.x, batch), batch.y, label_smoothing=0.2
             ).backward()
@@ -132,19 +134,28 @@ def vertices():
         )
 
 
+def jitter(batch):
+    """By about as much as the eigenvalues of 2,000 points are off: together, and one by one."""
+    noise = 0.15 * torch.randn(batch.num_graphs, 1) + 0.1 * torch.randn_like(batch.eigenvalues)
+    batch.eigenvalues = batch.eigenvalues * noise.exp()
+
+
 def resampled():
-    def samples(wanted, points):
+    """Each training shape is sampled twice."""
+
+    def samples(wanted, points, first=0):
         return [
             prepared(
                 y, noisy_sample(trimesh.Trimesh(x, f, process=False), points, 0, seed)[0], count=32
             )
-            for seed, (y, kind, x, f) in enumerate(shapes())
+            for seed, (y, kind, x, f) in enumerate(shapes(), first)
             if kind == wanted
         ]
 
-    train, tests = samples(True, 2000), {n: samples(False, n) for n in (2000, 8000)}
-    start = time.time()
-    models = [trained(functools.partial(ours, 0, 32, 2), train, 12, seed, 4) for seed in SEEDS]
+    train = samples(True, 2000) + samples(True, 2000, 1000)
+    tests, start = {n: samples(False, n) for n in (2000, 8000)}, time.time()
+    small = functools.partial(ours, 0, 32, 2)
+    models = [trained(small, train, 8, seed, 4, jitter) for seed in SEEDS]
     for points, test in tests.items():
         report(
             f"Trained on 2,000 points, tested on {points:,}",
