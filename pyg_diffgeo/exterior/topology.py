@@ -40,8 +40,8 @@ class Topology:
 
     Attributes:
         betti: the numbers of components, loops and voids, with real coefficients.
-        stable: whether three nearby resolutions agree on them, and no sheets are too close to
-            tell apart. False if only one was asked for; always True for a mesh or a graph.
+        stable: whether three nearby resolutions agree on them, and close sheets cast no doubt.
+            False if only one was asked for; always True for a mesh or a graph.
         landmarks: the number of patches in the coarsest cover that gave them.
         scales: the Betti numbers at each number of landmarks that was tried, finest first.
         barcode: a row (degree, birth, death) for each class of that cover's nerve, as the level

@@ -177,7 +177,13 @@ def _predicted_cautions(found: Prediction, clock: Clock) -> list[str]:
 
 
 def _excursion(found: dict[str, Any]) -> str:
-    stays = ["run {run}, frames {first} to {last}".format(**stay) for stay in found["stays"]]
+    stays = [
+        f"run {stay['run']}, "
+        + ("frames {first} to {last}" if stay["first"] < stay["last"] else "frame {first}").format(
+            **stay
+        )
+        for stay in found["stays"]
+    ]
     return (
         f"A rare excursion is not sampled enough and was set aside ({found['description']}). It is "
         f"in {'; '.join(stays[:_LISTED_STAYS])}{'; …' * (len(stays) > _LISTED_STAYS)}."

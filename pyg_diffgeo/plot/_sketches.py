@@ -71,8 +71,8 @@ def _arrow(
         '<path d="M{:.0f} {:.0f}L{:.0f} {:.0f}L{:.0f} {:.0f}z" fill="{color}"/>'
     ).format(*tail, *neck, *tip, *(neck + 5 * aside), *(neck - 5 * aside), color=color, width=width)
     text = Markup(
-        '<text x="{:.0f}" y="{:.0f}" dy="4" fill="{}" stroke="white" stroke-width="5" '
-        'paint-order="stroke" font-weight="600">{}</text>'
+        '<text x="{:.0f}" y="{:.0f}" dy="4" fill="{}" stroke="white" stroke-width="10" '
+        'stroke-linejoin="round" paint-order="stroke" font-weight="600">{}</text>'
     ).format(*taken[-1], color, label)
     return line, text
 
