@@ -17,7 +17,7 @@ _PROBES = 300  # points at which each scale is tried
 _MOST_NEIGHBORS = 256  # wider patches take this many from a thinned cloud
 _WIDEST_SHARE = 8  # a patch holds at most one part in so many of the cloud
 _LOCAL = 30  # a cloud of fewer patches than this may look flat in them only because it is thin
-_FEWEST, _SMOOTH = 17, 0.05  # a quadratic leaves less than this share of so many points of a sphere
+_FEWEST, _SMOOTH = 17, 0.1  # points, and the share of their extent that a smooth surface leaves
 _FLAT = 0.48  # a patch is flat if its first normal length is below this share of the last tangent
 _FLAT_FROM_AFAR = 0.36  # stricter for wide patches, in which a solid strip looks like a curve too
 _CLEARLY_FLAT = 0.25  # now sampling noise no longer changes any one point's dimension
@@ -119,7 +119,8 @@ def choose_scale(points: Tensor, dim: int | None, least: int | None) -> Scale:
 def clears_up(points: Tensor) -> bool:
     """Whether a cloud in space is a smooth surface, or flat in patches small beside itself."""
     probes = points[shuffled(len(points))[:_PROBES]]
-    if _misfit(Patches.nearest(probes, points, _FEWEST), 2, 2)[1] < _SMOOTH:
+    fit = Patches.nearest(probes, points, _FEWEST).fit(torch.arange(len(probes)), 2, 2, bent=False)
+    if (fit.residual < _SMOOTH * fit.extent).double().mean() > 0.9:
         return True
     scale, n = choose_scale(points, None, None), len(points)
     return scale.dim < 3 and (scale.size > chart_size(n, 2) or n >= _LOCAL * scale.size)
