@@ -50,8 +50,9 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
     mass = laplacian.mass[rows]
     values, vectors = np.zeros(1), np.zeros((len(rows), 1))
     if count > 1:
-        root = sparse.diags(mass**-0.5)
-        matrix = (root @ laplacian.stiffness[rows][:, rows] @ root).tocsr()
+        root, whole = mass**-0.5, len(rows) == len(laplacian.mass)
+        matrix = laplacian.stiffness.copy() if whole else laplacian.stiffness[rows][:, rows]
+        matrix.data *= np.repeat(root, np.diff(matrix.indptr)) * root[matrix.indices]
         rate, lowest = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
         if len(rows) <= max(_DENSE_POINTS, _KRYLOV_FACTOR * count):
             values, vectors = _dense(matrix.toarray() / rate, count)
@@ -59,7 +60,7 @@ def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.n
             values, vectors = _shift_invert(matrix / rate, count, lowest)
         else:
             values, vectors = _preconditioned(matrix / rate, count, lowest, mass**0.5)
-        values, vectors = rate * values.clip(min=0), root @ vectors
+        values, vectors = rate * values.clip(min=0), root[:, None] * vectors
     values[0], vectors[:, 0] = 0.0, mass.sum() ** -0.5
     return values, vectors
 

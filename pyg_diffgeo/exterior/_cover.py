@@ -105,7 +105,8 @@ class Covers:
             weights = step @ weights
             weights.data[weights.data < _NEGLIGIBLE] = 0
             weights.eliminate_zeros()
-            previous, purity = purity, float(weights.data @ weights.data) / weights.shape[0]
+            # No dot product: it would leave BLAS's threads spinning on the cores that we need.
+            previous, purity = purity, float(np.square(weights.data).sum()) / weights.shape[0]
             if steps >= _LEAST_STEPS and (purity < goal or purity > previous - 1e-6):
                 break
         return weights

@@ -59,8 +59,10 @@ def outer(
     b: Any, short: Any, lanes: Any,
 ) -> None:  # fmt: skip
     """Sets the rows ``order[lo:hi]``, as many channels at a time as ``lanes`` is long."""
-    width, channels = len(short), h.shape[1]
-    scale, flat = np.empty((1, width), out.dtype), out.reshape(len(out), -1)
+    width, channels, most = len(short), h.shape[1], 0
+    for i in range(len(out)):
+        most = max(most, starts[i + 1] - starts[i])
+    scale, flat = np.empty((most, width), out.dtype), out.reshape(len(out), -1)
     for place in range(lo, hi):
         fetch_span(starts, order[min(place + 3 * _AHEAD, hi - 1)], 1)
         coming = starts[order[min(place + 2 * _AHEAD, hi - 1)]]
@@ -73,8 +75,6 @@ def outer(
             fetch_row(f, src[unsigned(e)])
             fetch_row(h, src[unsigned(e)])
         first, last = starts[i], starts[i + 1]
-        if last - first > len(scale):
-            scale = np.empty((2 * (last - first), width), out.dtype)
         for e in range(unsigned(first), unsigned(last)):
             for p in range(width):
                 scale[e - unsigned(first), p] = w[e] * (f[unsigned(src[e]), p] - a[i, p])
