@@ -24,6 +24,7 @@ Betti = tuple[int, int, int]
 HIGH, LOW = 0.008, 0.002
 OVERLAP = 10  # patches at one point
 _FINEST, _FINEST_SOLID, _FINEST_SMOOTH = 6.0, 10.0, 25.0  # points a cell, at the first resolution
+_LARGE_SOLID = 5000  # points; beyond it cells grow slowly, since each costs more than the last
 _GENTLE = 0.3  # a surface that leaves its charts at this slope needs the finest cells
 _RESOLUTIONS, _VOTES, _SPAN = 9, 3, 4  # an answer is stable once it comes 3 times in 4 resolutions
 _NO_BOUNDARY = 5e-4  # gaps in the sampling mark fewer points than this share as a boundary
@@ -141,7 +142,8 @@ def for_operators(covers: Covers, agreeing: list[Resolution]) -> Resolution:
 
 def ladder(covers: Covers, charts: Charts, laplacian: Laplacian) -> list[int]:
     """Numbers of landmarks, each √2 times fewer than the last."""
-    size = _FINEST if charts.top <= 2 or charts.dimension.median() <= 2 else _FINEST_SOLID
+    solid = _FINEST_SOLID * max(len(covers.members) / _LARGE_SOLID, 1) ** 0.25
+    size = _FINEST if charts.top <= 2 or charts.dimension.median() <= 2 else solid
     if charts.shape is not None and charts.top <= 2 and laplacian.boundary.mean() < _NO_BOUNDARY:
         size = float(np.clip(_FINEST * (_GENTLE / _steepest(charts)) ** 2, size, _FINEST_SMOOTH))
     finest = min(len(covers.members) / size, MAX_LANDMARKS)
