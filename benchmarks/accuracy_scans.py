@@ -148,7 +148,12 @@ def shrec11():
 
 
 if __name__ == "__main__":
-    parts = {"spheres": spheres, "samples": samples, "normals": normals, "limbs": limbs}
-    parts["shrec"] = shrec11
+    parts = {
+        "spheres": spheres,
+        "samples": samples,
+        "normals": normals,
+        "limbs": limbs,
+        "shrec": shrec11,
+    }
     for part in sys.argv[1:] or parts:
         parts[part]()

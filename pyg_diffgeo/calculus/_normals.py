@@ -20,7 +20,7 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 _ONE_SIDED = 0.002  # share of the sure edges that disagree on a Möbius band, and on no scan
 _SURE = 0.9
 _WIDER, _WIDEST = 4, 800  # times the points of the first fit; the most that are worth their time
-_NARROWER = 3
+_NARROWER = 3  # the quadratic takes one in so many of them, and so stays on one side of a limb
 _TURN, _SLOPE = 0.12, 0.35  # a neighbour fades as its normal turns, and as it leaves the plane
 
 

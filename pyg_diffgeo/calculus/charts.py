@@ -161,6 +161,9 @@ def from_points(
         crowded, dimension = crowded | solid, dimension.clamp(max=2)
         _warn_of_a_guess("noisy" if scale.noisy else "few")
     frames, shift, singularity = _fit(shape, dimension, scale.noisy)
+    creased = ((singularity > _CREASE) & (dimension == 2)).nonzero()[:, 0]
+    if not scale.noisy and len(creased):
+        frames[creased, :, :2] = shape.first(_RING).fit(creased, 2, 1, bent=False).frames
     if scale.noisy or near is None:
         moved = points + shift if scale.noisy else points
         near = Patches.nearest(moved, moved, k)
@@ -260,7 +263,4 @@ def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor
 
     by_dimension(fill, dimension, shape.width)
     shift[residual > _MISFIT * residual.median()] = 0
-    singularity = (residual / extent.clamp(min=1e-300)).clamp(max=1)
-    if not noisy and len(rows := ((singularity > _CREASE) & (dimension == 2)).nonzero()[:, 0]):
-        frames[rows, :, :2] = shape.first(_RING).fit(rows, 2, 1, bent=False).frames
-    return frames, shift, singularity
+    return frames, shift, (residual / extent.clamp(min=1e-300)).clamp(max=1)

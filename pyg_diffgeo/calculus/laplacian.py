@@ -158,14 +158,14 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
             faces = coarse.cell_faces((flat / radius[..., None]).numpy(), (length / radius).numpy())
             conductance[index] = faces * (radius / length).numpy()
             return
-        directions = flat / squared_norm(flat).sqrt().clamp(min=1e-300)[..., None]
-        true = charts.lengths[rows]
+        along, true = squared_norm(flat).sqrt(), charts.lengths[rows]
+        directions = flat / along.clamp(min=1e-300)[..., None]
         if dim > _cells.MAX_DIM:  # such cells are wide, and a flat one is larger than a curved one
-            true = (true * squared_norm(flat).sqrt()).sqrt()
+            true = (true * along).sqrt()
             length = torch.maximum(true, _SHORTEST * radius)
             lengths[rows] = length
         if dim == 2 and charts.shape is not None:
-            level = squared_norm(flat).sqrt() / true.clamp(min=1e-300)
+            level = along / true.clamp(min=1e-300)
             true = torch.minimum(true * (_LEVEL / level).clamp(1, 1 / _SHORTEST), radius)
         offsets = directions * (true / radius)[..., None]
         cells = (_cells.voronoi if dim <= _cells.MAX_DIM else _cells.cast)(

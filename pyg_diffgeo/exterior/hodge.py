@@ -45,8 +45,7 @@ class Exterior:
 
     def __init__(self, ops: Operators) -> None:
         self.ops, self.space = ops, ops.space
-        self._surveys: dict[int | None, tuple[Topology, Harmonics | Exact]] = {}
-        self._doubts: dict[int | None, str | None] = {}
+        self._surveys: dict[int | None, tuple[Topology, Harmonics, str | None]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Operators]]:
         return Exterior, (self.ops,)
@@ -100,10 +99,11 @@ class Exterior:
                 most = min(len(covers.members), MAX_LANDMARKS)
                 counts = [as_count(landmarks, "landmarks", covers.components, most)]
             topology, agreeing = survey(covers, counts)
-            self._doubts[landmarks] = doubt = self._doubt(topology)
+            doubt = self._doubt(topology)
             topology = replace(topology, stable=topology.stable and not doubt)
-            self._surveys[landmarks] = topology, Harmonics(covers, agreeing, self.ops.derivatives)
-        topology, doubt = self._surveys[landmarks][0], self._doubts[landmarks]
+            harmonics = Harmonics(covers, agreeing, self.ops.derivatives)
+            self._surveys[landmarks] = topology, harmonics, doubt
+        topology, harmonics, doubt = self._surveys[landmarks]
         if warn and doubt:
             warnings.warn(
                 f"The Betti numbers {topology.betti} are not certain. {doubt}",
@@ -118,7 +118,7 @@ class Exterior:
                 DiffGeoWarning,
                 stacklevel=4,
             )
-        return self._surveys[landmarks]
+        return topology, harmonics
 
     # Topology
 

@@ -176,14 +176,12 @@ def _predicted_cautions(found: Prediction, clock: Clock) -> list[str]:
     ] * bool(bounds)
 
 
+def _stay(run: int, first: int, last: int) -> str:
+    return f"run {run}, " + (f"frames {first} to {last}" if first < last else f"frame {first}")
+
+
 def _excursion(found: dict[str, Any]) -> str:
-    stays = [
-        f"run {stay['run']}, "
-        + ("frames {first} to {last}" if stay["first"] < stay["last"] else "frame {first}").format(
-            **stay
-        )
-        for stay in found["stays"]
-    ]
+    stays = [_stay(stay["run"], stay["first"], stay["last"]) for stay in found["stays"]]
     return (
         f"A rare excursion is not sampled enough and was set aside ({found['description']}). It is "
         f"in {'; '.join(stays[:_LISTED_STAYS])}{'; …' * (len(stays) > _LISTED_STAYS)}."
