@@ -4,12 +4,14 @@ import importlib
 import inspect
 import json
 import re
+from pathlib import Path
 
 import typer
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.cli import app
 
+FIXTURES = Path(__file__).parent / "fixtures"
 SPECIAL = {
     "__len__",
     "__getitem__",
@@ -50,9 +52,13 @@ def members(kind):
 def results():
     """Classes that calls return, and that users do not build."""
     geo = pdg.Geometry.from_points(pdg.datasets.sphere(200).pos)
-    analysis = pdg.molecules.Analysis.load(__file__.replace("released.py", "fixtures/analysis-1"))
+    analysis = pdg.molecules.Analysis.load(FIXTURES / "analysis-1")
     made = geo.complex(), geo.topology(), geo.hodge_decomposition(geo.pos)
     made += geo.critical_points(geo.pos[:, 0]), analysis.main_path, analysis.motion(0)
+    with_rates = pdg.molecules.Analysis.load(FIXTURES / "analysis-2")
+    made += with_rates.pathways(0, 1)[0], with_rates.surface("slow1")
+    made += (pdg.molecules.compare([with_rates, with_rates]),)
+    made += (pdg.molecules.flexibility(pdg.datasets.alanine_dipeptide()[1]),)
     return {type(item).__name__: type(item) for item in made}
 
 
