@@ -13,7 +13,7 @@ from harness import header, public_data, row
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.learn.scores import held_out_scores, scores_of
-from pyg_diffgeo.molecules._geometry import tuned
+from pyg_diffgeo.molecules.analysis.geometry import tuned
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.series.spacing import spaced
 

@@ -30,7 +30,9 @@ _WEIGHTS = "A table with each frame's log weight in its last column, or with PLU
 _KELVIN = "In K. It turns the bias in --log-weights, or in the analysed tables, into weights."
 _SURFACE = "Coordinates for a free energy, such as 'Ala2 phi,Ala2 psi'. May be repeated."
 _ALIGN = "Atoms to superpose on, in MDAnalysis syntax. Default: all but ligands."
-States = Annotated[int | None, typer.Option(help="Their number. Default: as many as are clear.")]
+States = Annotated[
+    int | None, typer.Option(help="Their number. Default: as many as have barriers.")
+]
 Step = Annotated[str | None, typer.Option(help="Time between frames, such as 1ps.")]
 Out = Annotated[Path, typer.Option(help="Folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace an earlier result there.")]
@@ -208,12 +210,14 @@ def apply(
     device: Device = "cpu",
     overwrite: Overwrite = False,
     exact_mobility: Exact = None,
+    dt: Step = None,
 ) -> None:
     """Describe new runs by a saved analysis, with no training."""
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
-        _trajectories.apply(analysis, files, top, select, device, out, overwrite, exact_mobility)
+        inputs = _trajectories.Inputs(files, top, select, dt)
+        _trajectories.apply(analysis, inputs, device, out, overwrite, exact_mobility)
 
 
 @app.command()

@@ -12,8 +12,10 @@ from pyg_diffgeo.cli._console import conclude, protect
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT, PATH
-from pyg_diffgeo.molecules import comparing, files, wording
-from pyg_diffgeo.molecules.analysis import Analysis, End
+from pyg_diffgeo.molecules.analysis import saving
+from pyg_diffgeo.molecules.analysis.result import Analysis, End, results_of
+from pyg_diffgeo.molecules.comparing import comparison
+from pyg_diffgeo.molecules.report import phrases
 
 
 def opened(folder: Path, device: str) -> Analysis:
@@ -24,7 +26,7 @@ def opened(folder: Path, device: str) -> Analysis:
 
 
 def deliver(analysis: Analysis, scratch: Path) -> None:
-    files.write(analysis, scratch)
+    saving.write(analysis, results_of(analysis), scratch)
     plot.report(analysis, scratch / "report.html")
 
 
@@ -39,7 +41,7 @@ def compare(folders: Sequence[Path], out: Path, overwrite: bool) -> None:
     protect(out)
     with staged(out, COMPARISON.entries, overwrite) as scratch:
         found = molecules.compare(list(folders))
-        comparing.write(found, scratch)
+        comparison.write(found, scratch)
         plot.report(found, scratch / "report.html")
     conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
 
@@ -57,19 +59,19 @@ def path(
     analysis = opened(folder, device)
     with staged(out, PATH.entries, overwrite) as scratch:
         found = analysis.paths(_end(start, analysis), _end(end, analysis), count)
-        files.write_paths(analysis, found, scratch)
+        saving.write_paths(results_of(analysis), found, scratch)
         PATH.write(scratch, {"start": start, "end": end, "shares": [each.share for each in found]})
     for number, each in enumerate(found):
         name = f"That of channels/path_{number + 1}" if number else "The path"
-        share = f", with {wording.percent(each.share or 0)} of the flux," * (len(found) > 1)
-        typer.echo(f"{name}{share} {wording.climb(each.free_energy.max(), each.lower_bound)}.")
+        share = f", with {phrases.percent(each.share or 0)} of the flux," * (len(found) > 1)
+        typer.echo(f"{name}{share} {phrases.climb(each)}.")
     typer.echo(f"Path: {(out / ('path.pdb' if analysis.molecule else 'path.csv')).resolve()}")
 
 
 def _end(text: str, analysis: Analysis) -> End:
     if match := re.fullmatch(r"(\d+)(?::(\d+))?", text):
         return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
-    given = molecules.read(Path(text), select=analysis.summary["select"], dt=1)
+    given = molecules.read(Path(text), select=results_of(analysis).study.settings.select, dt=1)
     molecule = analysis.molecule
     if molecule is None or given.molecule is None or given.molecule.names != molecule.names:
         raise InputError(

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,9 @@ from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
 from pyg_diffgeo.io.tables import is_table, log_weights
 from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.learn.features import is_fitted
-from pyg_diffgeo.molecules.analysis import Analysis
+from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
+from pyg_diffgeo.molecules.report.findings import novelty_warning
+from pyg_diffgeo.molecules.report.phrases import percent
 from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.series.frames import Frames
 
@@ -40,16 +42,16 @@ def _output(out: Path, entries: Sequence[str], overwrite: bool) -> Iterator[Path
 
 @dataclass(frozen=True)
 class Inputs:
-    """The files of ``analyze``, and how to read them."""
+    """The files of ``analyze`` or ``apply``, and how to read them."""
 
     files: Sequence[Path]
     top: Path | None
     select: str | None
     dt: str | None
-    window: dict[str, Any]
-    log_weights: Path | None
-    temperature: float | None
-    calibrate: Sequence[Path] | None
+    window: dict[str, Any] = field(default_factory=dict)
+    log_weights: Path | None = None
+    temperature: float | None = None
+    calibrate: Sequence[Path] | None = None
 
     def weights(self) -> np.ndarray | None:
         tables = self.files if self.log_weights is None else [self.log_weights]
@@ -90,22 +92,19 @@ def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any])
 
 
 def apply(
-    folder: Path,
-    files: Sequence[Path],
-    top: Path | None,
-    select: str | None,
-    device: str,
-    out: Path,
-    overwrite: bool,
-    exact: bool | None,
+    folder: Path, inputs: Inputs, device: str, out: Path, overwrite: bool, exact: bool | None
 ) -> None:
     protect(out)
     analysis = opened(folder, device)
+    settings = results_of(analysis).study.settings
     with _output(out, APPLIED.entries, overwrite) as scratch:
+        select = inputs.select or settings.select
         trajectory = molecules.read(
-            list(files), top, select or analysis.summary["select"], progress=scratch is not None
+            list(inputs.files), inputs.top, select, inputs.dt, progress=scratch is not None
         )
-        features = analysis.apply(trajectory, exact_mobility=exact)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*marked as novel")  # it is listed at the end
+            features = analysis.apply(trajectory, exact_mobility=exact)
         if scratch is None:
             return
         findings = [f"Described {len(features['run'])} frames. {trajectory.selection}"]
@@ -115,16 +114,15 @@ def apply(
             )
         notes = list(trajectory.warnings)
         if "state" in features:
-            shares = np.bincount(
-                features["state"], minlength=len(analysis.summary["states"])
-            ) / len(features["state"])
-            findings.append(
-                f"The states hold {', '.join(f'{share:.0%}' for share in shares)} of them."
-            )
+            novel = features["novel"]
+            counts = np.bincount(features["state"][~novel], minlength=len(analysis.kinetics.states))
+            shares = ", ".join(map(percent, counts / len(novel)))
+            findings.append(f"The states hold {shares} of them, and {novel.sum()} are novel.")
+            notes += filter(None, [novelty_warning(features)])
         else:
             notes.append("This is another molecule, so only Γ applies." + _transfer(analysis))
-        runs, units = list(trajectory.names), analysis.summary["units"]
-        summary = {"findings": findings, "warnings": notes, "runs": runs, "units": units}
+        runs = list(trajectory.names)
+        summary = {"findings": findings, "warnings": notes, "runs": runs, "units": settings.units}
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
         APPLIED.write(scratch, summary)
     conclude(summary, f"Features: {(out / 'features.npz').resolve()}")

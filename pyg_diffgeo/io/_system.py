@@ -24,6 +24,7 @@ class System:
 
     def __init__(self, first: Any, top: Any, select: str | None, stack: ExitStack) -> None:
         self.unwrapper: Unwrapper | None = None
+        self.volumes: list[np.ndarray] = []  # of the box in the frames that were read, in Å³
         if top is None and hasattr(first, "shape"):
             if select is not None:
                 raise InputError("A bare array has no atom names to select by. Give top as well.")
@@ -79,6 +80,12 @@ class System:
             )
         if sites := (virtual & np.isin(universe.atoms.resindices, chosen.resindices)).sum():
             self.selection += f" Left out {sites} virtual sites."
+
+    @property
+    def mean_volume(self) -> float | None:
+        """None unless every frame had a box."""
+        volumes = np.concatenate(self.volumes or [np.zeros(1)]).astype(float)
+        return float(volumes.mean()) if volumes.all() else None
 
     @functools.cached_property
     def _angle(self) -> float | None:

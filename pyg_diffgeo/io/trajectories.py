@@ -46,6 +46,7 @@ class Trajectory:
         window: the ``start``, ``stop`` and ``stride`` with which each file was read.
         indices: each atom's number in the topology, from 0.
         topology_atoms: how many atoms the topology has.
+        volume: that of the periodic box in Å³, averaged over the frames; None if there is none.
     """
 
     runs: Sequence[np.ndarray]
@@ -59,6 +60,7 @@ class Trajectory:
     window: Window = field(default_factory=Window)
     indices: Sequence[int] = ()
     topology_atoms: int = 0
+    volume: float | None = None
 
     def __repr__(self) -> str:
         frames = [len(run) for run in self.runs]
@@ -144,6 +146,7 @@ def read_start(
     empty = Trajectory(
         [], None, system.molecule, [], system.selection, [], select, (), window, *atoms
     )
+    empty = replace(empty, volume=system.mean_volume)
     repaired = system.unwrapper.repaired if system.unwrapper else 0
     results = list(_moving(sources, results, frames, system.molecule, given))
     return _assemble(sources, results, frames, given, empty), sum(window.counts), repaired
@@ -277,6 +280,7 @@ def _copy_frames(
         last = chunk[-1:]
         if unwrapper is not None:
             chunk = unwrapper.nearest(unwrapper.whole(chunk, cells := cell_vectors(boxes)), cells)
+            system.volumes.append(np.linalg.det(cells))
             if source.angleless:
                 system.check_whole(chunk, source)
             if start == 0:

@@ -1,7 +1,7 @@
-"""How functions of the cells change in time: measured on pairs of frames, or predicted by Γ.
+"""How the basis functions change in time: measured on pairs of frames, or predicted by Γ.
 
 Both give the equilibrium weights and a Dirichlet form, E(f, f) = Σ flux · (Δf)² over some steps.
-Slow processes, committors, rates and channels need nothing else.
+Timescales, committors, rates and channels need nothing else.
 """
 
 from __future__ import annotations
@@ -10,22 +10,36 @@ import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, connected_components
 
-from pyg_diffgeo.kinetics.cells import Cells, Linear, own_cell, products
-from pyg_diffgeo.kinetics.resampling import Blocks
+from pyg_diffgeo.kinetics.basis import (
+    LinearBasis,
+    Microstates,
+    discretized,
+    products,
+    sample_weights,
+)
+from pyg_diffgeo.series.resampling import Blocks
+from pyg_diffgeo.series.runs import Runs
 
-_LEAST_BLOCKS, _MOST_BLOCKS, _LAGS_PER_BLOCK = 8, 100, 50
+_LEAST_BLOCKS = 8
+_MOST_BLOCKS = 100
+_LAGS_PER_BLOCK = 50
 _CONNECTED = 0.5  # share of the frames that must lead to each other for steps to correct weights
 _LEFT_BEHIND = 1e-3  # the weight of frames that the runs left and never came back to
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """The ``basis`` ``[n, L]`` and ``weight`` of the frames, and steps from the frames ``origin``.
+    """Frames and the steps from them.
 
-    A step lasts ``lag``, in frames if it was measured and in Γ's unit of time if it is predicted.
+    Attributes:
+        basis: the basis functions at the frames, ``[n, L]``.
+        weight: each frame's equilibrium weight.
+        origin: the frame at which each step starts.
+        flux: each step's weight in the Dirichlet form.
+        lag: the length of a step: in frames if measured, and in Γ's unit of time if predicted.
     """
 
     basis: sparse.csr_matrix
@@ -34,20 +48,20 @@ class Dynamics:
     flux: np.ndarray
     lag: int
 
-    def changes(self, values: np.ndarray) -> np.ndarray:
-        """Δf in each step, for the functions with the coefficients ``values`` ``[L, r]``."""
+    def changes(self, coefficients: np.ndarray) -> np.ndarray:
+        """Δf in each step, for the functions with these coefficients ``[L, r]``."""
         raise NotImplementedError
 
     @property
     def matrices(self) -> tuple[np.ndarray, np.ndarray]:
-        """E[χχᵀ] and E(χ, χ)."""
+        """The mass matrix E[χχᵀ] and the stiffness matrix E(χ, χ) of the basis χ."""
         raise NotImplementedError
 
-    def times(self, rates: np.ndarray) -> np.ndarray:
-        """Timescales, from E(f, f) / Var f."""
+    def timescales(self, rates: np.ndarray) -> np.ndarray:
+        """Implied timescales, from the Rayleigh quotients E(f, f) / Var f."""
         raise NotImplementedError
 
-    def exchange(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def exchange(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Two arrays whose outer products sum to −E(f, h), with the direction of time kept."""
         raise NotImplementedError
 
@@ -58,48 +72,51 @@ class Dynamics:
 
 @dataclass(frozen=True, eq=False)
 class Measured(Dynamics):
-    """From pairs of frames. Runs may start anywhere: the weights make the steps stationary."""
+    """From pairs of frames that are ``lag`` apart within a run."""
 
     @classmethod
-    def of(
-        cls, basis: sparse.csr_matrix, run: np.ndarray, lag: int, weight: np.ndarray | None = None
-    ) -> Measured:
-        """``run`` numbers each frame's run. Without a ``weight``, it is found from the steps."""
-        first = np.flatnonzero(run[:-lag] == run[lag:])
-        weight = _equilibrium(basis, first, lag) if weight is None else weight
-        return cls(basis, weight, first, weight[first] / weight[first].sum() / 2, lag)
+    def of(cls, basis: sparse.csr_matrix, runs: Runs, lag: int, weight: np.ndarray) -> Measured:
+        """The pairs that start in a microstate share its weight, however few they are."""
+        first = runs.pairs(lag)
+        flux = sample_weights(discretized(basis), weight, first)
+        return cls(basis, weight, first, flux / (2 * flux.sum()), lag)
 
-    def changes(self, values: np.ndarray) -> np.ndarray:
-        functions = self.basis @ values
+    def changes(self, coefficients: np.ndarray) -> np.ndarray:
+        functions = self.basis @ coefficients
         return functions[self.origin + self.lag] - functions[self.origin]
 
     @functools.cached_property
     def matrices(self) -> tuple[np.ndarray, np.ndarray]:
-        ends, frames = (self.origin, self.origin + self.lag), len(self.weight)
-        same = products(
-            self.basis, np.bincount(np.concatenate(ends), np.tile(self.flux, 2), frames)
-        )
-        later = products(self.basis, self.flux, *ends)
-        return same, same - later - later.T
+        ends = self.origin, self.origin + self.lag
+        at_ends = np.bincount(np.concatenate(ends), np.tile(self.flux, 2), len(self.weight))
+        mass = products(self.basis, at_ends)
+        lagged = products(self.basis, self.flux, *ends)
+        return mass, mass - lagged - lagged.T
 
-    def times(self, rates: np.ndarray) -> np.ndarray:
+    def timescales(self, rates: np.ndarray) -> np.ndarray:
         return -self.lag / np.log((1 - rates).clip(1e-300, 1 - 1e-15))
 
-    def exchange(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return 2 * self.flux[:, None] * (self.basis @ values)[self.origin], self.changes(values)
+    def exchange(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        functions = self.basis @ coefficients
+        starts = functions[self.origin]
+        return 2 * self.flux[:, None] * starts, functions[self.origin + self.lag] - starts
 
     @property
     def blocks(self) -> Blocks:
-        """Short ones will do: the surprises of a Markov process's steps are uncorrelated."""
-        fitting = len(self.origin) // (_LAGS_PER_BLOCK * self.lag)
-        return Blocks(len(self.weight), int(np.clip(fitting, _LEAST_BLOCKS, _MOST_BLOCKS)))
+        """Short blocks will do, since the innovations of a Markov process are uncorrelated."""
+        count = len(self.origin) // (_LAGS_PER_BLOCK * self.lag)
+        return Blocks(len(self.weight), int(np.clip(count, _LEAST_BLOCKS, _MOST_BLOCKS)))
 
 
 @dataclass(frozen=True)
 class Diffusion:
-    """Γ ``[s, m, m]`` of the reduced coordinates at the frames ``rows``, which stand for ``share``.
+    """Γ of the reduced coordinates at a sample of frames.
 
-    Frames that may have gone unseen add ‖``unseen`` v‖² to the energy of the coefficients v.
+    Attributes:
+        rows: the frames.
+        share: the weight that each stands for.
+        gamma: ``[rows, m, m]``.
+        unseen: frames that may have gone unseen add ‖``unseen`` v‖² to the energy E(v, v).
     """
 
     rows: np.ndarray
@@ -120,67 +137,95 @@ class Predicted(Dynamics):
 
     @classmethod
     def of(
-        cls, functions: Cells | Linear, reduced: np.ndarray, weight: np.ndarray, known: Diffusion
+        cls,
+        functions: Microstates | LinearBasis,
+        reduced: np.ndarray,
+        weight: np.ndarray,
+        diffusion: Diffusion,
     ) -> Predicted:
-        values, axes = np.linalg.eigh(known.gamma)
+        values, axes = np.linalg.eigh(diffusion.gamma)
         steps = values.clip(min=0)[..., None] ** 0.5 * axes.mT
-        rows, flux = (np.repeat(part, values.shape[1]) for part in (known.rows, known.share))
-        anywhere = np.linspace(0, len(weight) - 1, len(known.unseen)).astype(int)
-        origin, flux = np.r_[rows, anywhere], np.r_[flux, np.ones(len(anywhere))]
-        slopes = functions.slopes(reduced[known.rows], steps)
-        return cls(functions.weights(reduced), weight, origin, flux, 1, slopes, known.unseen)
+        anywhere = np.linspace(0, len(weight) - 1, len(diffusion.unseen)).astype(int)
+        return cls(
+            basis=functions.values(reduced),
+            weight=weight,
+            origin=np.r_[np.repeat(diffusion.rows, values.shape[1]), anywhere],
+            flux=np.r_[np.repeat(diffusion.share, values.shape[1]), np.ones(len(anywhere))],
+            lag=1,
+            slopes=functions.slopes(reduced[diffusion.rows], steps),
+            unseen=diffusion.unseen,
+        )
 
-    def changes(self, values: np.ndarray) -> np.ndarray:
-        return np.vstack([self.slopes @ values, self.unseen @ values])
+    def changes(self, coefficients: np.ndarray) -> np.ndarray:
+        return np.vstack([self.slopes @ coefficients, self.unseen @ coefficients])
 
     @functools.cached_property
     def matrices(self) -> tuple[np.ndarray, np.ndarray]:
         seen = products(self.slopes, self.flux[: self.slopes.shape[0]])
         return products(self.basis, self.weight), seen + self.unseen.T @ self.unseen
 
-    def times(self, rates: np.ndarray) -> np.ndarray:
+    def timescales(self, rates: np.ndarray) -> np.ndarray:
         return 1 / rates.clip(min=1e-300)
 
-    def exchange(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        changes = self.changes(values)
+    def exchange(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        changes = self.changes(coefficients)
         return -self.flux[:, None] * changes, changes
 
+    def barrier_frames(self, coefficients: np.ndarray) -> np.ndarray:
+        """The effective number of real frames that carry each function's energy."""
+        energy = self.flux[:, None] * self.changes(coefficients) ** 2
+        real = energy[: self.slopes.shape[0]]
+        by_frame = np.stack([np.bincount(self.origin[: len(real)], part) for part in real.T], 1)
+        effective = by_frame.sum(0) ** 2 / (by_frame**2).sum(0).clip(min=1e-300)
+        return effective * (real.sum(0) / energy.sum(0).clip(min=1e-300)) ** 2
 
-def stationary(flux: np.ndarray) -> np.ndarray:
+
+def stationary_factors(flux: np.ndarray) -> np.ndarray:
     """Factors for the rows of ``flux`` ``[..., k, k]`` that make as much enter each as leaves."""
-    balance = (flux - flux.sum(-1, keepdims=True) * np.eye(flux.shape[-1])).mT
+    identity = np.eye(flux.shape[-1])
+    balance = (flux - flux.sum(-1, keepdims=True) * identity).mT
     balance = balance / np.abs(balance).max((-2, -1), keepdims=True).clip(min=1e-300)
     balance[..., -1, :] = 1
-    return np.linalg.solve(balance, np.eye(flux.shape[-1])[-1])
+    return np.linalg.solve(balance, identity[-1])
 
 
-def _equilibrium(basis: sparse.csr_matrix, first: np.ndarray, lag: int) -> np.ndarray:
-    """Weights by cell under which the counted steps leave the distribution as it is."""
-    cell, count = own_cell(basis), basis.shape[1]
-    counts = np.bincount(cell[first] * count + cell[first + lag], minlength=count**2)
-    counts, sizes = counts.reshape(count, count).astype(float), np.bincount(cell, minlength=count)
-    group = connected_components(counts, connection="strong")[1]
-    main, factor = np.flatnonzero(group == np.bincount(group, sizes).argmax()), np.ones(count)
-    if sizes[main].sum() > _CONNECTED * len(cell):
-        factor[breadth_first_order(counts.T, main[0], return_predecessors=False)] = _LEFT_BEHIND
-        found = stationary(counts[np.ix_(main, main)])
-        factor[main] = found * sizes[main].sum() / (found @ sizes[main])
-    return factor[cell] / (factor @ sizes)
+def equal_weights(runs: Runs, lag: int) -> np.ndarray:
+    """The same weight for all frames that count at this lag, and none for the others."""
+    counted = runs.counted(lag)
+    return counted / counted.sum()
 
 
-def committors(dynamics: Dynamics, cores: np.ndarray) -> np.ndarray:
-    """Coefficients ``[L, k]`` of the steadiest functions with mean 1 on one core and 0 on the rest.
+def equilibrium_weights(
+    microstate: np.ndarray, runs: Runs, lag: int, connected_set: np.ndarray | None = None
+) -> np.ndarray:
+    """Weights of the frames that make the counted steps stationary, wherever the runs started.
 
-    ``cores`` ``[n, k]`` are masks of the frames. The functions sum to 1.
+    ``connected_set`` numbers sets of frames between which no equilibrium was seen. Each of them
+    keeps its share of the frames.
     """
-    mass, stiffness = dynamics.matrices
-    means = dynamics.basis.T @ (cores * dynamics.weight[:, None])
-    means = means / means.sum(0)
-    # The ridge settles cells that no step reaches. The last term, which the means fix, gives the
-    # constant function a cost.
-    ridge = 1e-9 * np.diag(stiffness.diagonal() + mass.diagonal() * stiffness.trace() + 1e-12)
-    total = means.sum(1)
-    pull = linalg.solve(
-        stiffness + ridge + stiffness.trace() * np.outer(total, total), means, assume_a="sym"
-    )
-    return pull @ np.linalg.pinv(means.T @ pull)
+    counted = runs.counted(lag)
+    first = runs.pairs(lag)
+    labels = np.zeros(len(runs), int) if connected_set is None else connected_set
+    count = microstate.max() + 1
+    weight = np.zeros(len(runs))
+    for label in np.unique(labels[counted]):
+        inside = counted & (labels == label)
+        starts = first[inside[first] & inside[first + lag]]
+        steps = np.bincount(microstate[starts] * count + microstate[starts + lag], None, count**2)
+        sizes = np.bincount(microstate[inside], minlength=count)
+        factors = _microstate_factors(steps.reshape(count, count).astype(float), sizes)
+        weight[inside] = factors[microstate[inside]] * sizes.sum() / (factors @ sizes)
+    return weight / weight.sum()
+
+
+def _microstate_factors(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """The stationary probability of each microstate, over its share of the frames."""
+    factors = np.ones(len(sizes))
+    component = connected_components(counts, connection="strong")[1]
+    main = np.flatnonzero(component == np.bincount(component, sizes).argmax())
+    within = counts[np.ix_(main, main)]
+    if sizes[main].sum() > _CONNECTED * sizes.sum() and within.any():
+        factors[breadth_first_order(counts.T, main[0], return_predecessors=False)] = _LEFT_BEHIND
+        probability = stationary_factors(within) * within.sum(1)
+        factors[main] = probability / probability.sum() * sizes[main].sum() / sizes[main]
+    return factors

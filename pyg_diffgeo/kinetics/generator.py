@@ -1,7 +1,7 @@
 """Kinetics with no time order: the density and Γ together fix the generator.
 
 A molecule's frames are given by angles, and its slow axes are sums of one smooth function of each.
-Cells would find the gaps between the few frames on a high barrier, and take them for walls.
+Microstates would find the gaps between the few frames on a high barrier, and take them for walls.
 """
 
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from scipy.sparse.csgraph import minimum_spanning_tree
 from scipy.spatial import distance_matrix
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kinetics.cells import Cells
+from pyg_diffgeo.kinetics.basis import Microstates
 from pyg_diffgeo.kinetics.crossings import FEW_TRANSITIONS, crossings
 from pyg_diffgeo.kinetics.tica import signed, tica
 from pyg_diffgeo.series.spacing import spaced
@@ -21,7 +21,7 @@ _WAVES, _MOST_HARMONICS = 480, 10  # of each kind in all, so that few angles get
 _FITTED_WORK, _LEAST_FITTED, _CHUNK_ENTRIES = 10**11, 20_000, 2**21
 _REMEMBERED, _BOTH_SIDES = 0.3, 0.02  # the least autocorrelation and minority that can be timed
 _FAST = 300  # an axis is kept if it is within this factor of the slowest
-# Where no frame was seen, one in each radian, or in the widest gap between cells, may have been
+# Where no frame was seen, one in each radian, or in the widest gap between centres, may have been
 # missed. A time across such a place is then finite, and a lower bound.
 _UNSEEN_FRAMES = 1.0
 _LIGHT = 0.05  # such a frame weighs as this quantile does: a bias makes those on barriers light
@@ -38,7 +38,7 @@ def harmonics_for(angles: int) -> int:
 
 @dataclass(frozen=True)
 class Axes:
-    """(features − ``mean``) @ ``matrix``. ``unseen`` is as in ``Diffusion``, for ``Linear``."""
+    """(features − ``mean``) @ ``matrix``. ``unseen`` is that of a ``Diffusion`` on them."""
 
     mean: np.ndarray
     matrix: np.ndarray
@@ -87,12 +87,15 @@ def _light(weight: np.ndarray) -> float:
     return float(np.quantile(weight[weight > 0], _LIGHT))
 
 
-def bridges(cells: Cells, gamma: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """``unseen`` for cells: frames along a tree that joins them, most on its longest link."""
-    tree = minimum_spanning_tree(distance_matrix(cells.centers, cells.centers)).tocoo()
-    ramp = (cells.centers[tree.col] - cells.centers[tree.row]) / tree.data[:, None] ** 2
+def bridges(microstates: Microstates, gamma: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """``unseen`` for microstates: frames along a tree that joins them, most on its longest link."""
+    tree = minimum_spanning_tree(distance_matrix(microstates.centers, microstates.centers)).tocoo()
+    ramp = (microstates.centers[tree.col] - microstates.centers[tree.row]) / tree.data[:, None] ** 2
     frames = _UNSEEN_FRAMES * tree.data / tree.data.max(initial=1e-300)
-    flux, same = frames * _light(weight) * (ramp @ gamma * ramp).sum(1), np.eye(len(cells.centers))
+    flux, same = (
+        frames * _light(weight) * (ramp @ gamma * ramp).sum(1),
+        np.eye(len(microstates.centers)),
+    )
     return flux[:, None] ** 0.5 * (same[tree.col] - same[tree.row])
 
 

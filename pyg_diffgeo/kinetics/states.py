@@ -1,96 +1,147 @@
-"""Metastable states, as in PCCA+: the corners of the simplex that the slow coordinates fill."""
+"""Metastable states: their memberships, their cores, and which of them exchange."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kinetics import pcca
+from pyg_diffgeo.kinetics.barriers import BarrierSearch
+from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS, Visits, visits
+from pyg_diffgeo.kinetics.ensemble import Ensemble
+from pyg_diffgeo.kinetics.tpt import fitted_indicators, state_committors
 
-MOST_STATES = 8  # that are found unasked
-_CRISP = 0.87  # of each state's frames lie clear of its border; a single well cut in two gives 0.74
-_BORDER = 0.5  # a frame is near a border if its two largest memberships differ by less
-_RIM = 0.001  # of the frames; a few long visits to the rim of a well would pass for a smaller state
-_STRAYS = (0, 5e-4, 2e-3)  # shares of the weight that may lie beyond a corner, tried in turn
-_TELLING = 0.4  # of a membership's variance; a single well cut in two gives 0.64
-_CORE = 0.8  # share of a corner's membership above which a frame is in that state for certain
-
-
-def memberships(slow: np.ndarray, mixing: np.ndarray) -> np.ndarray:
-    """Linear in the slow coordinates: 1 at a state's own corner, and 0 at the others."""
-    return mixing[0] + slow[:, : len(mixing) - 1] @ mixing[1:]
+_CORE = 0.8  # the membership above which a frame is in that state for certain
 
 
-def cores(slow: np.ndarray, mixing: np.ndarray) -> np.ndarray:
-    """Masks ``[n, k]`` of the frames that are in each state for certain."""
-    shares = memberships(slow, mixing)
-    own = shares.argmax(1)[:, None] == np.arange(len(mixing))
-    return own & (shares >= _CORE * np.minimum((shares * own).max(0), 1))
+@dataclass(frozen=True, eq=False)
+class Assignment:
+    """The frames of an ensemble in states, whose memberships have ``coefficients`` ``[L, k]``."""
+
+    ensemble: Ensemble
+    coefficients: np.ndarray
+
+    @classmethod
+    def by_barriers(cls, ensemble: Ensemble, eigenvectors: np.ndarray, lag: int) -> Assignment:
+        """As many states as have barriers between them along these functions, and outlast a lag."""
+        labels = BarrierSearch(
+            reduced=ensemble.reduced,
+            microstate=ensemble.microstate,
+            weight=ensemble.weight,
+            slow=ensemble.basis @ eigenvectors,
+            runs=ensemble.runs,
+            lag=lag,
+        ).states()
+        masks = labels[:, None] == np.arange(labels.max() + 1)
+        while masks.shape[1] > 1:
+            assignment = cls(ensemble, _memberships(ensemble, masks))
+            if assignment.populations.all():
+                return assignment.by_population()
+            masks = masks[:, assignment.populations > 0]  # the basis cannot tell the others apart
+        return cls.single(ensemble)
+
+    @classmethod
+    def by_pcca(cls, ensemble: Ensemble, eigenvectors: np.ndarray, count: int) -> Assignment:
+        """So many states, with or without barriers between them."""
+        if count == 1:
+            return cls.single(ensemble)
+        slow = ensemble.basis[ensemble.sample] @ eigenvectors
+        matrix = pcca.transformation(slow, ensemble.sample_weight, count)
+        return cls(ensemble, pcca.coefficients(eigenvectors, matrix)).by_population()
+
+    @classmethod
+    def single(cls, ensemble: Ensemble) -> Assignment:
+        return cls(ensemble, np.ones((ensemble.basis.shape[1], 1)))
+
+    def by_population(self) -> Assignment:
+        """The same states, numbered from the most populated."""
+        order = np.argsort(-self.populations, kind="stable")
+        return Assignment(self.ensemble, self.coefficients[:, order])
+
+    def keeps_whole(self, finer: Assignment) -> bool:
+        """Whether these states are unions of the ``finer`` ones, but for their borders."""
+        overlap = (finer.masks * self.ensemble.weight[:, None]).T @ self.masks
+        return len(self) <= len(finer) and bool((overlap.max(1) > _CORE * overlap.sum(1)).all())
+
+    def __len__(self) -> int:
+        return self.coefficients.shape[1]
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        return self.ensemble.basis @ self.coefficients
+
+    @functools.cached_property
+    def state(self) -> np.ndarray:
+        return self._values.argmax(1)
+
+    @property
+    def memberships(self) -> np.ndarray:
+        return as_probabilities(self._values)
+
+    @property
+    def masks(self) -> np.ndarray:
+        """Whether each frame is in each state, ``[n, k]``."""
+        return self.state[:, None] == np.arange(len(self))
+
+    @functools.cached_property
+    def cores(self) -> np.ndarray:
+        """Masks ``[n, k]`` of the frames that are in each state for certain."""
+        own = self.masks & (self.ensemble.weight > 0)[:, None]
+        highest = np.minimum((self._values * own).max(0), 1)
+        return own & (self._values >= _CORE * highest)
+
+    @functools.cached_property
+    def populations(self) -> np.ndarray:
+        return np.bincount(self.state, self.ensemble.weight, len(self))
+
+    @functools.cached_property
+    def visits(self) -> Visits:
+        ensemble = self.ensemble
+        return visits(self.state, self.cores.sum(1) > 0, ensemble.runs, ensemble.weight > 0)
+
+    @functools.cached_property
+    def transition_counts(self) -> np.ndarray:
+        return self.visits.transition_counts(len(self))
+
+    @property
+    def slowest_exchange(self) -> float:
+        """In frames, the longest timescale that the counts give any state against all others."""
+        if len(self) == 1:
+            return np.inf
+        variances = self.populations * (1 - self.populations)
+        return len(self.state) * (variances / self.transition_counts.sum(1).clip(min=1)).max()
+
+    @functools.cached_property
+    def connected_set(self) -> np.ndarray:
+        """A label for each state, equal among those that the runs lead to and from each other."""
+        if not self.ensemble.lag:  # with no time order, nothing speaks against an equilibrium
+            return np.zeros(len(self), int)
+        return connected_components(self.transition_counts, connection="strong")[1]
+
+    @property
+    def all_apart(self) -> bool:
+        """Whether no two states are in one connected set."""
+        return bool(np.bincount(self.connected_set).max() == 1)
+
+    @functools.cached_property
+    def well_sampled(self) -> np.ndarray:
+        """Whether each state was often entered and left within its set, or is the only one."""
+        counts = self.transition_counts * (self.connected_set[:, None] == self.connected_set)
+        round_trips = np.minimum(counts.sum(0), counts.sum(1))
+        return (2 * round_trips >= LEAST_TRANSITIONS) | (len(self) == 1)
 
 
-def cut(
-    slow: np.ndarray, weight: np.ndarray, frames: np.ndarray, supported: int, count: int | None
-) -> np.ndarray:
-    """The matrix ``mixing`` of ``count`` states, or of as many as are crisp.
-
-    ``slow`` holds a sample, in which each row stands for this ``weight`` and so many ``frames``.
-    """
-    most = min(max(supported, 1), slow.shape[1]) + 1
-    if count is None:
-        tried = (_simplex(slow, weight, k) for k in range(min(most, MOST_STATES), 2, -1))
-        seen = (
-            m
-            for m in tried
-            if np.bincount(memberships(slow, m).argmax(1), frames).min() > _RIM * frames.sum()
-        )
-        crisp = (m for m in seen if crispness(slow, weight, m) > _CRISP)
-        return next(crisp, _simplex(slow, weight, 2))
-    if count <= most and crispness(slow, weight, mixing := _simplex(slow, weight, count)) > 0:
-        return mixing
-    filled = [k for k in range(3, most + 1) if crispness(slow, weight, _simplex(slow, weight, k))]
-    allowed = f"from 2 to {max(filled)}" if filled else "only 2"
-    gaps = sorted(set(range(3, max(filled, default=2))) - set(filled))
-    raise InputError(
-        f"These data cannot be cut into {count} states. They show {supported} slow process(es), "
-        f"and support {allowed} states{f', except {gaps}' if gaps else ''}. Choose such a number, "
-        "or leave it out."
-    )
+def as_probabilities(memberships: np.ndarray) -> np.ndarray:
+    """Memberships ``[n, k]``, which may overshoot, within 0 and 1 and with a sum of 1."""
+    shares = memberships.clip(min=1e-30)
+    return (shares / shares.sum(1, keepdims=True)).astype(np.float32)
 
 
-def crispness(slow: np.ndarray, weight: np.ndarray, mixing: np.ndarray) -> float:
-    """The least share of a state's frames that are not near its border; 0 if a state is empty."""
-    shares = memberships(slow, mixing)
-    second, first = np.sort(shares, 1)[:, -2:].T
-    state, clear = shares.argmax(1), first - second > _BORDER
-    sizes = np.bincount(state, weight, len(mixing))
-    return float((np.bincount(state, weight * clear, len(mixing)) / sizes.clip(min=1e-300)).min())
-
-
-def _simplex(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
-    found = (_from_corners(slow, weight, count, strays) for strays in _STRAYS)
-    return max(found, key=lambda m: (_is_telling(slow, weight, m), crispness(slow, weight, m)))
-
-
-def _is_telling(slow: np.ndarray, weight: np.ndarray, mixing: np.ndarray) -> bool:
-    """Whether being in each state accounts for its membership, as a few outlying frames do not."""
-    shares, weight = memberships(slow, mixing), weight / weight.sum()
-    inside = shares.argmax(1)[:, None] == np.arange(len(mixing))
-    a, b = (x - weight @ x for x in (shares, inside))
-    return bool(((weight @ (a * b)) ** 2 > _TELLING * (weight @ a**2) * (weight @ b**2)).all())
-
-
-def _from_corners(slow: np.ndarray, weight: np.ndarray, count: int, strays: float) -> np.ndarray:
-    points = np.c_[np.ones(len(slow)), slow[:, : count - 1]]
-    rest, corners = points.copy(), []
-    for _ in range(count):
-        order = np.argsort(-np.square(rest).sum(1))
-        farthest = order[np.searchsorted(weight[order].cumsum(), strays)]
-        corners.append(points[farthest])
-        rest = rest - np.outer(rest @ rest[farthest], rest[farthest]) / (
-            rest[farthest] ** 2
-        ).sum().clip(min=1e-300)
-    for _ in range(4):  # move each corner in from the rim, to the bulk of its state
-        state = (points @ np.linalg.pinv(corners)).argmax(1)
-        for k in np.unique(state):
-            own = state == k
-            corners[k] = np.quantile(
-                points[own], 0.5, 0, weights=weight[own] + 1e-300, method="inverted_cdf"
-            )
-    return np.linalg.pinv(corners)
+def _memberships(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
+    """Smooth functions in place of crisp states; with dynamics, the borders follow the kinetics."""
+    if ensemble.dynamics is None:
+        return fitted_indicators(ensemble, masks)
+    return state_committors(ensemble, ensemble.dynamics, masks)

@@ -9,28 +9,42 @@ import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
 from pyg_diffgeo.plot._style import ACCENT, COLORS, MUTED, WARM, as_text, figure
+from pyg_diffgeo.series.clock import PS_PER_UNIT
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
 from pyg_diffgeo.structure.molecule import residues as residue_labels
 
 if TYPE_CHECKING:
+    from pyg_diffgeo.kinetics.model import KineticModel
+    from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
     from pyg_diffgeo.molecules import Analysis
     from pyg_diffgeo.molecules.analysis import Surface, TransitionPath
+    from pyg_diffgeo.molecules.ligands.poses import Ligand
+    from pyg_diffgeo.molecules.records import Results
     from pyg_diffgeo.structure.motion import Motion
 
 _MAP_POINTS, _TRACE_POINTS = 5000, 4000  # more make the page slow and add nothing to the eye
 _PLOTTED_PROCESSES = 5
+_PANELS_ACROSS = 5
+_MARKED_RUNS = 60
+_TRACED_COPIES = 8
+_LABEL_PIXELS = 34
+_GOLDEN_ANGLE = 2.4
 
 
-def _clock(summary: dict[str, Any]) -> tuple[float, str]:
-    """The length of a frame, and its unit."""
-    dt = summary["dt_ps"]
-    return (1.0, "frames") if dt is None else (dt, "ps") if dt < 100 else (dt / 1000, "ns")
+def _clock(dt: float | None, frames: float) -> tuple[float, str]:
+    """The length of a frame in a unit that suits so many ``frames``, and that unit."""
+    if dt is None:
+        return 1.0, "frames"
+    for unit in ("ms", "µs", "ns"):
+        if frames * dt >= 2 * PS_PER_UNIT[unit]:
+            return dt / PS_PER_UNIT[unit], unit
+    return dt, "ps"
 
 
-def free_energy_map(analysis: Analysis) -> go.Figure:
-    features, summary = analysis.features, analysis.summary
-    even = np.arange(0, summary["frames"], -(-summary["frames"] // _MAP_POINTS))
-    rows = np.union1d(even, analysis.kept_frames[::2])
+def free_energy_map(analysis: Analysis, results: Results) -> go.Figure:
+    features = analysis.features
+    count = len(features["run"])
+    rows = np.union1d(np.arange(0, count, -(-count // _MAP_POINTS)), analysis.kept_frames[::2])
     rows = rows[np.argsort(-features["free_energy"][rows])]
     scale = {"colorscale": "Viridis", "colorbar": {"title": "Free energy<br>(kT)"}}
     marker = {"size": 4, "color": features["free_energy"][rows], **scale}
@@ -44,68 +58,106 @@ def free_energy_map(analysis: Analysis) -> go.Figure:
         result.add_scatter(
             x=x, y=y, mode="lines", line={"color": WARM, "width": 4}, hoverinfo="skip"
         )
-    for number, state in enumerate(summary["states"]):
-        x, y = features["map"][analysis.kept_frames[state["sample"]]].tolist()
-        result.add_annotation(x=x, y=y, text=f"State {number}", bgcolor="white", arrowcolor="white")
-    name = (
-        "Slow axis {} (steps of one lag)"
-        if summary["objective"] == "igm"
-        else "Principal axis {} (no unit)"
-    )
-    name = "Predicted slow axis {} (√time)" if summary["prediction"] else name
+    for number, structures in enumerate(results.structures):
+        x, y = features["map"][analysis.kept_frames[structures[0]]].tolist()
+        turn = _GOLDEN_ANGLE * number  # neighbours' labels point different ways
+        result.add_annotation(
+            x=x,
+            y=y,
+            ax=-_LABEL_PIXELS * np.sin(turn),
+            ay=-_LABEL_PIXELS * np.cos(turn),
+            text=f" {number} ",
+            font={"color": "white"},
+            bgcolor=COLORS[number],
+            arrowcolor=COLORS[number],
+        )
+    if results.kinetics.predicted:
+        name = "Predicted slow axis {} (√time)"
+    elif results.study.ensemble.lag:
+        name = "Slow axis {} (steps of one lag)"
+    else:
+        name = "Principal axis {} (no unit)"
     return result.update_layout(xaxis_title=name.format(1), yaxis_title=name.format(2))
 
 
-def slow_trace(analysis: Analysis) -> go.Figure:
-    (size, unit), features = _clock(analysis.summary), analysis.features
-    rows = np.arange(0, len(features["run"]), -(-len(features["run"]) // _TRACE_POINTS))
-    marker = {"size": 3, "color": [COLORS[state] for state in features["state"][rows]]}
-    dots = go.Scatter(x=size * rows, y=features["slow"][rows, 0], mode="markers", marker=marker)
-    result = figure([dots], height=260)
-    for start in np.flatnonzero(np.diff(features["run"]))[:40]:
-        result.add_vline(size * start, line={"color": MUTED, "width": 1})
-    return result.update_layout(
-        xaxis_title=f"Time, run after run ({unit})", yaxis_title="Slowest coordinate (no unit)"
-    )
+def _against_time(
+    analysis: Analysis, dt: float | None, traces: list[tuple[np.ndarray, np.ndarray]]
+) -> go.Figure:
+    """Dots for each pair of values and numbers of colours, with lines between the runs."""
+    run = analysis.features["run"]
+    size, unit = _clock(dt, len(run))
+    rows = np.arange(0, len(run), -(-len(run) // _TRACE_POINTS))
+    result = figure([], height=260, xaxis_title=f"Time, run after run ({unit})")
+    for values, numbers in traces:
+        colors = [MUTED if n < 0 else COLORS[n % len(COLORS)] for n in numbers[rows]]
+        marker = {"size": 3, "color": colors}
+        result.add_scatter(x=size * rows, y=values[rows], mode="markers", marker=marker)
+    starts = size * np.flatnonzero(np.diff(run))
+    line = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "layer": "below"}
+    line["line"] = {"color": "#dde2e6", "width": 1}
+    lines = [line | {"x0": start, "x1": start} for start in starts if len(starts) <= _MARKED_RUNS]
+    return result.update_layout(shapes=lines)
 
 
-def checks(summary: dict[str, Any]) -> go.Figure:
-    """Implied timescales by lag, and the Chapman–Kolmogorov check."""
-    (size, unit), kinetics = _clock(summary), summary["kinetics"]
-    result = make_subplots(1, 2, figure=figure([], height=360), horizontal_spacing=0.13)
+def slow_trace(analysis: Analysis, dt: float | None) -> go.Figure:
+    features = analysis.features
+    result = _against_time(analysis, dt, [(features["reduced"][:, 0], features["state"])])
+    return result.update_layout(yaxis_title="Slow axis 1 (steps of one lag)")
+
+
+def pose_trace(analysis: Analysis, dt: float | None, ligand: Ligand) -> go.Figure:
+    poses = analysis.features["pose"][:, ligand.columns[:_TRACED_COPIES]].T
+    result = _against_time(analysis, dt, [(pose, pose) for pose in poses])
+    ticks = list(range(-1, len(ligand.poses), 1 + len(ligand.poses) // 12))
+    return result.update_yaxes(
+        title="Pose", tickvals=ticks, ticktext=["none", *ticks[1:]], zeroline=False
+    ).update_layout(height=320)
+
+
+def implied_timescales(kinetics: KineticModel, dt: float | None) -> go.Figure:
+    """By lag, with the model's own lag marked, and the region below the lag shaded."""
+    scan = kinetics.implied_timescales
+    size, unit = _clock(dt, kinetics.timescales[0] / kinetics.dt)
+    lags = size * np.array([each.lag for each in scan])
+    shade = {"fill": "tozeroy", "fillcolor": "#edf0f2", "mode": "none", "hoverinfo": "skip"}
+    result = figure([go.Scatter(x=lags, y=lags, **shade)], height=360)
     for process, color in enumerate(COLORS[:_PLOTTED_PROCESSES]):
-        found = [entry for entry in kinetics["scan"] if len(entry["timescales_frames"]) > process]
-        times = size * np.array([entry["timescales_frames"][process] for entry in found])
-        bounds = np.array([entry["intervals_frames"][process] for entry in found])
-        low, high = size * bounds.reshape(-1, 2).T
+        known = [each for each in scan if len(each.timescales) > process]
+        times = size * np.array([each.timescales[process] for each in known])
+        low, high = size * np.array([each.intervals[process] for each in known]).reshape(-1, 2).T
         bars = {"array": high - times, "arrayminus": times - low, "thickness": 1}
-        at = [size * entry["lag_frames"] for entry in found]
-        result.add_scatter(x=at, y=times, error_y=bars, line_color=color, row=1, col=1)
-    tried = [size * entry["lag_frames"] for entry in kinetics["scan"]]
-    check = kinetics["chapman_kolmogorov"]
-    lags = size * np.array(check["lag_frames"])
-    for state, (predicted, counted) in enumerate(
-        zip(check["predicted"], check["counted"], strict=True)
-    ):
-        spans = check["counted_intervals"][state] if "passed" in check else np.c_[counted, counted]
-        color, (low, high) = COLORS[state], np.array(spans).T
+        at = [size * each.lag for each in known]
+        result.add_scatter(x=at, y=times, error_y=bars, line_color=color, name=str(process + 1))
+    result.add_vline(size * kinetics.lag, line={"color": MUTED, "width": 1, "dash": "dot"})
+    result.update_xaxes(title=f"Lag ({unit})", type="log", tickvals=lags)
+    return result.update_yaxes(title=f"Implied timescale ({unit})", type="log")
+
+
+def chapman_kolmogorov(test: ChapmanKolmogorov, dt: float | None) -> go.Figure:
+    """One panel for each state."""
+    size, unit = _clock(dt, test.lags[-1])
+    columns = min(len(test.verdicts), _PANELS_ACROSS)
+    rows = -(-len(test.verdicts) // columns)
+    result = make_subplots(
+        rows,
+        columns,
+        figure=figure([], height=90 + 190 * rows),
+        subplot_titles=[f"State {state}: {verdict}" for state, verdict in enumerate(test.verdicts)],
+        shared_yaxes=True,
+        vertical_spacing=0.3 / rows,
+        x_title=f"Time ({unit})",
+        y_title="Chance of the same state",
+    )
+    for state, (predicted, counted) in enumerate(zip(test.predicted, test.counted, strict=True)):
+        panel = {"x": size * test.lags, "row": 1 + state // columns, "col": 1 + state % columns}
+        low, high = test.counted_intervals[state].T
         bars = {"array": high - counted, "arrayminus": counted - low, "thickness": 1}
+        line = {"color": COLORS[state], "dash": "dash"}
+        result.add_scatter(y=predicted, mode="lines", line=line, **panel)
         result.add_scatter(
-            x=lags, y=predicted, mode="lines", line={"color": color, "dash": "dash"}, row=1, col=2
+            y=counted, error_y=bars, mode="markers", marker_color=COLORS[state], **panel
         )
-        result.add_scatter(
-            x=lags,
-            y=counted,
-            error_y=bars,
-            mode="markers",
-            marker={"color": color, "size": 8},
-            row=1,
-            col=2,
-        )
-    result.update_xaxes(title=f"Lag ({unit})", type="log", tickvals=tried, row=1, col=1)
-    result.update_yaxes(title=f"Implied timescale ({unit})", rangemode="tozero", row=1, col=1)
-    result.update_xaxes(title=f"Time ({unit})", row=1, col=2)
-    return result.update_yaxes(title="Chance of the same state", range=[0, 1.02], row=1, col=2)
+    return result.update_yaxes(range=[0, 1.02]).update_annotations(font_size=13)
 
 
 def profile(path: TransitionPath) -> go.Figure:
@@ -154,18 +206,25 @@ def _residue_axis(molecule: Molecule) -> dict[str, Any]:
     return {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
 
 
-def residues(molecule: Molecule, states: list[Motion], units: str) -> go.Figure:
-    """Mobility in each state, and the coupling in the first."""
-    axis = _residue_axis(molecule)
+def residues(molecule: Molecule, states: list[Motion], held: np.ndarray, units: str) -> go.Figure:
+    """Mobility in each state, and the coupling in the first, for the residues of ``held`` atoms."""
+    axis = _residue_axis(molecule.take(held))
+    shown = np.unique(residue_labels(molecule)[0][held])
     layout = figure([], height=400, showlegend=True, legend={"orientation": "h", "y": 1.12})
     result = make_subplots(1, 2, figure=layout, horizontal_spacing=0.15)
     for number, (moves, color) in enumerate(zip(states, COLORS, strict=False)):
         result.add_scatter(
-            y=moves.residue_mobility, name=f"State {number}", line_color=color, row=1, col=1
+            y=moves.residue_mobility[shown], name=f"State {number}", line_color=color, row=1, col=1
         )
     bar = {"title": "Coupling<br>(correlation)", "thickness": 12}
     result.add_heatmap(
-        z=states[0].coupling, zmin=-1, zmax=1, colorscale="RdBu_r", colorbar=bar, row=1, col=2
+        z=states[0].coupling[np.ix_(shown, shown)],
+        zmin=-1,
+        zmax=1,
+        colorscale="RdBu_r",
+        colorbar=bar,
+        row=1,
+        col=2,
     )
     result.update_yaxes(title=f"Mobility ({units})", rangemode="tozero", row=1, col=1)
     return result.update_xaxes(axis).update_yaxes(axis, row=1, col=2)

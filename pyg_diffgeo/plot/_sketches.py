@@ -1,48 +1,56 @@
-"""Small drawings in SVG: the network of states, and a state's structures."""
+"""Small drawings in SVG: the network of states, a state's structures, and a ligand's poses."""
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 from markupsafe import Markup
 
-from pyg_diffgeo.molecules.wording import percent
+from pyg_diffgeo.kinetics.model import KineticModel
+from pyg_diffgeo.molecules.ligands.poses import Ligand
+from pyg_diffgeo.molecules.report.phrases import percent
 from pyg_diffgeo.plot._molecule import ELEMENT_COLORS
-from pyg_diffgeo.plot._style import COLORS
+from pyg_diffgeo.plot._style import COLORS, MUTED
 from pyg_diffgeo.series.clock import duration
 from pyg_diffgeo.structure.molecule import TRACE_BOND, Molecule, alpha_carbons
 
 _WIDTH, _HEIGHT = 860, 460
-_DRAWN_SHARE = 0.1  # of a state's exits; rarer links would hide the rest
+LABELLED_STATES = 6
+_DRAWN_SHARE = 0.2  # of a state's exits; rarer links would hide the rest
 _ALONG, _LABEL = (0.33, 0.22, 0.45, 0.57, 0.7), (64, 22)  # places for a label, and its room
 _MOST_ATOMS = 150  # more are drawn as a trace
 
 
-def network(summary: dict[str, Any]) -> Markup:
-    """A disc for each state, and on each arrow the mean time in a state for one step along it."""
-    states, rates = summary["states"], summary["rates"]
-    count, height = len(states), _HEIGHT if len(states) > 2 else 170
+def network(kinetics: KineticModel, ps_per_unit: float | None) -> Markup:
+    """A disc for each state, and on each arrow the mean time in a state for one step along it.
+
+    Among many states only each one's main exit is drawn, and the times are left to the table.
+    """
+    states = kinetics.states
+    count = len(states)
+    height = _HEIGHT + 20 * max(count - 10, 0) if count > 2 else 170
     turn = 2 * np.pi * np.arange(count) / count
     places = np.c_[_WIDTH / 2 - 310 * np.cos(turn), height / 2 - (height / 2 - 50) * np.sin(turn)]
-    radii, parts = 27 + 20 * np.sqrt([state["population"] for state in states]), []
-    taken = list(places)
-    if rates:
-        matrix = np.array(rates["rate_matrix"])
-        exits = matrix / -matrix.diagonal()[:, None]
-        for a, b in np.argwhere(np.maximum(exits, exits.T) >= _DRAWN_SHARE):
-            bound = "≥ " * any(states[n]["lower_bound"] for n in {a, b} - {0})
-            label = bound + duration(1 / matrix[a, b], 1.0 if rates["unit"] == "ps" else None)
-            parts.append(
-                _arrow(
-                    places[[a, b]], radii[[a, b]], 1.2 + 2.3 * exits[a, b], COLORS[a], label, taken
-                )
-            )
+    radii = 27 + 20 * np.sqrt(kinetics.populations)
+    parts = []
+    if kinetics.has_rates:
+        taken = list(places)
+        rates = kinetics.rate_matrix
+        exits = rates / (-rates.diagonal()[:, None]).clip(min=1e-300)
+        main = (exits == exits.max(1, keepdims=True)) & (exits > 0)
+        drawn = main | main.T | ((exits >= _DRAWN_SHARE) & (count <= LABELLED_STATES))
+        for a, b in np.argwhere(drawn):
+            label = duration(1 / rates[a, b], ps_per_unit) if count <= LABELLED_STATES else ""
+            if label and any(states[state].lower_bound for state in {a, b} - {0}):
+                label = f"≥ {label}"
+            width = 1.2 + 2.3 * exits[a, b]
+            parts.append(_arrow(places[[a, b]], radii[[a, b]], width, COLORS[a], label, taken))
     discs = [
         Markup(
             '<circle cx="{0:.0f}" cy="{1:.0f}" r="{2:.0f}" fill="{3}"/>'
             '<text x="{0:.0f}" y="{1:.0f}" fill="white" dy="-3" font-weight="bold" '
             'font-size="17">{4}</text>'
             '<text x="{0:.0f}" y="{1:.0f}" fill="white" dy="14">{5}</text>'
-        ).format(*places[n], radii[n], COLORS[n], n, percent(state["population"]))
+        ).format(*places[n], radii[n], COLORS[n], n, percent(state.population))
         for n, state in enumerate(states)
     ]
     lines, labels = zip(*parts, strict=True) if parts else ((), ())
@@ -79,48 +87,78 @@ def _arrow(
 
 def structures(molecule: Molecule, states: list[np.ndarray]) -> list[Markup]:
     """For each state its typical structure, over faint others. All are seen from one direction."""
-    atoms, bonds, alpha = (
-        np.arange(len(molecule)),
-        np.array(molecule.bonds, int).reshape(-1, 2),
-        alpha_carbons(molecule),
-    )
+    bonds, colors = _skeleton(molecule, states[0][0])
+    atoms = np.unique(bonds) if len(bonds) else np.arange(len(molecule))
+    view = _view(np.concatenate([frames[0, atoms] for frames in states]))
+    return [_picture("Structures of the state", _sticks(view(x), bonds, colors)) for x in states]
+
+
+def poses(molecule: Molecule, held: np.ndarray, ligand: Ligand) -> list[Markup]:
+    """The polymer from two sides, with a numbered disc at each pose; those behind it are paler."""
+    x = ligand.poses[0].structure[held]
+    bonds = _skeleton(molecule.take(held), x)[0]
+    centers = np.array([pose.center for pose in ligand.poses])
+    view = _view(np.r_[x, centers])
+    pictures = []
+    for turn in np.array([[1, 1, 1], [-1, 1, -1]]):
+        drawing = _sticks(turn * view(x[None]), bonds, [MUTED] * len(x), width=1)
+        places = turn * view(centers)
+        for number in np.argsort(places[:, 2]):
+            drawing += (
+                f'<g opacity="{1 if places[number, 2] > 0 else 0.45}" '
+                f'transform="translate({places[number, 0]:.1f} {places[number, 1]:.1f})">'
+                f'<circle r="5" fill="{COLORS[number % len(COLORS)]}"/>'
+                f'<text dy="2" font-size="6" fill="white" text-anchor="middle">{number}</text></g>'
+            )
+        pictures.append(_picture("Where the poses lie", drawing))
+    return pictures
+
+
+def _skeleton(molecule: Molecule, x: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """The bonds to draw, and each atom's colour. A protein is a trace, from blue to red."""
+    bonds = np.array(molecule.bonds, int).reshape(-1, 2)
+    alpha = alpha_carbons(molecule)
     colors = [ELEMENT_COLORS.get(element, "#8a7f9c") for element in molecule.elements]
     if len(alpha) > 2 and (len(molecule) > _MOST_ATOMS or len(alpha) == len(molecule)):
-        joined = np.linalg.norm(np.diff(states[0][0, alpha], axis=0), axis=1) < TRACE_BOND + 0.3
-        loose = bonds[
-            ~np.isin(
-                np.array(molecule.residue_ids)[bonds[:, 0]], np.array(molecule.residue_ids)[alpha]
-            )
-        ]
-        bonds = np.concatenate([np.c_[alpha[:-1], alpha[1:]][joined], loose])
+        joined = np.linalg.norm(np.diff(x[alpha], axis=0), axis=1) < TRACE_BOND + 0.3
+        numbers = np.array(molecule.residue_ids)
+        others = bonds[~np.isin(numbers[bonds[:, 0]], numbers[alpha])]
+        bonds = np.concatenate([np.c_[alpha[:-1], alpha[1:]][joined], others])
         for place, atom in enumerate(alpha):
             colors[atom] = f"hsl({240 * (1 - place / len(alpha)):.0f} 65% 42%)"
-    atoms = np.unique(bonds) if len(bonds) else atoms
-    typical = np.concatenate([frames[0, atoms] for frames in states])
-    center = typical.mean(0)
-    axes = np.linalg.eigh((typical - center).T @ (typical - center))[1][:, ::-1].copy()
+    return bonds, colors
+
+
+def _view(points: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """From Å to a picture that these points fill, seen from where they are flattest."""
+    center = points.mean(0)
+    axes = np.linalg.eigh((points - center).T @ (points - center))[1][:, ::-1].copy()
     axes[:, 2] *= np.linalg.det(axes)  # no mirror image
-    scale = 0.92 / np.abs((typical - center) @ axes[:, :2] / [130, 85]).max()
-    return [
-        _sticks((frames - center) @ axes * [scale, -scale, scale], bonds, colors)
-        for frames in states
-    ]
+    scale = 0.92 / np.abs((points - center) @ axes[:, :2] / [130, 85]).max()
+    return lambda x: (x - center) @ axes * [scale, -scale, scale]
 
 
-def _sticks(frames: np.ndarray, bonds: np.ndarray, colors: list[str]) -> Markup:
+def _picture(label: str, drawing: str) -> Markup:
+    return Markup(
+        f'<svg role="img" aria-label="{label}" viewBox="-130 -85 260 170" stroke-linecap="round">'
+        f"{drawing}</svg>"
+    )
+
+
+def _sticks(
+    frames: np.ndarray, bonds: np.ndarray, colors: list[str], width: float | None = None
+) -> str:
     def line(a: np.ndarray, b: np.ndarray) -> str:
         return f"M{a[0]:.1f} {a[1]:.1f}L{b[0]:.1f} {b[1]:.1f}"
 
     x, faint = frames[0], "".join(line(*x[bond]) for x in frames[1:] for bond in bonds)
-    width = 3.5 if len(bonds) < 100 else 2
+    width = width or (3.5 if len(bonds) < 100 else 2)
     halves = (
         f'<path d="{line(x[atom], x[bond].mean(0))}" stroke="{colors[atom]}"/>'
         for bond in bonds[np.argsort(x[bonds, 2].sum(1))]
         for atom in bond
     )
-    return Markup(
-        '<svg role="img" aria-label="Structures of the state" viewBox="-130 -85 260 170" '
-        'stroke-linecap="round">'
+    return (
         f'<path d="{faint}" stroke="#d5dbe0" stroke-width="1"/>'
-        f'<g stroke-width="{width}">{"".join(halves)}</g></svg>'
+        f'<g stroke-width="{width}">{"".join(halves)}</g>'
     )

@@ -7,7 +7,8 @@ import plotly.graph_objects as go
 
 ACCENT, MUTED, WARM = "#1f6f8b", "#9aa5ad", "#d1495b"
 COLORS = (ACCENT, WARM, "#c27a06", "#5b8c2a", "#7b5ea7", "#2a9d8f", "#b5539c", "#6b5b45", "#4361c2",
-          "#7d7f1a", "#56616a")  # fmt: skip
+          "#7d7f1a", "#56616a", "#0f4c5c", "#9a031e", "#8a5a00", "#2f5d1a", "#4b2f7a", "#16695f",
+          "#7d2a68", "#3d3327", "#22348a")  # fmt: skip
 
 
 def figure(traces: list[Any], **layout: Any) -> go.Figure:

@@ -16,7 +16,7 @@ from pyg_diffgeo.structure.torsions import torsions
 # A turn and a contact count as lengths in Å, since short runs keep only the widest features.
 LEVER, CONTACT_LENGTH = 2.0, 4.0
 CONTACT = 8.0  # Å at which a contact is half made
-_SITES, _LIGAND_SITES = 24, 3  # atoms whose distances are all taken; atoms that stand for a ligand
+_SITES = 24  # atoms whose distances are all taken
 _LEAST_TRACE = 6
 _MOST_TORSIONS, _MOST_CONTACTS, _MOST_CONTACT_SITES = 300, 200, 1000
 _STIFF = 0.05  # circular variance: a ring or a peptide bond stays within about 18°
@@ -33,24 +33,26 @@ class Descriptors:
 
     @classmethod
     def of(cls, molecule: Molecule, parts: Parts, x: Tensor, side_chains: bool) -> Descriptors:
-        """Those that vary in the conformations ``x``, and every φ and ψ of a small protein."""
-        found = torsions(molecule, x[0].numpy())
-        chains = found.atoms[side_chains | ~found.side]
+        """Those that vary in the conformations ``x``, and every φ and ψ of a small protein.
+
+        None says where a ligand is, since it binds and leaves whatever the polymer does.
+        """
+        named = torsions(molecule, x[0].numpy())
+        wanted = (side_chains | ~named.side) & np.isin(named.atoms[:, 0], parts.held)
+        chains = named.atoms[wanted]
         if len(chains):
             spread = 1 - (1j * dihedrals(x, chains)).exp().mean(0).abs().numpy()
-            main = [name[-1] in "φψ" for name in np.array(found.names)[side_chains | ~found.side]]
-            spread += _STIFF * np.array(main)
+            spread += _STIFF * np.array(
+                [name[-1] in "φψ" for name in np.array(named.names)[wanted]]
+            )
             chains = chains[_largest(spread, _STIFF, _MOST_TORSIONS)]
         trace = np.intersect1d(alpha_carbons(molecule), parts.polymer)
         sites = trace if len(trace) >= 3 else np.intersect1d(heavy_atoms(molecule), parts.polymer)
         sites = sites if len(sites) > 1 else parts.polymer
-        some, many = _spread(sites, _SITES), _spread(sites, _MOST_CONTACT_SITES)
-        groups = [_all_pairs(many, 3)] if len(trace) >= _LEAST_TRACE else []
-        for ligand in parts.ligands:
-            grid = np.meshgrid(_spread(ligand, _LIGAND_SITES), many, indexing="ij")
-            groups.append(np.stack(grid, -1).reshape(-1, 2))
-        contacts = np.concatenate([np.zeros((0, 2), int), *(_varying(x, g) for g in groups)])
-        return cls(chains, _all_pairs(some, 1), contacts)
+        contacts = np.zeros((0, 2), int)
+        if len(trace) >= _LEAST_TRACE:
+            contacts = _varying(x, _all_pairs(_spread(sites, _MOST_CONTACT_SITES), 3))
+        return cls(chains, _all_pairs(_spread(sites, _SITES), 1), contacts)
 
     def angles(self, x: Tensor) -> Tensor:
         return dihedrals(x, self.torsions) if len(self.torsions) else x[:, :0, 0]

@@ -22,6 +22,12 @@ class Parts:
     ligands: list[np.ndarray]
     loose: list[np.ndarray]
 
+    @property
+    def held(self) -> np.ndarray:
+        """The polymer, and the ligands that never leave it."""
+        every = np.sort(np.concatenate([self.polymer, *self.ligands]))
+        return np.setdiff1d(every, np.concatenate([every[:0], *self.loose]))
+
 
 def pieces(molecule: Molecule) -> np.ndarray:
     """For each atom, the number of the bonded piece that it is in."""

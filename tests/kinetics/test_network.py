@@ -4,10 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg
 
-from pyg_diffgeo.kinetics.cells import Cells, products
-from pyg_diffgeo.kinetics.channels import channels
+from pyg_diffgeo.kinetics.basis import Microstates, products
 from pyg_diffgeo.kinetics.crossings import visits
-from pyg_diffgeo.kinetics.rates import Network
+from pyg_diffgeo.kinetics.tpt import Network
+from pyg_diffgeo.molecules.analysis.channels import channels
+from pyg_diffgeo.series.runs import Runs
 
 
 @given(st.integers(0, 10**6), st.integers(2, 4))
@@ -33,9 +34,9 @@ def test_two_parallel_pathways_share_as_conductances_do():
     ]
 
 
-def test_cells_equal_a_dense_softmax_with_its_slopes_and_products():
+def test_microstates_equal_a_dense_softmax_with_its_slopes_and_products():
     rng = np.random.default_rng(0)
-    cells = Cells(rng.normal(size=(9, 3)), rng.normal(size=(9, 3, 3)), spread=2.0)
+    cells = Microstates(rng.normal(size=(9, 3)), rng.normal(size=(9, 3, 3)), spread=2.0)
     x, direction, weight = rng.normal(size=(20, 3)), rng.normal(size=(20, 1, 3)), rng.random(20)
 
     def dense(y):
@@ -45,10 +46,10 @@ def test_cells_equal_a_dense_softmax_with_its_slopes_and_products():
         )
         return kernel / kernel.sum(1, keepdims=True)
 
-    np.testing.assert_allclose(cells.weights(x).toarray(), dense(x), atol=1e-12)
+    np.testing.assert_allclose(cells.values(x).toarray(), dense(x), atol=1e-12)
     slope = (dense(x + 1e-6 * direction[:, 0]) - dense(x - 1e-6 * direction[:, 0])) / 2e-6
     np.testing.assert_allclose(cells.slopes(x, direction).toarray(), slope, atol=1e-7)
-    np.testing.assert_allclose(products(cells.weights(x), weight), dense(x).T * weight @ dense(x))
+    np.testing.assert_allclose(products(cells.values(x), weight), dense(x).T * weight @ dense(x))
 
 
 def test_channels_are_ranked_by_flux_and_not_by_frames():
@@ -59,6 +60,9 @@ def test_channels_are_ranked_by_flux_and_not_by_frames():
 
 
 def test_stays_end_with_their_run():
-    function, run = np.full(1000, -0.1), np.repeat([0, 1], 500)
-    function[100:110] = function[495:505] = 5
-    assert visits(function, run) == [(100, 109), (495, 499), (500, 504)]
+    state, everywhere = np.zeros(1000, int), np.ones(1000, bool)
+    state[100:110] = state[495:505] = 1
+    stays = visits(state, everywhere, Runs.of([500, 500]), everywhere)
+    ends = np.c_[stays.first, stays.last][stays.state == 1]
+    assert ends.tolist() == [[100, 109], [495, 499], [500, 504]]
+    assert stays.transition_counts(2).tolist() == [[0, 2], [2, 0]]

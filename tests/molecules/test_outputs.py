@@ -93,6 +93,6 @@ def test_damaged_and_newer_analyses_are_refused_by_name(tmp_path):
     with pytest.raises(FormatError, match="is damaged"):
         Analysis.load(folder)
     summary = json.loads((folder / "summary.json").read_text())
-    (folder / "summary.json").write_text(json.dumps(summary | {"format_version": 3}))
-    with pytest.raises(FormatError, match=r"version 3.*Upgrade"):
+    (folder / "summary.json").write_text(json.dumps(summary | {"format_version": 4}))
+    with pytest.raises(FormatError, match=r"version 4.*Upgrade"):
         Analysis.load(folder)

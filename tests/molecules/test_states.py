@@ -80,7 +80,7 @@ def test_a_saved_analysis_is_cut_again(chain, tmp_path):
 
 
 def test_too_many_states_are_refused_before_training(chain, monkeypatch):
-    monkeypatch.delattr("pyg_diffgeo.molecules._geometry.learned")
+    monkeypatch.delattr("pyg_diffgeo.molecules.analysis.geometry.learned")
     with pytest.raises(InputError, match="only 2 states"):
         analyze(read([chain[1][0][:300]], dt=1), states=9)
 

@@ -1,0 +1,234 @@
+"""Transition path theory: committors, and the rates, passage times and pathways that they give."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import networkx
+import numpy as np
+from scipy import linalg
+
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.kinetics.basis import products
+from pyg_diffgeo.kinetics.dynamics import Dynamics, Predicted, stationary_factors
+from pyg_diffgeo.kinetics.ensemble import Ensemble
+from pyg_diffgeo.series.resampling import interval, with_event_noise
+
+_TRACE = 1e-6  # of the least flux through a state: it keeps every state of a set within reach
+_MOST_PATHWAYS = 6
+_LEAST_SHARE = 0.01
+
+
+def fitted_indicators(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
+    """Coefficients ``[L, k]`` of the least-squares fits to some values ``[n, k]`` of the frames."""
+    basis = ensemble.basis
+    counted = 1.0 * (ensemble.weight > 0)
+    gram = products(basis, counted)
+    moments = basis.T @ (masks * counted[:, None])
+    if ensemble.linear:
+        return np.linalg.lstsq(gram, moments)[0]
+    ridge = 1e-3 * np.diag(gram.diagonal() + 1)  # pulls each value to the mean of its microstate
+    means = moments / gram.sum(0).clip(min=1e-300)[:, None]
+    return np.linalg.solve(gram + ridge, moments + ridge @ means)
+
+
+def state_committors(ensemble: Ensemble, dynamics: Dynamics, cores: np.ndarray) -> np.ndarray:
+    """Coefficients ``[L, k]`` of the slowest functions with mean 1 on one core and 0 on the rest.
+
+    ``cores`` ``[n, k]`` are masks of the frames, and the functions sum to 1. Their variance within
+    a core costs as much as if it decayed at that core's rate of exit. Otherwise a still slower
+    process could supply the mean from one corner of the core, with no flux.
+    """
+    mass, stiffness = dynamics.matrices
+    weights = cores * dynamics.weight[:, None]
+    sizes = weights.sum(0)
+    means = dynamics.basis.T @ weights / sizes
+    indicators = fitted_indicators(ensemble, cores)
+    exit_rates = (indicators * (stiffness @ indicators)).sum(0) / sizes
+    within = products(dynamics.basis, weights @ exit_rates) - means * (exit_rates * sizes) @ means.T
+    # The ridge settles microstates that no step reaches. The last term, which the means fix, gives
+    # the constant function a cost.
+    ridge = 1e-9 * np.diag(stiffness.diagonal() + mass.diagonal() * stiffness.trace() + 1e-12)
+    total = means.sum(1)
+    cost = stiffness + within + ridge + stiffness.trace() * np.outer(total, total)
+    solved = linalg.solve(cost, means, assume_a="sym")
+    return solved @ np.linalg.pinv(means.T @ solved)
+
+
+@dataclass(frozen=True)
+class Committor:
+    """The probability of reaching one set of frames before another.
+
+    Attributes:
+        probability: at each frame.
+        coefficients: those of a smooth function that is close to it.
+        activity: the square of its change in a step at each frame, which the reactive flux follows.
+    """
+
+    probability: np.ndarray
+    coefficients: np.ndarray
+    activity: np.ndarray
+
+
+def committor(ensemble: Ensemble, start: np.ndarray, end: np.ndarray) -> Committor:
+    """The function that is 0 on the mask ``start``, 1 on ``end``, and changes least in a step."""
+    dynamics = ensemble.dynamics
+    frames = len(ensemble.runs)
+    if dynamics is None:
+        raise InputError(
+            "These frames have no time order and no Γ that predicts one, so they have no "
+            "committor. Analyse them with a geometry that was learned from time steps."
+        )
+    if not ensemble.weight[start].any() or not ensemble.weight[end].any() or (start & end).any():
+        raise InputError(
+            "start and end must each hold some frames, and share none. Choose ends further apart."
+        )
+    if isinstance(dynamics, Predicted):
+        coefficients = state_committors(ensemble, dynamics, np.c_[start, end])[:, 1]
+        probability = np.where(start | end, end, dynamics.basis @ coefficients).clip(0, 1)
+        origins = dynamics.origin[: dynamics.slopes.shape[0]]
+        activity = np.bincount(origins, (dynamics.slopes @ coefficients) ** 2, frames)
+        return Committor(probability, coefficients, activity)
+    probability = _with_fixed_ends(dynamics, start, end)
+    ends = dynamics.origin, dynamics.origin + dynamics.lag
+    squares = (probability[ends[1]] - probability[ends[0]]) ** 2
+    activity = np.bincount(np.concatenate(ends), np.tile(squares, 2), frames)
+    return Committor(probability, fitted_indicators(ensemble, probability[:, None])[:, 0], activity)
+
+
+def _with_fixed_ends(dynamics: Dynamics, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+    """A committor in a basis that is cut off at the two ends, so that they may have any shape."""
+    first = dynamics.origin
+    second = first + dynamics.lag
+    between = dynamics.basis.copy()
+    between.data *= np.repeat(~start & ~end, np.diff(between.indptr))
+    stiffness = replace(dynamics, basis=between).matrices[1]
+    jump = dynamics.flux * (end[second].astype(float) - end[first])
+    load = between.T @ (np.bincount(second, jump, len(end)) - np.bincount(first, jump, len(end)))
+    # A microstate that no step links to either end gets the undecided value, one half.
+    ridge = 1e-6 * stiffness.diagonal().max() + 1e-18
+    coefficients = np.linalg.solve(stiffness + ridge * np.eye(len(stiffness)), ridge / 2 - load)
+    return np.where(start | end, end, dynamics.basis @ coefficients).clip(0, 1)
+
+
+@dataclass(frozen=True)
+class Pathway:
+    """The ``share`` of the reactive flux that visits these ``states``, and its 95% interval."""
+
+    states: list[int]
+    share: float
+    interval: list[float]
+
+
+@dataclass(frozen=True)
+class Network:
+    """The states' populations ``[R, k]``, and their flux ``[R, k, k]`` in a unit of time.
+
+    Row 0 of each is the estimate, and the others come from resampling blocks of frames. There is
+    no flux between connected sets.
+    """
+
+    populations: np.ndarray
+    flux: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        dynamics: Dynamics,
+        committors: np.ndarray,
+        state: np.ndarray,
+        connected_set: np.ndarray,
+        exits: np.ndarray | None,
+        seed: int,
+    ) -> Network:
+        """The flux between two states is −E(q_i, q_j). ``exits`` counts how often each was left."""
+        count = committors.shape[1]
+        left, right = dynamics.exchange(committors)
+        rows = [dynamics.blocks.sums(dynamics.origin, q[:, None] * right, seed) for q in left.T]
+        directed = np.stack(rows, 1) / dynamics.lag * (1 - np.eye(count))
+        if exits is not None:
+            directed = with_event_noise(directed, exits, seed)
+        inside = dynamics.weight[:, None] * (state[:, None] == np.arange(count))
+        populations = dynamics.blocks.shares(np.arange(len(state)), inside, seed)
+        flux = np.zeros_like(directed)
+        for members in _sets(connected_set):
+            block = (slice(None), *np.ix_(members, members))
+            populations[:, members], flux[block] = _balanced(
+                populations[:, members], directed[block]
+            )
+        return cls(populations, flux)
+
+    @property
+    def connected_set(self) -> np.ndarray:
+        """For each state, the lowest number among those that it exchanges with."""
+        return ((self.flux[0] > 0) | np.eye(self.flux.shape[1], dtype=bool)).argmax(1)
+
+    def rates(self) -> np.ndarray:
+        """The generator: from row to column, with rows that sum to 0."""
+        rates = self.flux / self.populations[..., None]
+        return rates - rates.sum(2, keepdims=True) * np.eye(rates.shape[1])
+
+    def transition_matrix(self, lag: float, *, counted_at_lag: bool) -> np.ndarray:
+        rates = lag * self.rates()
+        stepwise = np.eye(self.flux.shape[1]) + rates
+        if not counted_at_lag or stepwise[0].min() < 0:
+            return linalg.expm(rates)
+        return stepwise.clip(0, 1)
+
+    def passage_times(self) -> np.ndarray:
+        """Mean first passage times from row to column; NaN between connected sets."""
+        rates = self.rates()
+        times = np.where(np.eye(rates.shape[1]), 0, np.full_like(rates, np.nan))
+        for members in _sets(self.connected_set):
+            for end in members:
+                others = members[members != end]
+                block = rates[:, others][:, :, others]
+                times[:, others, end] = np.linalg.solve(-block, np.ones(len(others)))
+        return times
+
+    def pathways(self, start: int, end: int) -> list[Pathway]:
+        """The main routes of the net reactive flux, which divides among the exits of each state."""
+        identity = np.eye(self.flux.shape[1])
+        fixed = self.connected_set != self.connected_set[start]
+        if fixed[end]:
+            raise InputError(
+                f"States {start} and {end} were not seen to exchange in both directions, so there "
+                "is no flux between them. Choose two states of one connected set."
+            )
+        fixed[[start, end]] = True
+        equations = np.where(fixed[:, None], identity, self.rates())
+        forward = np.linalg.solve(equations, identity[end])
+        net = (self.flux * (forward[:, None] - forward[..., None])).clip(min=0)
+        branch = net / net.sum(2, keepdims=True).clip(min=1e-300)
+        graph = networkx.DiGraph()
+        for a, b in np.argwhere(branch[0]).tolist():
+            graph.add_edge(a, b, weight=-np.log(branch[0, a, b]))
+        routes = networkx.shortest_simple_paths(graph, start, end, "weight")
+        pathways: list[Pathway] = []
+        for route in itertools.islice(routes, _MOST_PATHWAYS):
+            shares = branch[:, route[:-1], route[1:]].prod(1)
+            if shares[0] >= _LEAST_SHARE or not pathways:
+                pathways.append(Pathway(route, float(shares[0]), interval(shares).tolist()))
+        return pathways
+
+
+def _sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
+    """The states of each connected set that has several."""
+    for label in np.unique(connected_set):
+        members = np.flatnonzero(connected_set == label)
+        if len(members) > 1:
+            yield members
+
+
+def _balanced(shares: np.ndarray, directed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Populations and a symmetric flux within one connected set, which keeps its total share."""
+    floor = _TRACE * np.abs(directed[0]).sum(1).min() + 1e-300
+    directed = directed.clip(min=floor) * (1 - np.eye(directed.shape[1]))
+    # Each resample has its own equilibrium, which is taken relative to that of all the data.
+    factors = stationary_factors(directed).clip(min=1e-300)
+    factors /= factors[0]
+    factors *= shares.sum(1, keepdims=True) / (factors * shares).sum(1, keepdims=True)
+    flux = factors[..., None] * directed
+    return factors * shares, (flux + flux.mT) / 2

@@ -1,0 +1,137 @@
+"""The Γ_θ of an analysis: trained on its trajectory, pretrained, saved, or none."""
+
+import math
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo._options import check_choice
+from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.io.folders import PathLike
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.learn import fit_rmm
+from pyg_diffgeo.learn.fit import describe_time, fit, tuning_rate
+from pyg_diffgeo.learn.model import LearnedCometric, load, pretrained, with_loose
+from pyg_diffgeo.learn.scores import Scores, held_out_scores
+from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.molecules.analysis.prediction import SHORT_PS
+from pyg_diffgeo.series.clock import SAME_TIME
+from pyg_diffgeo.series.frames import Atoms, Frames
+from pyg_diffgeo.series.pairs import LaggedPairs
+
+TEST_SHARE = 0.1  # of the pairs, for the scores alone: early stopping never sees them
+_VALIDATION_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class Learned:
+    """Γ_θ, whether this analysis ``trained`` it, and its held-out scores."""
+
+    model: LearnedCometric | None
+    objective: str
+    trained: bool = False
+    scores: Scores | None = None
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The arguments of ``analyze`` that choose Γ_θ."""
+
+    geometry: PathLike
+    objective: str
+    model: LearnedCometric | None
+    steps: int | None
+
+    def __post_init__(self) -> None:
+        check_choice(self.objective, "objective", ("auto", "igm", "rmm"))
+        training = self.model is not None or self.objective != "auto" or self.steps is not None
+        if self.geometry != "auto" and training:
+            raise InputError(
+                f"The geometry {str(self.geometry)!r} is not trained, so it takes no steps, "
+                "objective or model. Leave those out, or use the geometry 'auto'."
+            )
+
+
+def learned(
+    trajectory: Trajectory,
+    pairs: LaggedPairs,
+    ordered: bool,
+    loose: list[np.ndarray],
+    choice: Choice,
+    options: dict[str, Any],
+) -> Learned:
+    """The network sees only the atoms that are not ``loose``. ``options`` are those of a fit."""
+    model, objective, geometry = choice.model, choice.objective, choice.geometry
+    molecule, stepped = trajectory.molecule, "igm" if ordered else "rmm"
+    if geometry == "none":
+        return Learned(None, "igm")
+    if model is not None:
+        return Learned(model, model.info["objective"])
+    if geometry == "auto" == objective and molecule and not ordered and options["steps"] is None:
+        geometry = "pretrained"
+    if geometry == "auto" and (stepped if objective == "auto" else objective) == "rmm":
+        return Learned(fit_rmm(list(trajectory.runs), molecule=molecule, **options), "rmm", True)
+    held, steps, scores = trajectory, pairs, None
+    if loose and ordered and molecule:
+        atoms = np.setdiff1d(np.arange(len(molecule)), np.concatenate(loose))
+        runs: list[Any] = [Atoms(run, atoms) for run in trajectory.runs]
+        held = replace(trajectory, runs=runs, molecule=molecule.take(atoms))
+        steps = replace(pairs, frames=Frames(runs))
+    if geometry == "auto":
+        model = tuned(held, steps.split(TEST_SHARE)[0], **options)
+    else:
+        model = _ready(geometry, held, pairs.lag, ordered).to(as_device(options["device"]))
+    fitting = model.info["objective"] == "igm" and ordered and _describes(model, held, pairs.lag)
+    if geometry == "auto" or fitting:
+        scores = held_out_scores(model, *steps.split(TEST_SHARE), options["progress"])
+    if held is not trajectory and molecule:
+        model = with_loose(model, molecule, loose, pairs)
+    return Learned(model, model.info["objective"], geometry == "auto", scores)
+
+
+def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> LearnedCometric:
+    """Γ_θ by IGM on these of the trajectory's pairs."""
+    source = Source.of(*pairs.split(_VALIDATION_SHARE), trajectory.molecule, None)
+    info = describe_time(pairs.lag, trajectory.dt, pairs.rigid)
+    return fit([source], info, learning_rate=tuning_rate(source), **options)
+
+
+def _ready(geometry: PathLike, trajectory: Trajectory, lag: int, ordered: bool) -> LearnedCometric:
+    """For the trajectory's molecule, and at its lag if the model can be told one."""
+    if geometry != "pretrained" and not Path(geometry).is_dir():
+        raise InputError(
+            f"The geometry {str(geometry)!r} is no folder. Give auto, pretrained, none, or the "
+            "folder of a saved model or analysis."
+        )
+    model = pretrained() if geometry == "pretrained" else load(geometry)
+    molecule, shape = trajectory.molecule, trajectory.runs[0].shape[1:]
+    if (molecule is None) != (model.molecule is None) or (
+        molecule is None and shape != model.shape
+    ):
+        kind = "molecules" if model.molecule else f"points of shape {list(model.shape)}"
+        raise InputError(
+            f"The geometry {str(geometry)!r} takes {kind}, but these frames have shape "
+            f"{list(shape)}. Use the geometry 'auto'."
+        )
+    if molecule is None:
+        return model
+    if model.lag_ps is None or not model.info["dt"]:
+        return model.for_molecule(molecule)
+    if not ordered:
+        return model.for_molecule(molecule, SHORT_PS if geometry == "pretrained" else None)
+    if trajectory.dt is None:
+        raise InputError(
+            f"The geometry {str(geometry)!r} needs the time between frames, which the files do not "
+            "give reliably. Give it with --dt."
+        )
+    return model.for_molecule(molecule, lag * trajectory.dt)
+
+
+def _describes(model: LearnedCometric, trajectory: Trajectory, lag: int) -> bool:
+    """Whether the model's Γ is that of the trajectory's steps, and can be scored on them."""
+    mine, theirs = model.info["dt"], trajectory.dt
+    times = model.info["lag"] * (mine or 1), lag * (theirs or 1)
+    return (mine is None) == (theirs is None) and math.isclose(*times, rel_tol=SAME_TIME)

@@ -1,0 +1,265 @@
+"""Opening the folder of an analysis, of any format. Only here is a summary read back."""
+
+from __future__ import annotations
+
+import zipfile
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pyg_diffgeo.errors import FormatError
+from pyg_diffgeo.io.formats import ANALYSIS, FEATURE_ARRAYS, MOBILITY_ARRAYS
+from pyg_diffgeo.kinetics import pcca
+from pyg_diffgeo.kinetics.basis import Microstates
+from pyg_diffgeo.kinetics.dynamics import Diffusion, equal_weights
+from pyg_diffgeo.kinetics.ensemble import Ensemble
+from pyg_diffgeo.kinetics.estimator import Estimator, Fit
+from pyg_diffgeo.kinetics.states import Assignment
+from pyg_diffgeo.kinetics.timescales import ImpliedTimescales, SlowProcesses
+from pyg_diffgeo.kinetics.tpt import Network
+from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, verdict
+from pyg_diffgeo.learn import LearnedCometric, load
+from pyg_diffgeo.learn.scores import KernelScore, Score, Scores
+from pyg_diffgeo.molecules.analysis.saving import MOTION_ARRAYS, PATH_PREFIXES
+from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
+from pyg_diffgeo.molecules.ligands.residence import Rate
+from pyg_diffgeo.molecules.ligands.sites import Sites
+from pyg_diffgeo.molecules.projection import Projection
+from pyg_diffgeo.molecules.records import (
+    Clock,
+    Reference,
+    Remarks,
+    Results,
+    Route,
+    Settings,
+    Study,
+    TransitionPath,
+)
+from pyg_diffgeo.series.runs import Runs
+from pyg_diffgeo.series.window import Window
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.motion import Motion
+
+Arrays = dict[str, np.ndarray]
+Summary = dict[str, Any]
+_SETTINGS = "objective weighted selection select align columns units seed surfaces"
+# Formats 1 and 2 do not list these sentences among those that a new cut into states rewrites.
+_REWRITTEN = (
+    "The slowest ",
+    "No kinetics are claimed",
+    "A rare excursion",
+    "The summary lists",
+    "Only ",
+    "The frames are not in equilibrium",
+    "Times are predicted",
+    "Fewer than ",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Stored:
+    """The fields of an ``Analysis``."""
+
+    model: LearnedCometric | None
+    features: Arrays
+    summary: Summary
+    results: Results
+    main_path: TransitionPath | None
+
+
+def read(folder: Path) -> Stored:
+    summary = ANALYSIS.read(folder)
+    model = load(folder / "model") if summary["units"] else None
+    try:
+        features = dict(np.load(folder / "features.npz"))
+        arrays = dict(np.load(folder / "landscape.npz"))
+        names = FEATURE_ARRAYS.split() + (MOBILITY_ARRAYS.split() if model else [])
+        if any(len(features[name]) != summary["frames"] for name in names):
+            raise ValueError("features.npz has another number of frames than summary.json")
+        results = _results(summary, arrays, _study(summary, arrays, features, model))
+        if model and model.molecule is not None:
+            motions = np.load(folder / "motion.npz")
+            states = zip(*(motions[f"state_{name}"] for name in MOTION_ARRAYS), strict=True)
+            results = replace(results, motions=tuple(Motion(*state) for state in states))
+    except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise FormatError(
+            f"The analysis in {folder} is damaged ({error!r}). Restore it from a copy."
+        ) from error
+    main_path = results.routes[0].path if results.routes else None
+    return Stored(model, features, summary, results, main_path)
+
+
+def up_to_date(study: Study) -> Study:
+    """Formats 1 and 2 set rare visits aside. Such a study gets its timescales again, with them."""
+    if not study.sets_visits_aside:
+        return study
+    estimator, ensemble = study.estimator, study.ensemble
+    as_seen = replace(ensemble, weight=equal_weights(ensemble.runs, ensemble.lag))
+    estimator = Estimator.of(as_seen, estimator.dt, estimator.seed)
+    return replace(study, estimator=estimator, sets_visits_aside=False)
+
+
+def _unpacked(kind: type, arrays: Arrays, prefix: str = "", **others: Any) -> Any:
+    """A dataclass from the arrays that are named after its fields; None if a prefix has none."""
+    values = {
+        part.name: arrays[prefix + part.name]
+        for part in fields(kind)
+        if prefix + part.name in arrays
+    }
+    values = {name: x if x.ndim else x.item() for name, x in values.items()}
+    return kind(**others | values) if values or not prefix else None
+
+
+def _study(
+    summary: Summary, arrays: Arrays, features: Arrays, model: LearnedCometric | None
+) -> Study:
+    settings = Settings(
+        run_names=[run["name"] for run in summary["runs"]],
+        window=Window(**summary["window"]),
+        dt=summary["dt_ps"],
+        lag=summary["lag_frames"],
+        **{key: summary[key] for key in _SETTINGS.split()},
+    )
+    molecule = model.molecule if model else _unpacked(Molecule, arrays, "molecule_")
+    projection = _unpacked(Projection, arrays)
+    prediction, scores, kinetics = summary["prediction"], summary["scores"], summary["kinetics"]
+    dt = 1.0 if prediction else settings.dt or 1.0
+    remarks = (
+        [
+            text
+            for text in summary[key]
+            if text not in summary["state_notes"] and not text.startswith(_REWRITTEN)
+        ]
+        for key in ("findings", "warnings")
+    )
+    ensemble = _ensemble(summary, arrays, features)
+    return Study(
+        settings=settings,
+        reference=_unpacked(Reference, arrays, projection=projection, molecule=molecule),
+        estimator=Estimator(ensemble, _processes(summary, arrays["modes"]), dt, settings.seed),
+        ligands=tuple(
+            _ligand(entry, arrays, f"ligand{number}_")
+            for number, entry in enumerate(summary["ligands"])
+        ),
+        remarks=Remarks(*remarks),
+        clock=prediction
+        and Clock(prediction["source"], prediction["unit"], prediction["calibration"]),
+        scores=scores
+        and Scores(
+            scores["pairs"],
+            Score(**scores["learned"]),
+            Score(**scores["constant"]),
+            KernelScore(**scores["kernel"]),
+        ),
+        betti=summary["betti"],
+        sets_visits_aside=bool(kinetics and kinetics["excursions"] and "unsampled" not in kinetics),
+    )
+
+
+def _ensemble(summary: Summary, arrays: Arrays, features: Arrays) -> Ensemble:
+    runs = Runs.of([run["frames"] for run in summary["runs"]], arrays.get("run_order"))
+    runs = replace(runs, usable=arrays.get("usable", runs.usable))
+    diffusion = _unpacked(Diffusion, arrays, "diffusion_")
+    if bool(diffusion) != bool(summary["prediction"]):
+        raise ValueError("landscape.npz lacks the prediction that summary.json has")
+    stepped = summary["objective"] == "igm" and not summary["prediction"]
+    return Ensemble(
+        runs=runs,
+        reduced=runs.as_canonical(features["reduced"]),
+        microstates=_unpacked(Microstates, arrays),
+        weight=runs.as_canonical(features["weight"]),
+        sample=arrays["sample_index"],
+        lag=summary["lag_frames"] if stepped else 0,
+        biased=summary["weighted"],
+        linear=bool(arrays.get("linear", False)),
+        diffusion=diffusion,
+    )
+
+
+def _processes(summary: Summary, eigenvectors: np.ndarray) -> SlowProcesses:
+    if prediction := summary["prediction"]:
+        times = np.array(prediction["timescales"])
+        bounds = np.array(prediction["intervals"])
+        implied = ImpliedTimescales(0, times, bounds, np.zeros(len(times), int))
+        frames = np.array(prediction["barrier_frames"])
+        return SlowProcesses(eigenvectors, implied, barrier_frames=frames)
+    if not (kinetics := summary["kinetics"]):
+        return SlowProcesses(eigenvectors)
+    return SlowProcesses(
+        eigenvectors=eigenvectors,
+        implied=_implied(kinetics),
+        unsampled=kinetics.get("unsampled", 0 if kinetics["timescales_frames"] else 1),
+        scan=tuple(map(_implied, kinetics["scan"])),
+        converged=kinetics["converged"],
+    )
+
+
+def _implied(entry: Summary) -> ImpliedTimescales:
+    return ImpliedTimescales(
+        lag=entry["lag_frames"],
+        timescales=np.array(entry["timescales_frames"], float),
+        intervals=np.array(entry["intervals_frames"], float).reshape(-1, 2),
+        transitions=np.array(entry["transitions"], int),
+    )
+
+
+def _results(summary: Summary, arrays: Arrays, study: Study) -> Results:
+    coefficients = arrays.get("memberships")
+    if coefficients is None:  # formats 1 and 2 keep the PCCA+ transformation
+        coefficients = pcca.coefficients(arrays["modes"], arrays["mixing"])
+    network = _unpacked(Network, arrays, "network_")
+    if bool(network) != bool(summary["rates"]):
+        raise ValueError("landscape.npz lacks the rates that summary.json has")
+    states = summary["states"]
+    test = (summary["kinetics"] or {}).get("chapman_kolmogorov")
+    fit = Fit(
+        estimator=study.estimator,
+        assignment=Assignment(study.ensemble, coefficients),
+        has_barriers=bool(summary["has_barriers"]),
+        network=network,
+        chapman_kolmogorov=test and _chapman_kolmogorov(test),
+        lower_bounds=tuple(state.get("lower_bound", False) for state in states),
+    )
+    paths = (_unpacked(TransitionPath, arrays, prefix, committor=None) for prefix in PATH_PREFIXES)
+    channels = summary["channels"] or [{"frames": None, "halfway": ""}]
+    return Results(
+        study=study,
+        fit=fit,
+        state_descriptions=[state.get("description", "") for state in states],
+        process_descriptions=[process["description"] for process in summary["processes"]],
+        structures=[
+            [structure["sample"] for structure in state.get("structures", [state])]
+            for state in states
+        ],
+        path_states=summary["path_states"],
+        routes=tuple(
+            Route(path, channel["frames"], channel["halfway"])
+            for path, channel in zip(filter(None, paths), channels, strict=False)
+        ),
+    )
+
+
+def _chapman_kolmogorov(test: Summary) -> ChapmanKolmogorov:
+    predicted, counted = np.array(test["predicted"]), np.array(test["counted"])
+    if "counted_intervals" not in test:  # format 1
+        bounds = np.stack([counted, counted], -1)
+        verdicts: list[Any] = ["inconclusive"] * len(counted)
+    else:
+        bounds = np.array(test["counted_intervals"])
+        verdicts = test.get("verdicts") or list(map(verdict, predicted, counted, bounds))
+    return ChapmanKolmogorov(np.array(test["lag_frames"]), predicted, counted, bounds, (*verdicts,))
+
+
+def _ligand(entry: Summary, arrays: Arrays, prefix: str) -> Ligand:
+    def built(kind: type, values: Summary, **others: Any) -> Any:
+        own = {part.name: values[part.name] for part in fields(kind) if part.name not in others}
+        rates = {name: Rate(**value) for name, value in own.items() if isinstance(value, dict)}
+        return kind(**own | rates | others)
+
+    poses = tuple(
+        built(Pose, pose, structure=structure)
+        for pose, structure in zip(entry["poses"], arrays[prefix + "structures"], strict=True)
+    )
+    return built(Ligand, entry, poses=poses, sites=_unpacked(Sites, arrays, prefix))

@@ -1,0 +1,334 @@
+"""The result of an analysis, and the questions that it can still answer."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import networkx
+import numpy as np
+import torch
+from torch import Tensor
+
+from pyg_diffgeo._inputs import Array, as_float, as_rows, as_tensor
+from pyg_diffgeo._options import as_count
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.folders import PathLike, staged
+from pyg_diffgeo.io.formats import ANALYSIS
+from pyg_diffgeo.io.tables import same_name
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.kinetics import tpt
+from pyg_diffgeo.kinetics.estimator import as_state_count
+from pyg_diffgeo.kinetics.model import KineticModel
+from pyg_diffgeo.kinetics.tpt import Pathway
+from pyg_diffgeo.learn import LearnedCometric
+from pyg_diffgeo.learn.features import frame_features
+from pyg_diffgeo.molecules.analysis import opening, saving, states, surfaces
+from pyg_diffgeo.molecules.analysis.novelty import Novelty
+from pyg_diffgeo.molecules.analysis.surfaces import Surface
+from pyg_diffgeo.molecules.ligands.poses import Ligand, poses_of
+from pyg_diffgeo.molecules.records import Results, Study, TransitionPath
+from pyg_diffgeo.molecules.report import findings, summary
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.motion import Motion
+
+End: TypeAlias = int | tuple[int, int] | Array
+_ABOUT_A_FRAME = 0.02  # share of the frames that count as having arrived at a single conformation
+_NO_EDGE = 1e-4  # of the slower state's rate of leaving
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Analysis:
+    """What :func:`analyze` found. ``docs/file-formats.md`` lists the keys.
+
+    An end of a path is a state's number, a pair (run, frame), or a conformation.
+
+    Attributes:
+        model: the Γ_θ that was used; None for the geometry ``"none"``.
+        features: the arrays of ``features.npz``, with one row per frame.
+        summary: the content of ``summary.json``.
+        main_path: the path between the two main states, or None if there is one state or the data
+            do not join them.
+    """
+
+    model: LearnedCometric | None
+    features: dict[str, np.ndarray]
+    summary: dict[str, Any]
+    _results: Results
+    main_path: TransitionPath | None = None
+
+    @property
+    def kinetics(self) -> KineticModel:
+        """Timescales, states and rates. Times are in ps, or in frames if there is no time step."""
+        return self._results.kinetics
+
+    @property
+    def ligands(self) -> tuple[Ligand, ...]:
+        """Each kind of ligand, with its poses and its on and off rates."""
+        return self._study.ligands
+
+    @property
+    def molecule(self) -> Molecule | None:
+        """The analysed atoms; None for a table."""
+        return self._study.reference.molecule if self.model is None else self.model.molecule
+
+    @property
+    def kept_frames(self) -> np.ndarray:
+        """The rows of ``features`` whose conformations are kept, spread evenly over the map."""
+        ensemble = self._study.ensemble
+        return ensemble.runs.listed_row[ensemble.sample]
+
+    @property
+    def rmsf(self) -> np.ndarray | None:
+        """Of each atom in Å, once superposed; None for a table, or in a folder of format 1."""
+        return self._study.reference.rmsf
+
+    def save(self, folder: PathLike, overwrite: bool = False) -> None:
+        """Write everything but the page, which ``pdg.plot.report`` adds."""
+        with staged(folder, ANALYSIS.entries, overwrite) as scratch:
+            saving.write(self, self._results, scratch)
+
+    @classmethod
+    def load(cls, folder: PathLike) -> Analysis:
+        """Open a saved analysis."""
+        stored = opening.read(Path(folder))
+        return cls(stored.model, stored.features, stored.summary, stored.results, stored.main_path)
+
+    def with_states(self, count: int | None = None) -> Analysis:
+        """The analysis with ``count`` states, or as many as have barriers. Nothing is trained."""
+        count = None if count is None else as_state_count(count)
+        return concluded(opening.up_to_date(self._study), self.model, self.features, count)
+
+    def structure(self, state: int) -> np.ndarray:
+        """A real frame from the most crowded part of a state."""
+        return self.structures(state)[0]
+
+    def structures(self, state: int) -> np.ndarray:
+        """That frame, and up to four more from the state's stays."""
+        return self._study.reference.sample[self._results.structures[self._state(state)]]
+
+    def motion(self, state: int) -> Motion:
+        """Γ_θ in a state: modes at its structure, and the rest averaged over its frames."""
+        state = self._state(state)
+        if self.model is None:
+            raise InputError("This analysis has no Γ. Analyse with another geometry than 'none'.")
+        if self.molecule is None:
+            raise InputError("motion needs a molecule. For a table, use analysis.model.cometric.")
+        return self._results.motions[state]
+
+    def network(self) -> networkx.DiGraph:
+        """The states and their rates, in the unit of time ``graph["unit"]``.
+
+        A node has the entries of its state in the summary. An edge has ``rate``, ``probability``
+        (in ``graph["lag"]``) and ``mfpt``, each with a 95% interval such as ``rate_interval``.
+        """
+        kinetics = self._with_rates()
+        unit = summary.unit(self._study)
+        graph = networkx.DiGraph(unit=unit, lag=kinetics.lag_time, predicted=kinetics.predicted)
+        graph.add_nodes_from(enumerate(summary.states(self._results)))
+        matrices = {
+            "rate": kinetics.rate_matrix,
+            "probability": kinetics.transition_matrix,
+            "mfpt": kinetics.mfpt,
+            "rate_interval": kinetics.rate_intervals,
+            "probability_interval": kinetics.transition_intervals,
+            "mfpt_interval": kinetics.mfpt_intervals,
+        }
+        exits = kinetics.rate_matrix / (-kinetics.rate_matrix.diagonal()[:, None]).clip(min=1e-300)
+        for a, b in np.argwhere(np.maximum(exits, exits.T) > _NO_EDGE).tolist():
+            graph.add_edge(a, b, **{name: each[a, b].tolist() for name, each in matrices.items()})
+        return graph
+
+    def pathways(self, start: int, end: int) -> list[Pathway]:
+        """The main sequences of states from one to another, by their share of the flux."""
+        return self._with_rates().pathways(start, end)
+
+    def committor(self, start: End, end: End) -> np.ndarray:
+        """At each frame, the chance of reaching ``end`` before ``start``.
+
+        Either may also be a boolean mask of the frames.
+        """
+        ensemble = self._study.ensemble
+        committor = tpt.committor(ensemble, self._region(start), self._region(end))
+        return ensemble.runs.as_listed(committor.probability)
+
+    def path(self, start: End, end: End, count: int = 40) -> TransitionPath:
+        """Through the channel with the most reactive flux, the shortest path in Γ_θ on the data."""
+        return self.paths(start, end, count)[0]
+
+    def paths(self, start: End, end: End, count: int = 40) -> list[TransitionPath]:
+        """One for each of up to three channels, in the order of their shares of the flux."""
+        count = as_count(count, "count", least=3)
+        ends = torch.stack([self._conformation(start), self._conformation(end)])
+        regions = self._region(start), self._region(end)
+        between = None
+        if isinstance(start, int | np.integer) and isinstance(end, int | np.integer):
+            between = int(start), int(end)
+        search = states.path_search(self._results, self.model, ends, regions, count, between)
+        return [path for path, _ in search.routes()]
+
+    def surface(self, x: str | Array, y: str | Array | None = None, bins: int = 50) -> Surface:
+        """The free energy on one or two coordinates: arrays with a value for each frame, or names.
+
+        ``"slow1"`` is the slowest coordinate. Other names must have been among the ``surfaces`` of
+        :func:`analyze`: a torsion (``"Leu2 phi"``, ``"Trp1 chi1"``), a distance (``"Trp1 CA-Leu5
+        CA"``), ``"rmsd"`` from the first frame, ``"rg"``, or a table's column.
+        """
+        axes = [self._coordinate(x, "x")] + ([] if y is None else [self._coordinate(y, "y")])
+        names, values = map(list, zip(*axes, strict=True))
+        bins = as_count(bins, "bins", 2, 1000)
+        return surfaces.surface(names, values, self.features["weight"], bins)
+
+    def apply(
+        self, trajectory: Trajectory, progress: bool = True, exact_mobility: bool | None = None
+    ) -> dict[str, np.ndarray]:
+        """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
+
+        ``novel`` marks the frames that are unlike any in the analysis; their states mean nothing.
+        ``exact_mobility`` is as in :func:`analyze`.
+        Under ``torchrun`` the ranks share the frames, so each of them must make the call.
+        """
+        same_molecule = self._check_kind(trajectory)
+        frames = Frames(trajectory.runs)
+        projection = self._study.reference.projection
+        run, frame = trajectory.window.numbers([*map(len, trajectory.runs)])
+        features = {"run": run, "frame": frame}
+        if self.model is not None:
+            molecule = trajectory.molecule
+            model = self.model if molecule is None else self.model.for_molecule(molecule)
+            anchor = projection.anchor if same_molecule else None
+            features |= frame_features(model, frames, progress, anchor, exact_mobility).arrays()
+        if not same_molecule:
+            return features
+        rows = np.arange(len(frames))
+        features |= states.placed(self._results.fit, projection.of_frames(frames))
+        features["novel"] = frames.map(Novelty.of(self._study), rows)
+        if self.ligands:
+            features["pose"] = frames.map(
+                lambda x: poses_of(self.ligands, projection.aligned(x)), rows
+            )
+        if note := findings.novelty_warning(features):
+            warnings.warn(note, DiffGeoWarning, stacklevel=2)
+        return features
+
+    @property
+    def _study(self) -> Study:
+        return self._results.study
+
+    def _check_kind(self, trajectory: Trajectory) -> bool:
+        """Whether it has the same molecule or columns; refuses one that not even Γ applies to."""
+        mine, theirs = self.molecule, trajectory.molecule
+        columns = self._study.settings.columns
+        if mine is None or theirs is None:
+            if (
+                mine
+                or theirs
+                or [*map(same_name, trajectory.columns)] != [*map(same_name, columns)]
+            ):
+                raise InputError(
+                    f"This analysis takes {columns or 'a molecule'}. Give the same kind of data."
+                )
+            return True
+        same = (mine.elements, mine.bonds) == (theirs.elements, theirs.bonds)
+        if not same and self.model is None:
+            raise InputError(
+                "This is another molecule, and the analysis has no Γ that could describe it. "
+                "Analyse it by itself."
+            )
+        return same
+
+    def _with_rates(self) -> KineticModel:
+        if not self.kinetics.has_rates:
+            raise InputError(
+                "This analysis has no rates; its findings and warnings say why. If it was saved in "
+                "format 1, with_states(), or `pyg-diffgeo states`, may give them."
+            )
+        return self.kinetics
+
+    def _coordinate(self, coordinate: str | Array, axis: str) -> tuple[str, np.ndarray]:
+        """Its title, and its value at each frame."""
+        if not isinstance(coordinate, str):
+            values = as_rows(coordinate, axis, len(self.features["run"])).detach().cpu().numpy()
+            if values.size != len(values):
+                raise InputError(
+                    f"{axis} must hold one number for each frame, not {values[0].size}."
+                )
+            return axis, values.ravel()
+        known = {
+            name.removeprefix(surfaces.STORED): values
+            for name, values in self.features.items()
+            if name.startswith(surfaces.STORED)
+        }
+        known |= {f"slow {number}": x for number, x in enumerate(self.features["slow"].T, 1)}
+        for name in sorted(known, key=lambda name: name != coordinate):
+            if surfaces.key(name) == surfaces.key(coordinate):
+                return name, known[name]
+        raise InputError(
+            f"This analysis holds no coordinate {coordinate!r}, but {', '.join(known)}. Name it "
+            "among the surfaces of analyze, or give its values."
+        )
+
+    def _state(self, state: object) -> int:
+        return as_count(state, "A state", 0, len(self._results.structures) - 1)
+
+    def _region(self, end: End) -> np.ndarray:
+        """A mask of the frames that count as being at an end, in the ensemble's order."""
+        ensemble = self._study.ensemble
+        if isinstance(end, int | np.integer):
+            return self._results.fit.assignment.cores[:, self._state(end)]
+        mask = as_tensor(end, "An end")
+        if mask.dtype == torch.bool and mask.shape == (len(ensemble.runs),):
+            return ensemble.runs.as_canonical(mask.cpu().numpy())
+        place = self._study.reference.projection(self._conformation(end)[None]).numpy()
+        distance = np.square(ensemble.reduced - place).sum(1)
+        return distance <= np.quantile(distance, _ABOUT_A_FRAME)
+
+    def _conformation(self, end: End) -> Tensor:
+        if isinstance(end, int | np.integer):
+            return torch.from_numpy(self.structure(end)).double()
+        is_pair = isinstance(end, tuple) and len(end) == 2
+        if is_pair and all(isinstance(number, int | np.integer) for number in end):
+            return self._frame(*end)
+        x = as_float(end, "An end").detach().cpu().double()
+        shape = self._study.reference.sample.shape[1:]
+        if x.shape != shape:
+            raise InputError(
+                f"An end must be a state's number, (run, frame), or an array of shape "
+                f"{list(shape)}, but has shape {list(x.shape)}."
+            )
+        return x
+
+    def _frame(self, run: int, frame: int) -> Tensor:
+        """The frame itself if it was kept, and else the closest that was."""
+        rows = np.flatnonzero((self.features["run"] == run) & (self.features["frame"] == frame))
+        if len(rows) == 0:
+            sizes = self._study.ensemble.runs.listed_lengths.tolist()
+            window = self._study.settings.window
+            raise InputError(
+                f"There is no frame {frame} in run {run}. The runs, from 0, have {sizes} frames, "
+                f"numbered from {window.start} in steps of {window.stride}."
+            )
+        reduced = self.features["reduced"]
+        distance = np.square(reduced[self.kept_frames] - reduced[rows[0]]).sum(1)
+        return torch.from_numpy(self._study.reference.sample[distance.argmin()]).double()
+
+
+def concluded(
+    study: Study, model: LearnedCometric | None, features: dict[str, np.ndarray], count: int | None
+) -> Analysis:
+    """The analysis of a study. ``features`` are those that do not come from the kinetics."""
+    ensemble = study.ensemble
+    free_energy = ensemble.free_energy()
+    results = states.with_states(study, model, free_energy[ensemble.sample], count)
+    kinetic = states.placed(results.fit) | {"weight": ensemble.weight, "free_energy": free_energy}
+    features = features | {name: ensemble.runs.as_listed(x) for name, x in kinetic.items()}
+    main_path = results.routes[0].path if results.routes else None
+    return Analysis(model, features, summary.of(results), results, main_path)
+
+
+def results_of(analysis: Analysis) -> Results:
+    """The typed results, for the library's own plots, comparisons and exports."""
+    return analysis._results

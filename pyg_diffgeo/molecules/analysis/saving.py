@@ -1,0 +1,145 @@
+"""Writing the folder of an analysis. ``docs/file-formats.md`` describes each file."""
+
+from __future__ import annotations
+
+from dataclasses import fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyg_diffgeo.io import viewers
+from pyg_diffgeo.io.formats import ANALYSIS
+from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
+from pyg_diffgeo.molecules._motion import motion
+from pyg_diffgeo.molecules.records import Results, TransitionPath
+from pyg_diffgeo.series.spacing import spaced
+from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
+from pyg_diffgeo.structure.motion import Motion
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules.analysis.result import Analysis
+
+MOTION_ARRAYS = [part.name for part in fields(Motion)]
+PATH_PREFIXES = ("path_", "path2_", "path3_")
+_PATH_MOTIONS = 9
+
+
+def write(analysis: Analysis, results: Results, folder: Path) -> None:
+    """Write an analysis into an empty folder."""
+    if analysis.model is not None:
+        analysis.model.save(folder / "model")
+    write_paths(results, [route.path for route in results.routes], folder)
+    if analysis.molecule is not None:
+        _write_structures(analysis, analysis.molecule, folder)
+        _write_poses(analysis, analysis.molecule, folder / "poses")
+    _write_surfaces(analysis, results.study.settings.surfaces, folder / "surfaces")
+    np.savez(folder / "features.npz", allow_pickle=False, **analysis.features)
+    arrays = _landscape(results, with_molecule=analysis.model is None)
+    np.savez(folder / "landscape.npz", allow_pickle=False, **arrays)
+    ANALYSIS.write(folder, analysis.summary)
+
+
+def write_paths(results: Results, paths: list[TransitionPath], folder: Path) -> None:
+    """``path.csv`` with the profile, and for a molecule ``path.pdb``; the next in ``channels``."""
+    molecule = results.study.reference.molecule
+    for number, path in enumerate(paths, 1):
+        stem = folder / "path" if number == 1 else folder / "channels" / f"path_{number}"
+        stem.parent.mkdir(exist_ok=True)
+        table = [("free_energy_kT", path.free_energy)]
+        if path.committor is not None:
+            table.append(("committor", path.committor))
+        if molecule is None:
+            table += zip(results.study.settings.columns, path.frames.T, strict=True)
+        else:
+            remarks = [
+                " ".join(f"{name}={values[step]:.3f}" for name, values in table)
+                for step in range(len(path.frames))
+            ]
+            viewers.write_pdb(f"{stem}.pdb", molecule, path.frames, remarks=remarks)
+        write_csv(stem.with_suffix(".csv"), table)
+
+
+def _landscape(results: Results, *, with_molecule: bool) -> dict[str, np.ndarray]:
+    """The arrays of ``landscape.npz``: all that the other commands need beside the summary."""
+    study, ensemble = results.study, results.study.ensemble
+    parts: list[tuple[str, Any]] = [
+        ("", study.reference),
+        ("", study.reference.projection),
+        ("", ensemble.microstates),
+        ("diffusion_", ensemble.diffusion),
+        ("network_", results.fit.network),
+        ("molecule_", study.reference.molecule if with_molecule else None),
+        *zip(PATH_PREFIXES, (route.path for route in results.routes), strict=False),
+        *((f"ligand{number}_", ligand.sites) for number, ligand in enumerate(study.ligands)),
+    ]
+    arrays = {name: x for prefix, item in parts for name, x in _packed(item, prefix).items()}
+    for number, ligand in enumerate(study.ligands):
+        arrays[f"ligand{number}_structures"] = np.array([pose.structure for pose in ligand.poses])
+    return arrays | {
+        "modes": study.estimator.processes.eigenvectors,
+        "memberships": results.fit.assignment.coefficients,
+        "sample_index": ensemble.sample,
+        "linear": np.array(ensemble.linear),
+        "run_order": ensemble.runs.order,
+        "usable": ensemble.runs.usable,
+    }
+
+
+def _packed(item: Any, prefix: str) -> dict[str, np.ndarray]:
+    """The fields of a dataclass that are no further objects, and are not None."""
+    if item is None:
+        return {}
+    kinds = tuple if isinstance(item, Molecule) else np.ndarray | float | bool
+    values = {part.name: getattr(item, part.name) for part in fields(item)}
+    return {prefix + name: np.asarray(x) for name, x in values.items() if isinstance(x, kinds)}
+
+
+def _write_surfaces(analysis: Analysis, surfaces: list[list[str]], folder: Path) -> None:
+    for number, names in enumerate(surfaces, 1):
+        surface = analysis.surface(names[0], names[1] if len(names) > 1 else None)
+        grid = (axis.ravel() for axis in np.meshgrid(*surface.centers, indexing="ij"))
+        folder.mkdir(exist_ok=True)
+        columns = *zip(names, grid, strict=True), ("free_energy_kT", surface.free_energy.ravel())
+        write_csv(folder / f"surface_{number}.csv", columns)
+
+
+def _write_poses(analysis: Analysis, molecule: Molecule, folder: Path) -> None:
+    for kind, ligand in enumerate(analysis.ligands):
+        for number, pose in enumerate(ligand.poses):
+            folder.mkdir(exist_ok=True)
+            viewers.write_pdb(folder / f"ligand_{kind}_pose_{number}.pdb", molecule, pose.structure)
+
+
+def _write_structures(analysis: Analysis, molecule: Molecule, folder: Path) -> None:
+    model = analysis.model
+    states = range(len(analysis.kinetics.states))
+    (folder / "states").mkdir()
+    if analysis.rmsf is not None:
+        rmsf = "rmsf_angstrom", residue_rmsf(molecule, analysis.rmsf).round(4)
+        write_csv(folder / "rmsf.csv", [*residue_columns(molecule), rmsf])
+    for state in states:
+        stem = folder / "states" / f"state_{state}"
+        structures = analysis.structures(state)
+        viewers.write_pdb(f"{stem}_frames.pdb", molecule, structures)
+        if model is None:
+            viewers.write_pdb(f"{stem}.pdb", molecule, structures[0])
+            continue
+        moves, info = analysis.motion(state), model.info
+        time = info["t"] if info["objective"] == "rmm" else info["lag"] * (info["dt"] or 1)
+        viewers.write_pdb(f"{stem}.pdb", molecule, moves.structure, 2 * time * moves.ellipsoids)
+        viewers.write_nmd(f"{stem}.nmd", molecule, moves)
+    if model is None:
+        return
+    groups = {"state": [*map(analysis.motion, states)]}
+    if analysis.main_path is not None:
+        frames = analysis.main_path.frames.astype(np.float32)
+        groups["path"] = [
+            motion(model, frames[step]) for step in spaced(len(frames), _PATH_MOTIONS)
+        ]
+    arrays = {
+        f"{kind}_{name}": np.stack([getattr(moves, name) for moves in group])
+        for kind, group in groups.items()
+        for name in MOTION_ARRAYS
+    }
+    np.savez(folder / "motion.npz", allow_pickle=False, **arrays)

@@ -1,0 +1,174 @@
+"""The slow coordinates in the actions of a stock PLUMED."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from pyg_diffgeo.molecules.exporting.module import SlowCoordinates
+from pyg_diffgeo.molecules.records import Reference
+from pyg_diffgeo.structure.descriptors import CONTACT, CONTACT_LENGTH, LEVER
+from pyg_diffgeo.structure.ligands import pieces
+from pyg_diffgeo.structure.molecule import alpha_carbons
+
+_ANGSTROMS_PER_NM = 10
+_BIASED = 2  # coordinates in the suggested bias
+
+
+class _Script:
+    def __init__(self) -> None:
+        self.lines: list[str] = []
+
+    def comment(self, *lines: str) -> None:
+        self.lines += ["", *(f"# {' '.join(line.split())}".rstrip() for line in lines)]
+
+    def action(self, label: str, text: str) -> str:
+        self.lines.append(f"{label}: {text}")
+        return label
+
+    def custom(self, label: str, function: str, *arguments: str) -> str:
+        return self.action(label, f"CUSTOM ARG={','.join(arguments)} FUNC={function} PERIODIC=NO")
+
+    def combine(
+        self, label: str, arguments: list[str], weights: np.ndarray, offset: float = 0
+    ) -> str:
+        used = np.flatnonzero(weights) if weights.any() else np.zeros(1, int)
+        # COMBINE has no constant term, so the argument of the greatest weight is shifted instead.
+        shifts, top = np.zeros(len(used)), np.abs(weights[used]).argmax()
+        shifts[top] = -offset / (weights[used[top]] or 1)
+        return self.action(
+            label,
+            f"COMBINE ARG={','.join(arguments[i] for i in used)} "
+            f"COEFFICIENTS={_listed(weights[used])} "
+            + f"PARAMETERS={_listed(shifts)} " * bool(offset)
+            + "PERIODIC=NO",
+        )
+
+
+def _listed(values: Iterable[float], digits: int = 15) -> str:
+    return ",".join(f"{value:.{digits}g}" for value in values)
+
+
+def script(
+    module: SlowCoordinates,
+    reference: Reference,
+    columns: list[str],
+    names: list[str],
+    widths: np.ndarray,
+) -> str:
+    """``names`` describe the slow coordinates; ``widths`` are those of hills on the smooth ones."""
+    out = _Script()
+    out.comment(
+        "Slow coordinates from pyg_diffgeo.",
+        *(f"slow{n}: {text}" for n, text in enumerate(names, 1)),
+    )
+    features = (
+        _columns(out, columns, reference.sample)
+        if reference.molecule is None
+        else _features(out, module, reference)
+    )
+    out.comment("The slow axes.")
+    both = enumerate(zip(module.axes.numpy().T, module.offset.tolist(), strict=True), 1)
+    axes = [out.combine(f"axis{n}", features, weights, offset) for n, (weights, offset) in both]
+    slow = _slow(out, module, axes)
+    out.comment("Their smooth likenesses. A slow coordinate is flat within a state, so bias these.")
+    smooth = [
+        out.combine(f"smooth{n}", features, w[:-1], w[-1])
+        for n, w in enumerate(module.gentle.numpy().T, 1)
+    ]
+    out.comment(
+        "To bias, set TEMP and remove the marks. Each SIGMA is half the narrowest state's width.",
+        f"metad: METAD ARG={','.join(smooth[:_BIASED])} SIGMA={_listed(widths[:_BIASED], 3)} "
+        f"HEIGHT=1.2 PACE=500 BIASFACTOR=10 TEMP=300 FILE=HILLS {_grid(module, reference, widths)} "
+        "CALC_RCT",
+        "PRINT ARG=metad.bias,metad.rbias STRIDE=500 FILE=BIAS",
+    )
+    out.comment("In a simulation, raise STRIDE to that of the trajectory: only then is this cheap.")
+    out.lines.append(f"PRINT ARG={','.join(slow)} STRIDE=1 FILE=COLVAR FMT=%.7f")
+    return "\n".join([*out.lines[1:], ""])
+
+
+def _grid(module: SlowCoordinates, reference: Reference, widths: np.ndarray) -> str:
+    """Three times the range that was seen, since a bias drives a run beyond that."""
+    seen = module.smooth(module.axes.new_tensor(reference.sample)).numpy()[:, :_BIASED]
+    low, high = seen.min(0) - np.ptp(seen, axis=0), seen.max(0) + np.ptp(seen, axis=0)
+    bins = np.ceil(3 * (high - low) / widths[:_BIASED]).clip(max=2000)
+    return f"GRID_MIN={_listed(low, 3)} GRID_MAX={_listed(high, 3)} GRID_BIN={_listed(bins)}"
+
+
+def _columns(out: _Script, columns: list[str], sample: np.ndarray) -> list[str]:
+    out.comment("Put the actions that define the table's columns before this file, and INCLUDE it.")
+    labels = []
+    for number, name in enumerate(columns):
+        if name[:4] in ("cos ", "sin "):
+            both = [columns.index(f"{kind} {name[4:]}") for kind in ("cos", "sin")]
+            radius = f"{np.linalg.norm(sample[0, both]):.9g}"
+            name = out.custom(f"column{number + 1}", f"{radius}*{name[:3]}(x/{radius})", name[4:])
+        labels.append(name)
+    return labels
+
+
+def _features(out: _Script, module: SlowCoordinates, reference: Reference) -> list[str]:
+    assert reference.molecule is not None
+    assert reference.indices is not None
+    number, piece = reference.indices[:-1] + 1, pieces(reference.molecule)
+    torsions, pairs = module.torsions.numpy(), module.pairs.numpy()
+    pairs = pairs[:0] if module.linear and not module.folds.shape[1] else pairs
+    used, alpha = np.union1d(torsions, pairs), alpha_carbons(reference.molecule)
+    entities = [np.flatnonzero(piece == each) for each in np.unique(piece[used])]
+    entities = [
+        np.intersect1d(atoms, np.union1d(used, alpha)) if np.isin(alpha, atoms).any() else atoms
+        for atoms in entities
+    ]
+    out.comment(
+        "Atoms are numbered from 1, as in the full topology. Lengths must be in nm, the default."
+    )
+    listed = (f"ENTITY{n}={_listed(number[atoms])}" for n, atoms in enumerate(entities))
+    out.lines.append(f"WHOLEMOLECULES {' '.join(listed)}")
+    angles = [
+        out.action(f"t{n}", f"TORSION ATOMS={_listed(number[atoms])} NOPBC")
+        for n, atoms in enumerate(torsions, 1)
+    ]
+    lengths = []
+    for n, (a, b) in enumerate(pairs, 1):
+        far = out.action(
+            f"d{n}",
+            f"DISTANCE ATOMS={number[a]},{number[b]}" + " NOPBC" * int(piece[a] == piece[b]),
+        )
+        contact = f"{CONTACT_LENGTH}/(1+(x/{CONTACT / _ANGSTROMS_PER_NM})^6)"
+        lengths.append(
+            out.custom(f"l{n}", f"{_ANGSTROMS_PER_NM}*x" if n <= module.plain else contact, far)
+        )
+    angles += [
+        out.combine(f"fold{n}", lengths, w[:-1], w[-1])
+        for n, w in enumerate(module.folds.numpy().T, 1)
+    ]
+    waves = [
+        out.custom(f"{kind}{k}_{angle}", f"{LEVER}*{kind}({k}*x)", angle)
+        for k in range(1, module.harmonics + 1)
+        for kind in ("cos", "sin")
+        for angle in angles
+    ]
+    return waves if module.linear else waves + lengths
+
+
+def _slow(out: _Script, module: SlowCoordinates, axes: list[str]) -> list[str]:
+    modes = module.modes.numpy().T
+    if module.linear:
+        out.comment("The slow coordinates.")
+        return [out.combine(f"slow{n}", axes, w[1:] - w[0], w[0]) for n, w in enumerate(modes, 1)]
+    out.comment("Soft microstates on those axes; a slow coordinate is a mean over them.")
+    terms = axes + [
+        out.custom(f"p{i + 1}_{j + 1}", "x*y", axes[i], axes[j])
+        for i, j in module.products.T.tolist()
+    ]
+    gaps = [
+        out.combine(f"g{n}", terms, w[1:], w[0])
+        for n, w in enumerate(module.polynomials.numpy().T, 1)
+    ]
+    out.action("nearest", f"SORT ARG={','.join(gaps)}")
+    weights = [out.custom(f"w{gap}", "exp((y-x)/2)", gap, "nearest.1") for gap in gaps]
+    total = out.combine("total", weights, np.ones(len(weights)))
+    return [
+        out.custom(f"slow{n}", "x/y", out.combine(f"sum{n}", weights, w), total)
+        for n, w in enumerate(modes, 1)
+    ]

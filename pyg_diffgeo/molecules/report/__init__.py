@@ -1,0 +1,1 @@
+"""Results in words, and as ``summary.json``. All is written from typed values."""

@@ -1,0 +1,115 @@
+"""What to doubt in an analysis's timescales, states and paths, in sentences."""
+
+import numpy as np
+
+from pyg_diffgeo.kinetics.barriers import MOST_STATES
+from pyg_diffgeo.kinetics.crossings import FEW_TRANSITIONS, LEAST_TRANSITIONS
+from pyg_diffgeo.kinetics.dynamics import equal_weights
+from pyg_diffgeo.kinetics.model import FEW_BARRIER_FRAMES
+from pyg_diffgeo.molecules.ligands.sites import MOST_SITES
+from pyg_diffgeo.molecules.records import RESOLVED_FRAMES, Results
+from pyg_diffgeo.molecules.report import phrases
+
+_MOVED_WEIGHT = 0.1
+_CHECKED_PROCESSES = 5  # as many as the headline lists
+
+
+def of(results: Results) -> list[str]:
+    kinetics = results.kinetics
+    notes = []
+    if kinetics.predicted:
+        notes += _predicted(results)
+    elif results.study.estimator.is_measured:
+        notes += _sampling(results) + _chapman_kolmogorov(results)
+    if len(kinetics.states) > 1 and not kinetics.has_barriers:
+        notes.append(
+            "More states were asked for than have barriers between them. Some are parts of one "
+            "well, and the times between those depend on where it was cut."
+        )
+    elif len(kinetics.states) == MOST_STATES:
+        notes.append(f"The search stops at {MOST_STATES} states, so some may hold several.")
+    frames = results.routes[0].frames if results.routes else None
+    if frames is not None and frames < RESOLVED_FRAMES:
+        notes.append(
+            "Few frames lie halfway along the main transition, so its channel and its path are "
+            "rough. More transitions, or frames that are saved more often, would resolve it."
+        )
+    if results.no_route:
+        notes.append(f"There is no path between the main states. {results.no_route}")
+    for ligand in results.study.ligands:
+        if len(ligand.poses) == MOST_SITES:
+            notes.append(f"Only the {MOST_SITES} most occupied poses of {ligand.name} are kept.")
+        if (
+            any(pose.leaving and pose.leaving.value is None for pose in ligand.poses)
+            and ligand.free
+        ):
+            notes.append(
+                f"{ligand.name} left some poses fewer than three times, or never. Their shares "
+                "tell how long these runs stayed there, and not how strongly it binds."
+            )
+    return notes
+
+
+def _sampling(results: Results) -> list[str]:
+    kinetics, ensemble = results.kinetics, results.study.ensemble
+    notes = []
+    if kinetics.unsampled:
+        notes.append(
+            "The slowest motion is not sampled enough. A timescale needs a barrier that was "
+            f"crossed in both directions, or else {LEAST_TRANSITIONS} crossings in runs many times "
+            "longer than it. Populations and free energies are not converged. Simulate for longer."
+        )
+    if not len(kinetics.timescales):
+        return notes
+    if (crossed := kinetics.transitions[0]) < FEW_TRANSITIONS:
+        notes.append(
+            f"Only {crossed} transitions of slow process 1 were seen, so its timescale and the "
+            "populations that it sets are rough."
+        )
+    if not kinetics.converged:
+        notes.append("The slowest timescales have not settled as the lag grows, so they are rough.")
+    moved = np.abs(ensemble.weight - equal_weights(ensemble.runs, kinetics.lag)).sum() / 2
+    if moved > _MOVED_WEIGHT:
+        notes.append(
+            "The frames are not in equilibrium as they stand, so populations and free energies "
+            f"come from the counted steps. That moves {moved:.0%} of the weight."
+        )
+    return notes
+
+
+def _chapman_kolmogorov(results: Results) -> list[str]:
+    test = results.kinetics.chapman_kolmogorov
+    failed, undecided = (
+        [state for state, verdict in enumerate(test.verdicts if test else ()) if verdict == kind]
+        for kind in ("fails", "inconclusive")
+    )
+    notes = []
+    if failed:
+        notes.append(
+            f"The Chapman–Kolmogorov test fails for {phrases.numbered('state', failed)}: the model "
+            "forgets too soon or too late there. Try a longer lag, or another number of states."
+        )
+    if undecided:
+        notes.append(
+            f"The Chapman–Kolmogorov test is inconclusive for "
+            f"{phrases.numbered('state', undecided)}, since too few transitions were seen."
+        )
+    return notes
+
+
+def _predicted(results: Results) -> list[str]:
+    clock = results.study.clock
+    assert clock is not None
+    if clock.calibration is None:
+        trust = "Its error, often a factor of 2 to 5, is in no interval; --calibrate reduces it."
+    else:
+        trust = f"The calibration runs made it {clock.calibration:.2g} times as fast."
+    notes = [f"Times are predicted from the density of the frames and {clock.source}. {trust}"]
+    listed = range(min(len(results.kinetics.timescales), _CHECKED_PROCESSES))
+    if bounds := [str(number + 1) for number in listed if phrases.is_lower_bound(results, number)]:
+        notes.append(
+            f"Fewer than {FEW_BARRIER_FRAMES} effective frames lie on the barrier of process(es) "
+            f"{', '.join(bounds)}, so those times are only lower bounds. A bias along them would "
+            "help."
+        )
+    return notes

@@ -1,0 +1,146 @@
+"""Sentences about the frames and about Γ, which hold whatever the states are."""
+
+import numpy as np
+
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.kinetics.generator import effective_frames
+from pyg_diffgeo.learn.features import FrameFeatures
+from pyg_diffgeo.learn.limits import beyond_range
+from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.molecules.records import Study
+from pyg_diffgeo.series.clock import duration
+from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.spacing import spaced
+
+_FEW_PAIRS = 1000  # below this the scores rest on under 100 pairs
+_SATURATED = 1.15  # diffusion doubles the mean square step with the lag; full relaxation keeps it
+_RELAXED_PS = 100.0  # bonds, angles and side chains have relaxed by then
+_COMPARED_PAIRS = 2000
+
+
+def findings(study: Study, mobility: FrameFeatures | None) -> list[str]:
+    texts = []
+    if study.settings.weighted:
+        weight = study.ensemble.weight
+        texts.append(
+            f"The weights leave {effective_frames(weight):,.0f} effective frames of "
+            f"{len(weight):,}."
+        )
+    if mobility is not None:
+        texts.append(_mobility(study, mobility))
+    if mobility is not None and (fit := mobility.fitted):
+        texts.append(
+            f"Mobilities are exact at {fit.frames:,} frames, and fitted at the others to within "
+            f"{fit.error:.0%}; they vary by {fit.spread:.0%}. --exact-mobility takes every frame."
+        )
+    if study.betti:
+        pieces, loops, voids = study.betti
+        texts.append(
+            f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), "
+            f"{loops} loop(s) and {voids} void(s)."
+        )
+    if scores := study.scores:
+        learned, kernel, constant = scores.learned, scores.kernel, scores.constant
+        texts.append(
+            f"On held-out steps the learned Γ explains {learned.explained:.1%} of the "
+            f"variation; the best kernel explains {kernel.explained:.1%} and a constant matrix "
+            f"{constant.explained:.1%}. Their NLLs are {learned.nll:.1f}, "
+            f"{kernel.nll:.1f} and {constant.nll:.1f} nats (lower is better)."
+        )
+    return texts
+
+
+def _mobility(study: Study, mobility: FrameFeatures) -> str:
+    molecule, held = study.reference.molecule, study.reference.held
+    typical = np.median(mobility.effective_dimension)
+    dimension = f"A step moves in about {typical:.1f} effective directions"
+    if molecule is None:
+        return f"{dimension}, of {len(study.settings.columns)}."
+    atoms = np.arange(len(molecule)) if held is None else held
+    atom = atoms[mobility.atom_mobility.mean(0)[atoms].argmax()]
+    return (
+        f"{dimension}, of {max(3 * len(atoms) - 6, 1)} internal ones. The most mobile atom "
+        f"{'' if held is None else 'outside the ligands '}is {molecule.names[atom]} of "
+        f"{molecule.residue_names[atom]} {molecule.residue_ids[atom]}."
+    )
+
+
+def order_warnings(
+    study: Study, trajectory: Trajectory, pairs: LaggedPairs, ordered: bool, trained: bool
+) -> list[str]:
+    """What the order and the spacing of the frames mean for Γ and for the kinetics."""
+    settings = study.settings
+    has_model, by_noise = settings.units is not None, settings.objective == "rmm"
+    claim = "measured" if study.clock else "claimed"
+    notes = []
+    if not ordered:
+        text = (
+            "Successive frames are no more alike than any two, as in an ensemble or shuffled "
+            f"frames, or were declared so. So no kinetics are {claim}."
+        )
+        if by_noise:
+            text += " Γ was learned by RMM, from added noise."
+        elif trained:
+            text += " Γ was learned from steps that mean nothing; use --objective rmm."
+        notes.append(text)
+    elif by_noise:
+        notes.append(f"RMM ignores the order of the frames, so no kinetics are {claim}.")
+    elif has_model and measures_spread(trajectory, pairs):
+        text = (
+            f"Frames {duration(pairs.lag, trajectory.dt)} apart are so far apart that most motions "
+            "relax between them. Γ is then a measure of spread, not of diffusion."
+        )
+        if not settings.weighted:
+            text += " Timescales come from time correlations, and are not affected."
+        notes.append(text)
+    if settings.weighted:
+        text = "The frames have weights, so the run is biased, and no timescale is measured."
+        if ordered and not study.clock:
+            text += " Its slow coordinates and committor are the biased run's."
+        notes.append(text)
+    if not study.clock and (settings.weighted or not ordered):
+        notes.append(
+            "To predict kinetics, give at least 50 frames, and with --geometry a Γ learned "
+            "from short time steps. For a molecule the default one serves."
+        )
+    return notes
+
+
+def model_warnings(
+    study: Study, model: LearnedCometric | None, pairs: int, trained: bool
+) -> list[str]:
+    """Where Γ_θ rests on few data, loses to a baseline, or is beyond what it was trained on."""
+    scores = study.scores
+    notes = []
+    if pairs < _FEW_PAIRS and (trained or scores):
+        notes.append(f"There are only {pairs} pairs of frames, so Γ and its scores are rough.")
+    if scores:
+        remedy = (
+            "More frames or more training steps may help." if trained else "Try --geometry auto."
+        )
+        notes += [
+            f"The {name} baseline has a better held-out {label} than the learned Γ. {remedy}"
+            for name, rival in (("constant", scores.constant), ("kernel", scores.kernel))
+            for label, gain in (
+                ("explained share", rival.explained - scores.learned.explained),
+                ("NLL", scores.learned.nll - rival.nll),
+            )
+            if gain > 0
+        ]
+    if model and model.info.get("pretrained") == "untuned":
+        notes += beyond_range(model.molecule, model.info["dt"])
+    return notes
+
+
+def measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
+    """Whether the lag is so long that a step is as large as the spread of the frames."""
+    if pairs.rigid and pairs.lag * (trajectory.dt or 0) >= _RELAXED_PS:
+        return True
+    double = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
+    if len(double) == 0:
+        return False
+    short, long = (
+        float(each.steps(spaced(len(each), _COMPARED_PAIRS)).increment.square().mean())
+        for each in (pairs, double)
+    )
+    return long < _SATURATED * short

@@ -1,0 +1,224 @@
+"""The one place where results become ``summary.json``. ``docs/file-formats.md`` lists its keys."""
+
+from dataclasses import asdict, fields, is_dataclass
+from typing import Any
+
+import numpy as np
+
+from pyg_diffgeo.io.formats import ANALYSIS
+from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS
+from pyg_diffgeo.kinetics.generator import effective_frames
+from pyg_diffgeo.kinetics.timescales import ImpliedTimescales
+from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
+from pyg_diffgeo.molecules.ligands.poses import Ligand
+from pyg_diffgeo.molecules.records import Results, Route, Study
+from pyg_diffgeo.molecules.report import cautions, findings, phrases
+
+Summary = dict[str, Any]
+
+
+def of(results: Results) -> Summary:
+    study, kinetics = results.study, results.kinetics
+    in_ps = study.ps_per_unit is not None
+    implied = study.estimator.processes.implied
+    measured = implied is not None and not kinetics.predicted
+    said, doubted = findings.of(results), cautions.of(results)
+    summary = {
+        "findings": said + study.remarks.findings,
+        "warnings": study.remarks.warnings + doubted,
+        "timescales_ps": kinetics.timescales.tolist() if measured and in_ps else [],
+        "timescales_frames": implied.timescales.tolist() if implied and measured else [],
+        "predicted_timescales_ps": kinetics.timescales.tolist()
+        if kinetics.predicted and in_ps
+        else [],
+        "kinetics": _kinetics(results, implied) if implied and measured else None,
+        "prediction": _prediction(results),
+        "processes": _processes(results),
+        "excursions": [_excursion(results, state) for state in results.rare_states],
+        "states": states(results),
+        "has_barriers": kinetics.has_barriers,
+        "mfpt_ps": _listed(kinetics.mfpt) if kinetics.has_rates and in_ps else [],
+        "rates": _rates(results) if kinetics.has_rates else None,
+        "path_states": results.path_states,
+        "channels": [*map(_channel, results.routes)],
+        "ligands": [*map(_ligand, study.ligands)],
+        "betti": study.betti,
+        "scores": asdict(study.scores) if study.scores else None,
+        "state_notes": said + doubted,
+        **_settings(study),
+    }
+    return {key: summary[key] for key in ANALYSIS.keys.split()}
+
+
+def unit(study: Study) -> str:
+    """That of the kinetic model's times."""
+    return "frames" if study.ps_per_unit is None else "ps"
+
+
+def states(results: Results) -> list[Summary]:
+    entries = []
+    for number, state in enumerate(results.kinetics.states):
+        structures = [
+            {"sample": sample, "run": run, "frame": frame}
+            for sample, (run, frame) in zip(
+                results.structures[number], results.structure_places(number), strict=True
+            )
+        ]
+        bounds = state.population_interval
+        entries.append(
+            {"description": results.state_descriptions[number]}
+            | asdict(state)
+            | {"population_interval": bounds and list(bounds)}
+            | structures[0]
+            | {"structures": structures}
+        )
+    return entries
+
+
+def _listed(values: np.ndarray) -> list[Any]:
+    """With None for what is not known, since JSON has no NaN or infinity."""
+    return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
+
+
+def _settings(study: Study) -> Summary:
+    settings, ensemble = study.settings, study.ensemble
+    window = settings.window
+    lengths = ensemble.runs.listed_lengths.tolist()
+    return {
+        "surfaces": settings.surfaces,
+        "objective": settings.objective,
+        "weighted": settings.weighted,
+        "effective_frames": effective_frames(ensemble.weight),
+        "selection": settings.selection,
+        "select": settings.select,
+        "align": settings.align,
+        "columns": settings.columns,
+        "runs": [
+            {"name": name, "frames": length}
+            for name, length in zip(settings.run_names, lengths, strict=True)
+        ],
+        "window": {"start": window.start, "stop": window.stop, "stride": window.stride},
+        "atoms": len(study.reference.molecule or ()),
+        "frames": len(ensemble.runs),
+        "dt_ps": settings.dt,
+        "lag_frames": settings.lag,
+        "lag_ps": settings.dt and settings.dt * settings.lag,
+        "units": settings.units,
+        "seed": settings.seed,
+    }
+
+
+def _implied(implied: ImpliedTimescales) -> Summary:
+    return {
+        "lag_frames": implied.lag,
+        "timescales_frames": implied.timescales.tolist(),
+        "intervals_frames": implied.intervals.tolist(),
+        "transitions": implied.transitions.tolist(),
+    }
+
+
+def _kinetics(results: Results, implied: ImpliedTimescales) -> Summary:
+    kinetics = results.kinetics
+    test = kinetics.chapman_kolmogorov
+    return _implied(implied) | {
+        "scan": [*map(_implied, kinetics.implied_timescales)],
+        "excursions": len(results.rare_states),
+        "unsampled": kinetics.unsampled,
+        "converged": kinetics.converged,
+        "well_sampled": kinetics.well_sampled,
+        "chapman_kolmogorov": _chapman_kolmogorov(test) if test else None,
+    }
+
+
+def _chapman_kolmogorov(test: ChapmanKolmogorov) -> Summary:
+    return {
+        "lag_frames": test.lags.tolist(),
+        "predicted": test.predicted.tolist(),
+        "counted": test.counted.tolist(),
+        "largest_gap": float(np.abs(test.predicted - test.counted).max()),
+        "counted_intervals": test.counted_intervals.tolist(),
+        "passed": [verdict == "passes" for verdict in test.verdicts],
+        "verdicts": list(test.verdicts),
+    }
+
+
+def _prediction(results: Results) -> Summary | None:
+    kinetics, clock = results.kinetics, results.study.clock
+    frames = results.study.estimator.processes.barrier_frames
+    if clock is None or frames is None:
+        return None
+    return {
+        "timescales": kinetics.timescales.tolist(),
+        "intervals": kinetics.timescale_intervals.tolist(),
+        "barrier_frames": frames.tolist(),
+        "lower_bound": [phrases.is_lower_bound(results, number) for number in range(len(frames))],
+        **asdict(clock),
+    }
+
+
+def _processes(results: Results) -> list[Summary]:
+    kinetics = results.kinetics
+    return [
+        {
+            "description": text,
+            "well_sampled": number < len(kinetics.timescales)
+            and (kinetics.predicted or bool(kinetics.transitions[number] >= LEAST_TRANSITIONS)),
+        }
+        for number, text in enumerate(results.process_descriptions)
+    ]
+
+
+def _excursion(results: Results, state: int) -> Summary:
+    return {
+        "state": state,
+        "description": results.state_descriptions[state],
+        "stays": [
+            {"run": run, "first": first, "last": last} for run, first, last in results.stays(state)
+        ],
+    }
+
+
+def _rates(results: Results) -> Summary:
+    kinetics = results.kinetics
+    return {
+        "unit": unit(results.study),
+        "predicted": kinetics.predicted,
+        "lag": kinetics.lag_time,
+        "transition_matrix": kinetics.transition_matrix.tolist(),
+        "rate_matrix": kinetics.rate_matrix.tolist(),
+        "mfpt": _listed(kinetics.mfpt),
+        "transition_matrix_intervals": kinetics.transition_intervals.tolist(),
+        "rate_matrix_intervals": kinetics.rate_intervals.tolist(),
+        "mfpt_intervals": _listed(kinetics.mfpt_intervals),
+        "pathways": [*map(asdict, kinetics.pathways(*results.path_states))],
+    }
+
+
+def _channel(route: Route) -> Summary:
+    path = route.path
+    return {
+        "share": path.share,
+        "frames": route.frames,
+        "barrier_kT": float(path.free_energy.max()),
+        "barrier_interval_kT": None
+        if path.barrier_interval is None
+        else _listed(path.barrier_interval),
+        "lower_bound": path.lower_bound,
+        "halfway": route.halfway,
+    }
+
+
+def _ligand(ligand: Ligand) -> Summary:
+    def entries(item: Any, *left_out: str) -> Summary:
+        values = {part.name: getattr(item, part.name) for part in fields(item)}
+        return {
+            name: asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
+            for name, value in values.items()
+            if name not in left_out
+        }
+
+    poses = [
+        entries(pose, "structure") | {"residence_time": pose.residence_time}
+        for pose in ligand.poses
+    ]
+    return entries(ligand, "sites", "poses") | {"poses": poses}

@@ -1,0 +1,55 @@
+"""Intervals, by the Bayesian bootstrap of blocks of successive frames."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+_RESAMPLES = 400
+_SINGLE_EVENT = 0.025  # the lower 95% bound of a rate from one event, as a share of its estimate
+_BLOCKS = 30  # few, since the frames of a biased run stay alike for long
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """A number of ``frames``, cut into ``count`` blocks of equal length."""
+
+    frames: int
+    count: int = _BLOCKS
+
+    def sums(self, rows: np.ndarray, terms: np.ndarray, seed: int) -> np.ndarray:
+        """Sums ``[1 + resamples, r]`` of ``terms`` ``[s, r]``, which belong to the frames ``rows``.
+
+        The first is the plain sum. Each of the others gives the blocks random weights, which are
+        the same in every call with one seed. No block is ever left out.
+        """
+        block = rows * self.count // self.frames
+        membership = (np.ones(len(rows)), block, np.arange(len(rows) + 1))
+        totals = sparse.csc_matrix(membership, (self.count, len(rows))) @ terms
+        draws = np.random.default_rng(seed).exponential(size=(_RESAMPLES, self.count))
+        return np.vstack([np.ones(self.count), draws / draws.mean(1, keepdims=True)]) @ totals
+
+    def shares(self, rows: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
+        """The same sums, divided by their total over the columns."""
+        totals = self.sums(rows, weights, seed)
+        return totals / totals.sum(1, keepdims=True)
+
+
+def with_event_noise(rates: np.ndarray, events: np.ndarray, seed: int) -> np.ndarray:
+    """Resampled ``rates`` ``[1 + resamples, r, ...]``, given that they rest on ``events`` ``[r]``.
+
+    A rate from n events has a relative variance of 1/n. Resampling shows only the share 1 − 1/n of
+    it, and so nothing for a single event. Gamma variables supply the missing 1/n². No resample
+    falls below what a single event allows, as one may whose blocks part an entry from its exit.
+    """
+    shape = np.maximum(events, 1.0) ** 2
+    draws = np.random.default_rng([seed, 1]).gamma(shape, 1 / shape, (_RESAMPLES, len(shape)))
+    factors = np.vstack([np.ones(len(shape)), draws])
+    noisy = rates * np.expand_dims(factors, tuple(range(2, rates.ndim)))
+    return np.maximum(noisy, np.minimum(_SINGLE_EVENT * rates[0], rates[0]))
+
+
+def interval(samples: np.ndarray) -> np.ndarray:
+    """95% intervals ``[..., 2]`` from an estimate and its resamples ``[1 + resamples, ...]``."""
+    low, high = np.quantile(samples[1:], [0.025, 0.975], axis=0)
+    return np.stack([np.minimum(low, samples[0]), np.maximum(high, samples[0])], -1)
