@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from browser import rendered
 from typer.testing import CliRunner
+from wells import two_states
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.cli import app
@@ -211,3 +212,17 @@ def test_states_compare_and_export_need_only_the_folders(tmp_path):
         "needs a bias"
         in run("analyze", FILES[0], "--temperature", 300, *shared, tmp_path / "e").stderr
     )
+
+
+def test_one_state_and_apply_with_a_time_step(tmp_path):
+    table, saved = tmp_path / "run.npy", tmp_path / "saved"
+    np.save(table, two_states(np.random.default_rng(0), 2000)[1])
+    shared = ["--dt", "1ps", "--out"]
+    result = run("analyze", table, "--geometry", "none", "--states", 1, *shared, saved)
+    assert "There is one state, as asked for." in result.stdout
+    result = run("apply", saved, table, *shared, tmp_path / "same")
+    assert ("0 are novel" in result.stdout, "Warning" in result.output) == (True, False)
+    np.save(table, np.load(table) + 50)
+    result = run("apply", saved, table, *shared, tmp_path / "other")
+    assert result.output.count("unlike any") == 1
+    assert np.load(tmp_path / "other" / "features.npz")["novel"].all()

@@ -108,6 +108,31 @@ def test_an_analysis_of_format_1_opens_whole(tmp_path):
         np.testing.assert_array_equal(found.main_path.frames, frames)
 
 
+@pytest.mark.parametrize("name", ["analysis-2-excursion", "analysis-2-predicted"])
+def test_other_kinds_of_format_2_open_whole(name, tmp_path):
+    folder = FIXTURES / name
+    pdg.molecules.Analysis.load(folder).save(tmp_path)
+    stored = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
+    for analysis in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
+        for key, value in stored.items():
+            assert re.match("format|written|files", key) or analysis.summary[key] == value
+        kinetics = analysis.kinetics
+        assert kinetics.timescales.tolist() == stored["predicted_timescales_ps"]
+        assert kinetics.populations == pytest.approx([s["population"] for s in stored["states"]])
+        assert (kinetics.mfpt.tolist() if kinetics.has_rates else []) == stored["mfpt_ps"]
+        np.testing.assert_array_equal(kinetics.assignments[0], analysis.features["state"])
+        pdg.plot.report(analysis, tmp_path / "report.html")
+        assert stored["findings"][1] in (tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_a_visit_that_format_2_set_aside_becomes_a_state_when_it_is_cut_again():
+    analysis = pdg.molecules.Analysis.load(FIXTURES / "analysis-2-excursion").with_states()
+    state = analysis.features["state"]
+    assert not set(state[1000:1100]) & set(np.delete(state, np.s_[1000:1100]))
+    sentences = analysis.summary["findings"] + analysis.summary["warnings"]
+    assert not [text for text in sentences if "set aside" in text]
+
+
 def test_an_analysis_of_format_2_opens_whole(tmp_path):
     folder = FIXTURES / "analysis-2"
     pdg.molecules.Analysis.load(folder).save(tmp_path)
@@ -118,6 +143,7 @@ def test_an_analysis_of_format_2_opens_whole(tmp_path):
         for name, array in np.load(folder / "features.npz").items():
             np.testing.assert_array_equal(found.features[name], array)
         assert found.network()[0][1]["mfpt"] == stored["mfpt_ps"][0][1]
+        assert found.kinetics.timescales.tolist() == stored["timescales_ps"]
         assert found.pathways(0, 1)[0].share == pytest.approx(1)
         np.testing.assert_allclose(found.with_states(2).summary["mfpt_ps"], stored["mfpt_ps"], 0.05)
         np.testing.assert_array_equal(found.rmsf, np.load(folder / "landscape.npz")["rmsf"])

@@ -21,10 +21,10 @@ from pyg_diffgeo.kinetics.model import FEW_BARRIER_FRAMES, KineticModel, State
 from pyg_diffgeo.kinetics.states import Assignment
 from pyg_diffgeo.kinetics.tica import fitted_pairs, reduce
 from pyg_diffgeo.kinetics.timescales import SlowProcesses
-from pyg_diffgeo.kinetics.tpt import Network, state_committors
-from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, chapman_kolmogorov
+from pyg_diffgeo.kinetics.tpt import Network, directed_flux, state_committors
+from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, chapman_kolmogorov, of_single_state
 from pyg_diffgeo.series import screening
-from pyg_diffgeo.series.resampling import Blocks, interval
+from pyg_diffgeo.series.resampling import Blocks, interval, resampled_counts, with_event_noise
 from pyg_diffgeo.series.runs import Runs, canonical_order
 
 LEAST_PAIRS = 10
@@ -176,26 +176,49 @@ class Estimator:
             by_barriers, assignment = assignment, Assignment.by_pcca(ensemble, slow, count)
             has_barriers = count > 1 and assignment.keeps_whole(by_barriers)
         fit = Fit(self, assignment, has_barriers)
-        if dynamics is None or not self.processes.supported or assignment.all_apart:
+        if dynamics is None or not self.processes.supported:
+            return fit
+        assert self.processes.implied is not None
+        slowest = self.processes.implied.timescales[0]
+        if len(assignment) == 1 and self.is_measured:
+            vector = self.processes.eigenvectors[:, 0]
+            test = of_single_state(dynamics, vector, ensemble.runs, slowest, self.seed)
+            return replace(fit, chapman_kolmogorov=test)
+        if assignment.all_apart:
             return fit
 
         committors = state_committors(ensemble, dynamics, assignment.cores)
+        weights = dynamics.weight[:, None] * assignment.masks
+        populations = dynamics.blocks.shares(np.arange(len(weights)), weights, self.seed)
+        flux = directed_flux(dynamics, committors, self.seed)
         if isinstance(dynamics, Predicted):
-            exits = None
             lower_bounds = dynamics.barrier_frames(committors) < FEW_BARRIER_FRAMES
             fit = replace(fit, lower_bounds=tuple(lower_bounds.tolist()))
         else:
-            assert self.processes.implied is not None
-            exits = assignment.transition_counts.sum(1)
-            slowest = self.processes.implied.timescales[0]
+            flux = self._with_counted_flux(flux, populations, assignment)
             sampled = assignment.well_sampled
             test = chapman_kolmogorov(
                 dynamics, committors, ensemble.runs, slowest, sampled, self.seed
             )
             fit = replace(fit, chapman_kolmogorov=test)
-        sets = assignment.connected_set
-        network = Network.of(dynamics, committors, assignment.state, sets, exits, self.seed)
+        in_equilibrium = not self.processes.unsampled
+        network = Network.of(
+            populations, flux, assignment.connected_set, in_equilibrium=in_equilibrium
+        )
         return replace(fit, network=network)
+
+    def _with_counted_flux(
+        self, flux: np.ndarray, populations: np.ndarray, assignment: Assignment
+    ) -> np.ndarray:
+        """Into and out of a poorly sampled state, a rate is the transitions over the time spent.
+
+        A committor that is fitted to so few transitions glides through them, and shows too little.
+        """
+        counts = assignment.transition_counts
+        frames = np.bincount(assignment.state, self.ensemble.weight > 0, len(counts))
+        counted = resampled_counts(counts, self.seed) * (populations / frames)[..., None]
+        sampled = assignment.well_sampled[:, None] & assignment.well_sampled
+        return np.where(sampled, with_event_noise(flux, counts.sum(1), self.seed), counted)
 
     def _least_lifetime(self) -> int:
         """In frames: a state must outlast two lags, or one if even the slowest process is brief."""
@@ -231,7 +254,7 @@ class Fit:
     @functools.cached_property
     def resampled_populations(self) -> np.ndarray | None:
         """``[1 + resamples, k]``; None if the runs are too short to show how populations vary."""
-        if self.network is not None:
+        if self.network is not None and not self.estimator.processes.unsampled:
             return self.network.populations
         if self.estimator.is_measured and len(self.assignment) > 1:
             return None

@@ -26,8 +26,8 @@ class State:
     """One state of a :class:`KineticModel`.
 
     Attributes:
-        population: its equilibrium weight. Each connected set has the share of the frames that it
-            holds, since the data show no equilibrium between sets.
+        population: its equilibrium weight. Where a slow process is ``unsampled``, the data show no
+            equilibrium along it, and its sides keep their shares of the frames.
         population_interval: the 95% interval; None if the data cannot give one.
         connected_set: a label that is equal among states that exchange in both directions.
         visits, entries, exits: how often the runs were in it, entered it and left it; 0 if the
@@ -59,7 +59,7 @@ class KineticModel:
     Attributes:
         states: one :class:`State` for each, the most populated first.
         dt: the time between frames; 1 if the rates are predicted, or if it is not known.
-        chapman_kolmogorov: the test of the states; None if there are no measured rates.
+        chapman_kolmogorov: the test of the states; None if there is no measured time to test.
         has_barriers: whether the states follow the barriers in the data. That may not be so if
             their number was given.
     """
@@ -227,8 +227,9 @@ class KineticModel:
             labels == (np.bincount(labels, self.populations) * exchanging).argmax()
         )
         matrix = self.transition_matrix[np.ix_(members, members)]
-        stationary = self.populations[members] / self.populations[members].sum()
-        expected = len(self._assignment.state) * self.populations[members, None] * matrix
+        stationary = np.ones(1) if self._network is None else self._network.populations[0, members]
+        stationary = stationary / stationary.sum()
+        expected = len(self._assignment.state) * stationary[:, None] * matrix
         counts = TransitionCountModel(expected, lagtime=max(self.lag, 1), state_symbols=members)
         return MarkovStateModel(matrix, stationary, reversible=True, count_model=counts)
 

@@ -26,11 +26,13 @@ def transformation(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarr
         if _crispness(slow, weight, matrix) > 0:
             return matrix
     filled = [k for k in range(2, most + 1) if _crispness(slow, weight, _simplex(slow, weight, k))]
-    largest = max(filled, default=1)
-    gaps = sorted(set(range(2, largest)) - set(filled))
+    largest = max(filled, default=2)
+    allowed = f"from 2 to {largest} states" if largest > 2 else "only 2 states"
+    if gaps := sorted(set(range(2, largest)) - set(filled)):
+        allowed += f", except {gaps}"
     raise InputError(
         f"These data cannot be cut into {count} states. They show {slow.shape[1]} slow "
-        f"process(es), and support from 1 to {largest} states{f', except {gaps}' if gaps else ''}. "
+        f"process(es), and beyond a single state they support {allowed if filled else 'none'}. "
         "Choose such a number, or leave it out."
     )
 

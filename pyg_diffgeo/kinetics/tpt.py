@@ -5,16 +5,18 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import networkx
 import numpy as np
 from scipy import linalg
+from scipy.sparse.csgraph import connected_components
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kinetics.basis import products
 from pyg_diffgeo.kinetics.dynamics import Dynamics, Predicted, stationary_factors
 from pyg_diffgeo.kinetics.ensemble import Ensemble
-from pyg_diffgeo.series.resampling import interval, with_event_noise
+from pyg_diffgeo.series.resampling import interval
 
 _TRACE = 1e-6  # of the least flux through a state: it keeps every state of a set within reach
 _MOST_PATHWAYS = 6
@@ -113,6 +115,13 @@ def _with_fixed_ends(dynamics: Dynamics, start: np.ndarray, end: np.ndarray) -> 
     return np.where(start | end, end, dynamics.basis @ coefficients).clip(0, 1)
 
 
+def directed_flux(dynamics: Dynamics, committors: np.ndarray, seed: int) -> np.ndarray:
+    """−E(q_i, q_j) in a unit of time, from state i to state j, ``[1 + resamples, k, k]``."""
+    left, right = dynamics.exchange(committors)
+    rows = [dynamics.blocks.sums(dynamics.origin, q[:, None] * right, seed) for q in left.T]
+    return np.stack(rows, 1) / dynamics.lag * (1 - np.eye(committors.shape[1]))
+
+
 @dataclass(frozen=True)
 class Pathway:
     """The ``share`` of the reactive flux that visits these ``states``, and its 95% interval."""
@@ -136,34 +145,37 @@ class Network:
     @classmethod
     def of(
         cls,
-        dynamics: Dynamics,
-        committors: np.ndarray,
-        state: np.ndarray,
+        populations: np.ndarray,
+        directed: np.ndarray,
         connected_set: np.ndarray,
-        exits: np.ndarray | None,
-        seed: int,
+        *,
+        in_equilibrium: bool,
     ) -> Network:
-        """The flux between two states is −E(q_i, q_j). ``exits`` counts how often each was left."""
-        count = committors.shape[1]
-        left, right = dynamics.exchange(committors)
-        rows = [dynamics.blocks.sums(dynamics.origin, q[:, None] * right, seed) for q in left.T]
-        directed = np.stack(rows, 1) / dynamics.lag * (1 - np.eye(count))
-        if exits is not None:
-            directed = with_event_noise(directed, exits, seed)
-        inside = dynamics.weight[:, None] * (state[:, None] == np.arange(count))
-        populations = dynamics.blocks.shares(np.arange(len(state)), inside, seed)
+        """The reversible network with the rates of a ``directed`` flux, within each connected set.
+
+        Unless the ``populations`` are ``in_equilibrium``, the network gets those that its rates
+        lead to.
+        """
+        populations = populations.copy()
         flux = np.zeros_like(directed)
         for members in _sets(connected_set):
-            block = (slice(None), *np.ix_(members, members))
-            populations[:, members], flux[block] = _balanced(
-                populations[:, members], directed[block]
-            )
+            block: Any = (slice(None), *np.ix_(members, members))
+            shares = populations[:, members]
+            floor = _TRACE * np.abs(directed[block][0]).sum(1).min() + 1e-300
+            within = directed[block].clip(min=floor) * (1 - np.eye(len(members)))
+            factors = stationary_factors(within).clip(min=1e-300)
+            if in_equilibrium:  # each resample's own is then taken relative to that of all the data
+                factors /= factors[0]
+            factors *= shares.sum(1, keepdims=True) / (factors * shares).sum(1, keepdims=True)
+            within *= factors[..., None]
+            populations[:, members] = factors * shares
+            flux[block] = (within + within.mT) / 2
         return cls(populations, flux)
 
     @property
     def connected_set(self) -> np.ndarray:
-        """For each state, the lowest number among those that it exchanges with."""
-        return ((self.flux[0] > 0) | np.eye(self.flux.shape[1], dtype=bool)).argmax(1)
+        """A label for each state, equal among those that the flux joins."""
+        return connected_components(self.flux[0] > 0)[1]
 
     def rates(self) -> np.ndarray:
         """The generator: from row to column, with rows that sum to 0."""
@@ -220,15 +232,3 @@ def _sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
         members = np.flatnonzero(connected_set == label)
         if len(members) > 1:
             yield members
-
-
-def _balanced(shares: np.ndarray, directed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Populations and a symmetric flux within one connected set, which keeps its total share."""
-    floor = _TRACE * np.abs(directed[0]).sum(1).min() + 1e-300
-    directed = directed.clip(min=floor) * (1 - np.eye(directed.shape[1]))
-    # Each resample has its own equilibrium, which is taken relative to that of all the data.
-    factors = stationary_factors(directed).clip(min=1e-300)
-    factors /= factors[0]
-    factors *= shares.sum(1, keepdims=True) / (factors * shares).sum(1, keepdims=True)
-    flux = factors[..., None] * directed
-    return factors * shares, (flux + flux.mT) / 2

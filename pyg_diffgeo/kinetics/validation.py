@@ -18,12 +18,14 @@ _LAGS = 6
 class ChapmanKolmogorov:
     """For each state, the probability of being in it again after some times.
 
+    A single state is tested on one side of its slowest process.
+
     Attributes:
         lags: those times, in frames.
         predicted, counted: by the model and from the data, ``[states, lags]``.
         counted_intervals: 95% intervals, ``[states, lags, 2]``.
-        verdicts: a state ``"passes"`` if the two agree within 0.1 and the intervals are that
-            narrow, and ``"fails"`` if they differ by more than 0.1 and than the interval.
+        verdicts: a state ``"passes"`` if the two agree within 0.1, and the intervals rule out
+            twice that. It ``"fails"`` if they differ by more than 0.1 and than the interval.
             Otherwise, or if it is poorly sampled, the test is ``"inconclusive"``.
     """
 
@@ -67,6 +69,19 @@ def chapman_kolmogorov(
     return ChapmanKolmogorov(multiples * dynamics.lag, predicted, samples[0], bounds, verdicts)
 
 
+def of_single_state(
+    dynamics: Dynamics, eigenvector: np.ndarray, runs: Runs, slowest: float, seed: int
+) -> ChapmanKolmogorov:
+    """On the fuzzy halves (1 ± ψ)/2 of an eigenfunction, whose curves are (1 + ρ(t))/2."""
+    halves = (1 + np.c_[eigenvector, -eigenvector]) / 2
+    both = chapman_kolmogorov(dynamics, halves, runs, slowest, np.ones(2, bool), seed)
+    curves = both.predicted, both.counted, both.counted_intervals
+    predicted, counted, bounds = (curve.mean(0, keepdims=True) for curve in curves)
+    return ChapmanKolmogorov(
+        both.lags, predicted, counted, bounds, (verdict(predicted[0], counted[0], bounds[0]),)
+    )
+
+
 def verdict(
     predicted: np.ndarray, counted: np.ndarray, bounds: np.ndarray, well_sampled: bool = True
 ) -> Verdict:
@@ -77,4 +92,5 @@ def verdict(
     agree = np.abs(predicted - counted) < _TOLERANCE
     if (~agree & ((predicted < low) | (predicted > high))).any():
         return "fails"
-    return "passes" if (agree & (high - low < 2 * _TOLERANCE)).all() else "inconclusive"
+    narrow = np.maximum(predicted - low, high - predicted) < 2 * _TOLERANCE
+    return "passes" if (agree & narrow).all() else "inconclusive"

@@ -49,6 +49,12 @@ def with_event_noise(rates: np.ndarray, events: np.ndarray, seed: int) -> np.nda
     return np.maximum(noisy, np.minimum(_SINGLE_EVENT * rates[0], rates[0]))
 
 
+def resampled_counts(counts: np.ndarray, seed: int) -> np.ndarray:
+    """Counts of independent events, and draws from their posterior, ``[1 + resamples, ...]``."""
+    draws = np.random.default_rng([seed, 2]).gamma(counts, size=(_RESAMPLES, *counts.shape))
+    return np.concatenate([counts[None], draws])
+
+
 def interval(samples: np.ndarray) -> np.ndarray:
     """95% intervals ``[..., 2]`` from an estimate and its resamples ``[1 + resamples, ...]``."""
     low, high = np.quantile(samples[1:], [0.025, 0.975], axis=0)

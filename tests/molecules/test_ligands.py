@@ -6,8 +6,10 @@ import MDAnalysis
 import numpy as np
 import pytest
 import torch
+from browser import rendered
 from MDAnalysisTests.datafiles import DCD, PSF
 from scipy.spatial.transform import Rotation
+from scipy.stats import chi2
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.molecules import analyze, read
@@ -59,15 +61,99 @@ def system(tmp_path_factory):
     return read(folder / "run.xtc", folder / "top.pdb", dt=100), bound[::-1]
 
 
-def test_bound_and_free_are_two_states(system):
+def test_a_pose_has_its_frames_residues_and_rates(system, tmp_path):
     trajectory, bound = system
-    found = analyze(trajectory, geometry="none")
-    agreement = (found.features["state"] == bound).mean()
-    assert (len(found.summary["states"]), max(agreement, 1 - agreement)) == (2, 1)
-    assert found.summary["timescales_ps"][0] == pytest.approx(100 / (2 * LEAVING), rel=0.4)
-    words = found.summary["states"][1]["description"]
-    assert all(part in words for part in ("BEN25", "free", "bound at"))
-    assert found.rmsf[:RESIDUES] == pytest.approx(0.19, rel=0.2)
+    analysis = analyze(trajectory, geometry="none")
+    np.testing.assert_array_equal(analysis.features["pose"], np.where(bound, 0, -1)[:, None])
+    assert len(analysis.kinetics.states) == 1  # the protein only trembles
+    assert analysis.rmsf[:RESIDUES] == pytest.approx(0.19, rel=0.2)
+    (ligand,) = analysis.ligands
+    (pose,) = ligand.poses
+    assert (ligand.copies, pose.share) == (["BEN25"], pytest.approx(bound.mean()))
+    gaps = np.linalg.norm(pose.structure[:RESIDUES] - pose.structure[RESIDUES:].mean(0), axis=1)
+    assert int(pose.residues[0][3:]) - 1 in np.argsort(gaps)[:2]
+    arrivals, departures = (np.count_nonzero(np.diff(1 * bound) == step) for step in (1, -1))
+    assert pose.residence_time == pytest.approx(100 * bound[:-1].sum() / departures)
+    assert (ligand.on.events, ligand.off.events) == (arrivals, departures)
+    garwood = chi2.ppf([0.025, 0.975], [2 * departures, 2 * departures + 2]) / 2
+    assert ligand.off.interval == pytest.approx(garwood / (100 * bound[:-1].sum()))
+    molar = 1 / (6.022e23 * BOX**3 * 1e-27)
+    assert ligand.on_per_molar_second == pytest.approx(1e12 * ligand.on.value / molar, rel=1e-3)
+
+    analysis.save(tmp_path)
+    loaded = pdg.molecules.Analysis.load(tmp_path)
+    assert loaded.with_states().summary == analysis.summary
+    applied = loaded.apply(trajectory, progress=False)
+    np.testing.assert_array_equal(applied["pose"], analysis.features["pose"])
+    written = MDAnalysis.Universe(tmp_path / "poses" / "ligand_0_pose_0.pdb").atoms.positions
+    np.testing.assert_allclose(written, pose.structure, atol=1e-3)
+    pdg.plot.report(loaded, tmp_path / "report.html")
+    body, console = rendered(tmp_path / "report.html", tmp_path)
+    assert not [line for line in console if "Uncaught" in line]
+    assert all(words in body for words in ("Poses of BEN", ", ".join(pose.residues), "k_on"))
+
+
+def with_ligands(trajectory, *centers):
+    """The protein held still, with one copy of the ring at each array of centres."""
+    first, atoms = trajectory.runs[0][0], [*range(RESIDUES)]
+    protein, ring = (part - part.mean(0) for part in (first[:RESIDUES], first[RESIDUES:]))
+    x = np.concatenate(
+        [np.tile(protein, (len(centers[0]), 1, 1)), *(path[:, None] + ring for path in centers)], 1
+    )
+    x += 0.1 * np.random.default_rng(1).normal(size=x.shape)
+    molecule = trajectory.molecule.take(atoms + [*range(RESIDUES, RESIDUES + 6)] * len(centers))
+    rings = np.arange(RESIDUES, len(molecule)).reshape(-1, 6)
+    molecule = dataclasses.replace(
+        molecule,
+        bonds=[
+            *trajectory.molecule.take(atoms).bonds,
+            *zip(rings.flat, np.roll(rings, 1, 1).flat, strict=True),
+        ],
+        residue_ids=[*range(1, RESIDUES + 1), *np.repeat(RESIDUES + 1 + np.arange(len(rings)), 6)],
+    )
+    return dataclasses.replace(
+        trajectory, runs=[x.astype("float32")], molecule=molecule, indices=()
+    )
+
+
+def surface_site(trajectory):
+    protein = trajectory.runs[0][0, :RESIDUES] - trajectory.runs[0][0, :RESIDUES].mean(0)
+    outermost = protein[np.linalg.norm(protein, axis=1).argmax()]
+    return outermost * (1 + 4.5 / np.linalg.norm(outermost))
+
+
+def test_identical_ligands_share_one_pose(system):
+    owner = np.cumsum(np.random.default_rng(0).random(FRAMES) < LEAVING) % 4  # 1 and 3: nobody
+    away = 30 * Rotation.random(2 * FRAMES, random_state=2).apply([1, 0, 0]).reshape(2, -1, 3)
+    centers = [
+        np.where((owner == 2 * n)[:, None], surface_site(system[0]), away[n]) for n in (0, 1)
+    ]
+    analysis = analyze(with_ligands(system[0], *centers), geometry="none")
+    (ligand,) = analysis.ligands
+    assert (ligand.copies, len(ligand.poses)) == (["BEN25", "BEN26"], 1)
+    np.testing.assert_array_equal(analysis.features["pose"] == 0, owner[:, None] == [0, 2])
+    assert ligand.poses[0].share == pytest.approx((owner % 2 == 0).mean())
+    assert (len(analysis.kinetics.states), analysis.summary["timescales_ps"]) == (1, [])
+    swapped = analyze(with_ligands(system[0], *centers[::-1]), geometry="none").ligands[0]
+    assert swapped.poses[0].residence_time == ligand.poses[0].residence_time
+
+
+@pytest.mark.parametrize("step", [0.3, 1, 5])
+def test_a_ligand_that_only_diffuses_has_no_pose(system, step):
+    walk = step * np.random.default_rng(0).normal(size=(4000, 3)).cumsum(0)
+    inside_a_box = np.abs(walk % 72 - 36) - 18
+    analysis = analyze(with_ligands(system[0], inside_a_box), geometry="none")
+    assert (analysis.ligands[0].poses, analysis.features["pose"].max()) == ((), -1)
+
+
+def test_one_binding_gives_no_rate(system):
+    away = 30 * Rotation.random(400, random_state=2).apply([1, 0, 0])
+    centers = np.r_[away[:100], np.tile(surface_site(system[0]), (300, 1))]
+    analysis = analyze(with_ligands(system[0], centers), geometry="none")
+    (ligand,) = analysis.ligands
+    assert (ligand.on.value, ligand.off.value, ligand.poses[0].residence_time) == (None,) * 3
+    findings = " ".join(analysis.summary["findings"])
+    assert all(words in findings for words in ("at least 8.11 ns", "only once", "never goes"))
 
 
 def test_a_free_ligand_leaves_the_proteins_mobility_alone(system, tmp_path):

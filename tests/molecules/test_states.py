@@ -2,17 +2,21 @@
 
 import csv
 import dataclasses
+import itertools
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import three_wells
+import torch
 from browser import rendered
+from wells import one_well, two_states
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, analyze, compare, dihedrals, read
+from pyg_diffgeo.structure.rigid import mean_structure
 
 PSI = [3, 4, 6, 8]
 
@@ -94,7 +98,7 @@ def test_a_folder_of_format_1_gains_rates_and_names():
     assert sum("groups" in text or "states with" in text for text in new.summary["findings"]) == 1
 
 
-def test_an_excursion_is_placed_by_run_and_frame(chain):
+def test_a_rare_visit_is_placed_by_run_and_frame(chain):
     runs = [run.copy() for run in chain[1][:4]]
     runs[2][3000:3400, 2] += 5
     summary = analyze(read(runs, dt=1, start=100, stride=2), geometry="none").summary
@@ -102,7 +106,7 @@ def test_an_excursion_is_placed_by_run_and_frame(chain):
     assert any(
         "column 3" in note and "run 2, frames 3000 to 3398" in note for note in summary["warnings"]
     )
-    assert summary["timescales_ps"][0] == pytest.approx(three_wells.TIMESCALES[0], rel=0.3)
+    assert summary["timescales_ps"][:2] == pytest.approx([400, three_wells.TIMESCALES[0]], rel=0.3)
 
 
 def test_a_motion_is_named_even_if_it_is_seen_once():
@@ -149,7 +153,7 @@ def test_surfaces_rmsf_and_the_page_without_a_network(peptide, alanine, tmp_path
     import mdtraj
 
     frames = mdtraj.Trajectory(x / 10, None)
-    mean = mdtraj.Trajectory(found._atlas.projection.reference[None] / 10, None)
+    mean = mdtraj.Trajectory(mean_structure(torch.tensor(x)).numpy()[None] / 10, None)
     fitted = 10 * frames.superpose(mean, atom_indices=np.arange(10)).xyz
     rows = list(csv.DictReader((tmp_path / "rmsf.csv").open()))
     assert float(rows[1]["rmsf_angstrom"]) == pytest.approx(
@@ -174,7 +178,7 @@ def test_surfaces_rmsf_and_the_page_without_a_network(peptide, alanine, tmp_path
         ({"align": "name CB"}, "keeps 1 of"),
         ({"align": "nonsense"}, "MDAnalysis syntax"),
         ({"lag": 5000}, r"a lag from 1 to 3997 frames \(4 ns\)"),
-        ({"states": 1}, "from 2 to"),
+        ({"states": 0}, "from 1 to"),
     ],
 )
 def test_refusals_name_what_would_do(alanine, options, words):
@@ -198,37 +202,106 @@ def test_windows_of_the_files(alanine):
         analyze(read(files[0], top, dt=1, stride=5000))
 
 
-def test_a_mutant_that_lacks_a_state_and_a_side_chain(peptide, alanine, tmp_path):
-    psi = dihedrals(alanine.runs[0], PSI)[:, 0].rad2deg().numpy()
-    extended, atoms = alanine.runs[0][abs(psi) > 125], [a for a in range(10) if a != 5]
-    names = ["GLY" if name == "ALA" else name for name in alanine.molecule.residue_names]
-    glycine = dataclasses.replace(alanine.molecule, residue_names=names).take(atoms)
-    mutant = dataclasses.replace(alanine, runs=[extended[:, atoms]], names=["a"], molecule=glycine)
-    half = analyze(
-        dataclasses.replace(alanine, runs=alanine.runs[:2], names=["a", "b"]), geometry="none"
-    )
-    found = compare([peptide, half, analyze(mutant, geometry="none")], ["all", "half", "=<b>"])
-    truth = [[state["population"] for state in each.summary["states"]] for each in (peptide, half)]
-    helix = found.populations[2].argmin()
-    np.testing.assert_allclose(
-        found.populations[:, helix], [truth[0][1], truth[1][1], 0], atol=0.01
-    )
-    low, high = found.summary["states"][helix]["population_intervals"][1]
-    assert low < truth[0][1] < high < low + 0.25
-    assert "no population changes" in found.summary["findings"][1]
-    change = found.differences["backbone_change"][:, 1]
-    assert change == pytest.approx([0, abs(truth[0][0] - truth[1][0]), truth[0][1]], abs=0.06)
-    found.save(tmp_path)
-    pdg.plot.report(found, tmp_path / "report.html")
-    assert "<b>" not in (tmp_path / "report.html").read_text().rsplit("<body>")[-1]
-    assert len(list(csv.reader((tmp_path / "residues.csv").open()))) == 4
+def test_numpy_integers_name_states(chain):
+    plain, boxed = chain[2].path(0, 2), chain[2].path(np.int64(0), np.int32(2))
+    np.testing.assert_array_equal(plain.frames, boxed.frames)
 
 
-def test_compare_finds_a_state_that_one_analysis_merged(chain, peptide):
-    found = compare([chain[2], chain[2].with_states(2)])
-    np.testing.assert_allclose(*found.populations, atol=0.02)
-    with pytest.raises(InputError, match="like with like"):
-        compare([chain[2], peptide])
+def test_a_barrier_has_an_interval_near_the_true_height(chain):
+    path = chain[2].path(0, 1)
+    low, high = path.barrier_interval
+    assert low < path.free_energy.max() < high < low + 1
+    assert path.free_energy.max() == pytest.approx(4.25, abs=0.7)  # sites 5 and 10 of the chain
+
+
+def test_one_well_is_reported_as_one_state(tmp_path):
+    analysis = plain([one_well(np.random.default_rng(0), 8000, 3, 20)])
+    summary = analysis.summary
+    assert (len(summary["states"]), summary["mfpt_ps"], analysis.main_path) == (1, [], None)
+    assert summary["timescales_ps"][0] == pytest.approx(40, rel=0.25)
+    assert summary["kinetics"]["well_sampled"] is True
+    assert "relaxation within one state" in summary["findings"][0]
+    analysis.save(tmp_path)
+    pdg.plot.report(Analysis.load(tmp_path), tmp_path / "report.html")
+    body, console = rendered(tmp_path / "report.html", tmp_path)
+    assert not [line for line in console if "Uncaught" in line]
+    assert (body.count('class="card"'), "passage" in body) == (1, False)
+    assert any("parts of one well" in note for note in analysis.with_states(2).summary["warnings"])
+
+
+def test_a_page_of_many_states_folds_the_smaller_ones(tmp_path):
+    rng = np.random.default_rng(0)
+    state = rng.integers(12, size=300).repeat(40)
+    corners = 3.0 * np.array(list(itertools.product(range(3), range(2), range(2))))
+    analysis = plain([corners[state] + 0.2 * rng.normal(size=(len(state), 3))])
+    assert len(analysis.kinetics.states) == 12
+    pdg.plot.report(analysis, tmp_path / "report.html")
+    body, console = rendered(tmp_path / "report.html", tmp_path)
+    assert not [line for line in console if "Uncaught" in line]
+    assert body[: body.index("<details")].count('class="card"') == 6
+
+
+def test_a_stray_row_is_named_and_the_rest_analysed(tmp_path):
+    state, run = two_states(np.random.default_rng(0), 4000)
+    run[1234, 0] = -999
+    np.savetxt(tmp_path / "run.csv", run, delimiter=",", header="x,y", comments="")
+    analysis = analyze(read(tmp_path / "run.csv", dt=1), geometry="none")
+    assert "run.csv, row 1235 (frame 1234), column 'x'" in analysis.summary["warnings"][0]
+    assert (analysis.features["state"] == state).mean() > 0.999
+    assert np.flatnonzero(analysis.features["weight"] == 0).tolist() == [1234]
+    analysis.save(tmp_path / "out")
+    assert Analysis.load(tmp_path / "out").with_states().summary == analysis.summary
+
+
+def test_a_file_given_twice_is_refused_before_training(alanine, monkeypatch):
+    monkeypatch.delattr("pyg_diffgeo.molecules.analysis.geometry.learned")
+    turned = alanine.runs[1][1000:3000] @ np.float32([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+    with pytest.raises(InputError, match="b repeats 2000 frames of a"):
+        analyze(dataclasses.replace(alanine, runs=[alanine.runs[1], turned], names=["a", "b"]))
+
+
+def test_files_in_another_order_give_the_same_analysis(alanine):
+    runs = [run[: 1000 + 50 * number] for number, run in enumerate(alanine.runs)]
+    forward, backward = (
+        analyze(dataclasses.replace(alanine, runs=each), steps=2, progress=False)
+        for each in (runs, runs[::-1])
+    )
+    for key in ("findings", "kinetics", "rates", "channels", "scores"):
+        assert forward.summary[key] == backward.summary[key]
+    masks = [each.features["run"] == number for each, number in ((forward, 0), (backward, 3))]
+    for name in ("frame", "state", "slow", "free_energy", "atom_mobility"):
+        np.testing.assert_array_equal(
+            forward.features[name][masks[0]], backward.features[name][masks[1]]
+        )
+    for analysis, listed in ((forward, runs), (backward, runs[::-1])):
+        place = analysis.summary["states"][1]
+        frames = np.stack([listed[place["run"]][place["frame"]], analysis.structure(1)])
+        assert dihedrals(frames, PSI).diff(dim=0).abs() < 1e-4
+    committors = (
+        each.committor(0, 1)[mask] for each, mask in zip((forward, backward), masks, strict=True)
+    )
+    np.testing.assert_array_equal(*committors)
+
+
+def test_frames_unlike_any_that_were_seen_are_novel(chain):
+    unseen = three_wells.simulate(1, 3000, seed=9)[1][0]
+    assert chain[2].apply(read([unseen], dt=1))["novel"].mean() < 0.005
+    unseen[1000:1100, 2] += 0.5  # off the slow axes, by ten times the noise
+    with pytest.warns(DiffGeoWarning, match="of run 0. They are marked as novel"):
+        novel = chain[2].apply(read([unseen], dt=1))["novel"]
+    assert novel[1000:1100].all()
+    with pytest.warns(DiffGeoWarning, match="3000 of the 3000 frames"):
+        chain[2].apply(read([10 * unseen + 50], dt=1))
+
+
+def test_nothing_but_the_sentences_is_read_from_the_summary(peptide, alanine, tmp_path):
+    bare = dataclasses.replace(peptide, summary={"findings": [], "warnings": []})
+    pdg.plot.report(bare, tmp_path / "report.html")
+    pdg.molecules.export(bare, tmp_path / "export")
+    assert bare.with_states().summary == peptide.summary
+    assert bare.network()[0][1]["mfpt"] == peptide.summary["mfpt_ps"][0][1]
+    assert compare([bare, peptide]).populations.shape == (2, 2)
+    np.testing.assert_array_equal(bare.apply(alanine)["state"], peptide.features["state"])
 
 
 def test_the_pentapeptide(data):

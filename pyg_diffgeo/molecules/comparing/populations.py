@@ -80,10 +80,15 @@ def verdicts(first: Populations, second: Populations) -> list[Verdict]:
     """For each state, whether its population changes. All together are at a level of 95%."""
     count = len(first.values)
     widening = ndtri(1 - 0.025 / max(count - 1, 1)) / ndtri(0.975)  # Bonferroni's correction
-    return [_verdict(first, second, state, widening) for state in range(count)]
+    unsettled = [_verdict(first, second, state, widening, 0) == "unknown" for state in range(count)]
+    # What such a state gains or loses by chance, the others must lose or gain.
+    slack = np.abs(first.values - second.values)[unsettled].sum()
+    return [_verdict(first, second, state, widening, slack) for state in range(count)]
 
 
-def _verdict(first: Populations, second: Populations, state: int, widening: float) -> Verdict:
+def _verdict(
+    first: Populations, second: Populations, state: int, widening: float, slack: float
+) -> Verdict:
     low, high = sorted((first, second), key=lambda each: each.values[state])
     if not high.values[state]:
         return "same"
@@ -96,4 +101,7 @@ def _verdict(first: Populations, second: Populations, state: int, widening: floa
             return "unknown"
     if np.isnan(error):
         return "unknown"
-    return "changes" if high.values[state] - low.values[state] > widening * error else "same"
+    excess = high.values[state] - low.values[state] - widening * error
+    if excess <= 0:
+        return "same"
+    return "changes" if excess > slack else "unknown"

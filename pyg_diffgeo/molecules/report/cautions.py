@@ -9,8 +9,10 @@ from pyg_diffgeo.kinetics.model import FEW_BARRIER_FRAMES
 from pyg_diffgeo.molecules.ligands.sites import MOST_SITES
 from pyg_diffgeo.molecules.records import RESOLVED_FRAMES, Results
 from pyg_diffgeo.molecules.report import phrases
+from pyg_diffgeo.molecules.report.phrases import times
 
 _MOVED_WEIGHT = 0.1
+_NAMED_STATES = 4
 _CHECKED_PROCESSES = 5  # as many as the headline lists
 
 
@@ -20,7 +22,7 @@ def of(results: Results) -> list[str]:
     if kinetics.predicted:
         notes += _predicted(results)
     elif results.study.estimator.is_measured:
-        notes += _sampling(results) + _chapman_kolmogorov(results)
+        notes += _sampling(results) + _rare_states(results) + _chapman_kolmogorov(results)
     if len(kinetics.states) > 1 and not kinetics.has_barriers:
         notes.append(
             "More states were asked for than have barriers between them. Some are parts of one "
@@ -73,6 +75,27 @@ def _sampling(results: Results) -> list[str]:
         notes.append(
             "The frames are not in equilibrium as they stand, so populations and free energies "
             f"come from the counted steps. That moves {moved:.0%} of the weight."
+        )
+    return notes
+
+
+def _rare_states(results: Results) -> list[str]:
+    notes = []
+    for number in results.rare_states[:_NAMED_STATES]:
+        state = results.kinetics.states[number]
+        if not state.entries and not state.exits:
+            sampling = "no run enters or leaves it"
+        elif not state.exits:
+            sampling = f"it was entered {times(state.entries)} and never left"
+        elif not state.entries:
+            sampling = f"it was left {times(state.exits)} and never entered"
+        elif state.entries == state.exits == state.visits:
+            sampling = f"it was visited {times(state.visits)}"
+        else:
+            sampling = f"it was entered {times(state.entries)} and left {times(state.exits)}"
+        notes.append(
+            f"State {number} is poorly sampled: {sampling} ({phrases.stays(results, number)}). "
+            f"{results.state_descriptions[number]}"
         )
     return notes
 

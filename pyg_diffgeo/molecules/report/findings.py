@@ -12,7 +12,6 @@ from pyg_diffgeo.series.clock import duration
 
 _LISTED_TIMES = 5
 _NAMED_PROCESSES = 4
-_NAMED_STATES = 4
 _NAMED_POSES = 2  # the most occupied, and as many in which the ligand stays longest
 _NOVEL_SHARE = 0.02  # fewer novel frames are the tails of what was seen, unless they come in a row
 _NOVEL_STRETCH = 20
@@ -20,7 +19,9 @@ _NOVEL_STRETCH = 20
 
 def of(results: Results) -> list[str]:
     """The headline comes first."""
-    texts = [headline(results), *_processes(results), _states(results), *_rare_states(results)]
+    texts = [headline(results), *_processes(results), _states(results)]
+    if results.rare_states:
+        texts.append(f"Poorly sampled: {phrases.numbered('state', results.rare_states)}.")
     texts += _rates(results)
     texts += _routes(results)
     for ligand in results.study.ligands:
@@ -110,33 +111,12 @@ def _states(results: Results) -> str:
     if not has_dynamics or not kinetics.has_barriers:
         kind = "groups of frames, not known to be metastable,"
         return f"There are {count} {kind} with populations of {shares}."
-    if not kinetics.has_rates or np.isnan(kinetics.mfpt).any():
+    if kinetics.unsampled or np.isnan(kinetics.mfpt).any():
         return (
-            f"There are {count} metastable states, which hold {shares} of the frames. Not all were "
-            "seen to exchange in both directions, so these are no equilibrium populations."
+            f"There are {count} metastable states with {shares} of the frames. The runs have not "
+            "reached an equilibrium among them, so these are no equilibrium populations."
         )
     return f"There are {count} metastable states with populations of {shares}."
-
-
-def _rare_states(results: Results) -> list[str]:
-    texts = []
-    for number in results.rare_states[:_NAMED_STATES]:
-        state = results.kinetics.states[number]
-        if not state.entries and not state.exits:
-            sampling = "no run enters or leaves it"
-        elif not state.exits:
-            sampling = f"it was entered {times(state.entries)} and never left"
-        elif not state.entries:
-            sampling = f"it was left {times(state.exits)} and never entered"
-        elif state.entries == state.exits == state.visits:
-            sampling = f"it was visited {times(state.visits)}"
-        else:
-            sampling = f"it was entered {times(state.entries)} and left {times(state.exits)}"
-        where = phrases.stays(results, number)
-        texts.append(f"State {number} is poorly sampled: {sampling} ({where}).")
-    if others := results.rare_states[_NAMED_STATES:]:
-        texts.append(f"Also poorly sampled: {phrases.numbered('state', others)}.")
-    return texts
 
 
 def _rates(results: Results) -> list[str]:

@@ -13,7 +13,7 @@ _LISTED = 3
 
 
 def percent(share: float) -> str:
-    if 0.095 <= share <= 0.9 or share in (0, 1):
+    if 0.095 <= share <= 0.9 or share == 0 or share > 1 - 1e-9:
         return f"{share:.0%}"
     return f"{share:.1%}" if share >= 0.001 else f"{share:.3%}"
 
