@@ -33,7 +33,6 @@ LEAST_BARRIER = 1.0  # in kT; thermal motion does not feel a lower one
 # In standard errors. It allows for the search over directions, widths and places: under 1% of
 # single wells pass it, whatever their memory (benchmarks/accuracy_states.py).
 SIGNIFICANCE = 4.5
-_REACH = 5.0  # standard deviations, or 12 kT: a harmonic well goes further once in 3 million tries
 _METASTABLE = np.exp(-1)  # the autocorrelation across a barrier whose timescale is one lag
 _BINS = 192
 _BAND_BINS = (2, 4, 6, 8, 12, 16, 20, 26, 34, 44, 56)  # the widths of band that are tried
@@ -193,7 +192,7 @@ class _Part:
             home = values[~away]
             values = (values - home.mean()) / home.std().clip(min=1e-12 * np.ptp(values) + 1e-300)
             distance = np.median(values[away])
-            if distance > _REACH and _rises_again(values / distance):
+            if distance > SIGNIFICANCE and _rises_again(values / distance):
                 test = functools.partial(self._is_out_of_reach, away, values)
                 yield _Cut(away, self._persistence(away, away, ~away), test)
 
@@ -205,9 +204,9 @@ class _Part:
         near, far = (steps[side[first] & side[second]] for side in (~away, away))
         if len(near) and len(far) and far.mean() > near.mean():
             # Longer steps show a stretched coordinate, on which the same energy reaches further.
-            distance *= (near.mean() / far.mean()) ** 0.5
+            distance *= near.mean() / far.mean()
         independent = np.count_nonzero(~away) / self._memory(~away, values)
-        return bool(-ndtri(stdtr(independent, -distance)) >= _REACH)
+        return bool(-ndtri(stdtr(independent, -distance)) >= SIGNIFICANCE)
 
     @functools.cached_property
     def _inverse_covariance(self) -> np.ndarray:

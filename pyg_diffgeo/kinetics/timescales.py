@@ -149,14 +149,29 @@ def measured_processes(
     chosen, converged = _plateau(tried, states)
     chosen = chosen if choose_lag else tried[0]
     scan = tuple(spectrum.implied(seed) for spectrum in tried)
+    implied = scan[tried.index(chosen)]
+    if choose_lag and not converged:
+        implied = _covering(implied, scan[: tried.index(chosen)])
     processes = SlowProcesses(
         eigenvectors=chosen.functions.vectors[:, chosen.order],
-        implied=scan[tried.index(chosen)],
+        implied=implied,
         unsampled=chosen.unsampled,
         scan=scan,
         converged=converged,
     )
     return replace(ensemble, weight=chosen.functions.dynamics.weight), processes
+
+
+def _covering(
+    implied: ImpliedTimescales, shorter: tuple[ImpliedTimescales, ...]
+) -> ImpliedTimescales:
+    """With no plateau no lag is the right one, so the intervals reach to those of shorter lags."""
+    low, high = implied.intervals.T.copy()
+    for other in shorter:
+        count = min(len(low), len(other.timescales))
+        low[:count] = np.minimum(low[:count], other.intervals[:count, 0])
+        high[:count] = np.maximum(high[:count], other.timescales[:count])
+    return replace(implied, intervals=np.stack([low, high], 1))
 
 
 def searched_eigenvectors(dynamics: Dynamics) -> np.ndarray:
@@ -223,7 +238,10 @@ class _Eigenfunctions:
         one_way = self._explained_by(states.connected_set[states.state]) > 0.5
         barrier = ~one_way & (self._explained_by(states.state) > 0.5)
         times = self.dynamics.timescales(self.rates)
-        transitions = np.where(barrier, self._state_crossings(states), self.transitions)
+        ways = self._state_crossings(states)
+        counted = barrier & (ways.sum(1) >= self.transitions)
+        transitions = np.where(counted, ways.sum(1), self.transitions)
+        round_trips = np.where(counted, ways.min(1), transitions / 2)
         returns = (transitions >= 2) & (times < len(self.runs))
         recurs = (transitions >= LEAST_TRANSITIONS) & (_LEAST_REPEATS * times < len(self.runs))
         diffusive = np.flatnonzero(resolved & ~one_way & ~barrier & ~self.local)
@@ -242,10 +260,18 @@ class _Eigenfunctions:
         rest = np.flatnonzero(~resolved)[: max(_LEAST_LISTED - len(timed) - len(unsampled), 0)]
         drifts = bool((resolved & slower & ~one_way).any())
         order = np.r_[timed, unsampled, rest]
-        return _Spectrum(self, order, transitions[order], len(timed), len(unsampled), drifts)
+        return _Spectrum(
+            functions=self,
+            order=order,
+            transitions=transitions[order],
+            round_trips=round_trips[timed],
+            supported=len(timed),
+            unsampled=len(unsampled),
+            drifts=drifts,
+        )
 
     def _state_crossings(self, states: Assignment) -> np.ndarray:
-        """How often the runs go between states that lie on opposite sides of each function."""
+        """Transitions ``[r, 2]`` between states on opposite sides of each function, each way."""
         weight = self.dynamics.weight
         sizes = np.bincount(states.state, weight, len(states)).clip(min=1e-300)
         counts = states.transition_counts
@@ -253,8 +279,8 @@ class _Eigenfunctions:
         for function in self.values:
             means = np.bincount(states.state, weight * function, len(states)) / sizes
             upper = means > side_centers(function - function.mean()).mean() + function.mean()
-            crossed.append(counts[upper[:, None] != upper].sum())
-        return np.maximum(crossed, self.transitions)
+            crossed.append([counts[~upper][:, upper].sum(), counts[upper][:, ~upper].sum()])
+        return np.array(crossed)
 
     def _explained_by(self, labels: np.ndarray) -> np.ndarray:
         """The share of each function's variance that lies between groups of frames."""
@@ -294,6 +320,7 @@ class _Spectrum:
     functions: _Eigenfunctions
     order: np.ndarray
     transitions: np.ndarray
+    round_trips: np.ndarray
     supported: int
     unsampled: int
     drifts: bool
@@ -313,7 +340,7 @@ class _Spectrum:
         timed = self.order[: self.supported]
         rates = functions.rates[timed]
         resampled = _resampled_rates(functions.dynamics, rates, functions.vectors[:, timed], seed)
-        resampled = with_event_noise(resampled, self.transitions[: self.supported] / 2, seed)
+        resampled = with_event_noise(resampled, self.round_trips, seed)
         times = functions.dynamics.timescales(resampled)
         bounds = interval(times).clip(min=1)  # frames show nothing that is shorter than their step
         return ImpliedTimescales(self.lag, self.timescales, bounds, self.transitions)

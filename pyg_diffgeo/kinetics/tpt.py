@@ -21,6 +21,7 @@ from pyg_diffgeo.series.resampling import interval
 _TRACE = 1e-6  # of the least flux through a state: it keeps every state of a set within reach
 _MOST_PATHWAYS = 6
 _LEAST_SHARE = 0.01
+_FITTING_ROUNDS = 30
 
 
 def fitted_indicators(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
@@ -167,9 +168,9 @@ class Network:
             if in_equilibrium:  # each resample's own is then taken relative to that of all the data
                 factors /= factors[0]
             factors *= shares.sum(1, keepdims=True) / (factors * shares).sum(1, keepdims=True)
-            within *= factors[..., None]
             populations[:, members] = factors * shares
-            flux[block] = (within + within.mT) / 2
+            clipped, signed = (factors[..., None] * each for each in (within, directed[block]))
+            flux[block] = _non_negative((signed + signed.mT) / 2, (clipped + clipped.mT) / 2)
         return cls(populations, flux)
 
     @property
@@ -232,3 +233,44 @@ def _sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
         members = np.flatnonzero(connected_set == label)
         if len(members) > 1:
             yield members
+
+
+def _non_negative(signed: np.ndarray, clipped: np.ndarray) -> np.ndarray:
+    """The fluxes ``[R, k, k]`` of 0 or more whose commute times best fit those of ``signed`` ones.
+
+    Where a broad state lies between two others, their direct flux comes out negative: it stands
+    for the time that crossing that state takes. Merely to drop it, as in ``clipped``, would speed
+    up every route. Commute times are effective resistances, with fluxes as conductances. Their
+    relative errors are minimised by multiplicative updates.
+    """
+    spectra = np.linalg.eigvalsh(np.stack([_laplacian(signed), _laplacian(clipped)])[..., 1:, 1:])
+    sound = (spectra[..., 0] > _TRACE**2 * spectra[..., -1]).all(0)
+    fitted = np.flatnonzero(sound & (signed < 0).any((1, 2)))
+    identity = np.eye(signed.shape[1])
+    wanted = _pair_values(_potentials(signed[fitted])) + identity
+    flux = clipped[fitted]
+    for _ in range(_FITTING_ROUNDS):
+        potentials = _potentials(flux)
+        too_slow, too_fast = (
+            _pair_values(potentials @ _laplacian(weights) @ potentials) + identity
+            for weights in (_pair_values(potentials) / wanted**2, (1 - identity) / wanted)
+        )
+        flux = np.maximum(flux * np.sqrt(too_slow / too_fast), _LEAST_SHARE * clipped[fitted])
+    result = clipped.copy()
+    result[fitted] = flux
+    return result
+
+
+def _laplacian(weights: np.ndarray) -> np.ndarray:
+    return weights.sum(2, keepdims=True) * np.eye(weights.shape[1]) - weights
+
+
+def _potentials(flux: np.ndarray) -> np.ndarray:
+    """The inverse of the Laplacian, with the first state grounded."""
+    return np.pad(np.linalg.inv(_laplacian(flux)[:, 1:, 1:]), ((0, 0), (1, 0), (1, 0)))
+
+
+def _pair_values(matrix: np.ndarray) -> np.ndarray:
+    """The quadratic form of each difference between two states."""
+    own = matrix.diagonal(axis1=1, axis2=2)
+    return (own[:, None] + own[..., None] - (matrix + matrix.mT)).clip(min=0)
