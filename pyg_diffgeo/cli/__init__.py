@@ -24,7 +24,8 @@ _SELECT = "Atoms in MDAnalysis syntax, or a table's columns. Default: the solute
 _ATOMS = "Atoms in MDAnalysis syntax. Default: the solute, without H."
 Select = Annotated[str | None, typer.Option("--select", "--columns", help=_SELECT)]
 _GEOMETRY = (
-    "auto tunes the pretrained Γ. pretrained, or a saved folder, trains nothing. none skips Γ."
+    "auto takes the pretrained Γ, and tunes it only if it is poor here. tune always does. "
+    "pretrained, or a saved folder, trains nothing. none skips Γ."
 )
 _WEIGHTS = "A table with each frame's log weight in its last column, or with PLUMED's bias."
 _KELVIN = "In K. It turns the bias in --log-weights, or in the analysed tables, into weights."

@@ -21,6 +21,7 @@ from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
 from pyg_diffgeo.io.tables import is_table, log_weights
 from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.learn.features import is_fitted
+from pyg_diffgeo.molecules.analysis.geometry import IfTrained
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
 from pyg_diffgeo.molecules.report.findings import novelty_warning
 from pyg_diffgeo.molecules.report.phrases import percent
@@ -83,7 +84,9 @@ def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any])
         given = list(inputs.files), inputs.top, inputs.select, inputs.dt
         trajectory = molecules.read(*given, progress=options["progress"], **inputs.window)
         typer.echo(trajectory.selection, err=True)
-        analysis = molecules.analyze(trajectory, checkpoint=out / _CHECKPOINTS, **options)
+        analysis = molecules.analyze(
+            trajectory, checkpoint=IfTrained(out / _CHECKPOINTS), **options
+        )
         if scratch is None:
             return
         deliver(analysis, scratch)
@@ -108,7 +111,11 @@ def apply(
         if scratch is None:
             return
         findings = [f"Described {len(features['run'])} frames. {trajectory.selection}"]
-        if analysis.model and trajectory.molecule and is_fitted(Frames(trajectory.runs), exact):
+        if (
+            analysis.model
+            and trajectory.molecule
+            and is_fitted(analysis.model, Frames(trajectory.runs), exact)
+        ):
             findings.append(
                 "Most mobilities are fitted to a sample; --exact-mobility takes every frame."
             )

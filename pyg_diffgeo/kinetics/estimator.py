@@ -21,7 +21,7 @@ from pyg_diffgeo.kinetics.model import FEW_BARRIER_FRAMES, KineticModel, State
 from pyg_diffgeo.kinetics.states import Assignment
 from pyg_diffgeo.kinetics.tica import fitted_pairs, reduce
 from pyg_diffgeo.kinetics.timescales import SlowProcesses
-from pyg_diffgeo.kinetics.tpt import Network, directed_flux, state_committors
+from pyg_diffgeo.kinetics.tpt import Network, directed_flux, fitted_indicators, state_committors
 from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, chapman_kolmogorov, of_single_state
 from pyg_diffgeo.series import screening
 from pyg_diffgeo.series.resampling import Blocks, interval, resampled_counts, with_event_noise
@@ -143,11 +143,13 @@ class Estimator:
 
     @classmethod
     def of(cls, ensemble: Ensemble, dt: float, seed: int, *, choose_lag: bool = True) -> Estimator:
-        """With no dynamics at all, the first reduced coordinate stands in for a slow one."""
+        """With no dynamics at all, the reduced coordinates stand in for slow ones."""
         if isinstance(ensemble.dynamics, Predicted):
             return cls(ensemble, timescales.predicted_processes(ensemble.dynamics, seed), 1.0, seed)
         if ensemble.dynamics is None:
-            return cls(ensemble, SlowProcesses(ensemble.microstates.centers[:, :1]), dt, seed)
+            return cls(
+                ensemble, SlowProcesses(fitted_indicators(ensemble, ensemble.reduced)), dt, seed
+            )
         ensemble, processes = timescales.measured_processes(ensemble, seed, choose_lag=choose_lag)
         return cls(ensemble, processes, dt, seed)
 

@@ -9,7 +9,7 @@ from scipy import linalg
 from pyg_diffgeo.metric.eigen import fix_signs
 from pyg_diffgeo.series.spacing import spaced
 
-_PAIRS_PER_AXIS = 30  # more principal axes than this would fit noise as slow motion
+PAIRS_PER_AXIS = 30  # more principal axes than this would fit noise as slow motion
 _FITTED_ENTRIES = 2**23
 _LEAST_FITTED_PAIRS = 20_000
 _PRINCIPAL_AXES = 6
@@ -70,7 +70,9 @@ def fitted_pairs(pairs: int, features: int) -> np.ndarray:
     return spaced(pairs, max(_FITTED_ENTRIES // features, _LEAST_FITTED_PAIRS))
 
 
-def reduce(x: np.ndarray, y: np.ndarray, most_axes: int, *, one_unit: bool) -> Reduction:
+def reduce(
+    x: np.ndarray, y: np.ndarray, most_axes: int, *, one_unit: bool, least_axes: int = _LEAST_AXES
+) -> Reduction:
     """TICA of the features at the starts and at the ends of steps, which are centred in place.
 
     Unless all features have ``one_unit``, each is measured in its own steps. The principal axes
@@ -85,7 +87,7 @@ def reduce(x: np.ndarray, y: np.ndarray, most_axes: int, *, one_unit: bool) -> R
     autocorrelation = lagged.diagonal() / variance
     step = np.sqrt(variance * (1 - autocorrelation).clip(min=1 / len(x)))
     unit = np.ones(len(mean)) if one_unit else step
-    most = max(len(x) // _PAIRS_PER_AXIS, _LEAST_AXES + 1)
+    most = max(len(x) // PAIRS_PER_AXIS, least_axes + 1)
     found = tica(instant, lagged, unit, 1e-10 * (instant.diagonal() / unit**2).sum(), most)
 
     leading = found.principal[:, :10]
@@ -94,10 +96,15 @@ def reduce(x: np.ndarray, y: np.ndarray, most_axes: int, *, one_unit: bool) -> R
         or (leading * (lagged @ leading)).sum(0).max() > _LEADING_MEMORY / len(x) ** 0.5
     )
     noise = 2.5 * (len(found.correlations) / len(x)) ** 0.5  # what fitting so many axes can reach
-    kept = np.clip((found.correlations > max(_SLOW, noise)).sum(), _LEAST_AXES, most_axes)
-    slow = found.slow / (2 - 2 * found.correlations).clip(min=1e-9) ** 0.5
+    kept = np.clip((found.correlations > max(_SLOW, noise)).sum(), least_axes, most_axes)
+    slow = in_steps(found.slow, found.correlations)
     principal = found.principal * (found.variances / found.variances[0]) ** 0.5
     return Reduction(mean, signed(slow[:, :kept]), principal[:, :_PRINCIPAL_AXES], bool(ordered))
+
+
+def in_steps(axes: np.ndarray, correlations: np.ndarray) -> np.ndarray:
+    """Axes of variance 1 with these autocorrelations, scaled so that one step has length 1."""
+    return axes / (2 - 2 * correlations).clip(min=1e-9) ** 0.5
 
 
 def signed(axes: np.ndarray) -> np.ndarray:

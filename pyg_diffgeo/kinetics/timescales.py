@@ -34,7 +34,7 @@ _CANDIDATES = 24
 _LEAST_LISTED = 4  # eigenfunctions that are kept, with or without a timescale
 _SIGNED_FRAMES = 20_000
 _LEAST_FRAMES = 10  # in effect, on the far side of a predicted process; fewer are stray frames
-_LEAST_REPEATS = 15  # timescales that the data must last with no barrier; a random walk lasts ten
+LEAST_REPEATS = 15  # timescales that the data must last with no barrier; a random walk lasts ten
 _PLATEAU = 0.04  # timescales have converged once a longer lag raises them by less than this
 _WITHIN_NOISE = 0.25  # or by less than this over √transitions, a small part of their error
 _PEERS = 5  # processes within this factor of the slowest must converge, and outlast two lags
@@ -69,6 +69,7 @@ class SlowProcesses:
             come first, then the ``unsampled`` ones, then some that are too fast to resolve.
         implied: their timescales at the model's lag; None if the frames give no rates.
         unsampled: how many slow processes were seen too seldom, or only in one direction.
+        apparent: the timescales in frames that those show in these runs, which are too short.
         scan: the timescales at each lag that was tried.
         converged: whether the slowest timescales had stopped growing with the lag.
         barrier_frames: if predicted, the effective number of frames on each one's barrier.
@@ -77,6 +78,7 @@ class SlowProcesses:
     eigenvectors: np.ndarray
     implied: ImpliedTimescales | None = None
     unsampled: int = 0
+    apparent: tuple[float, ...] = ()
     scan: tuple[ImpliedTimescales, ...] = ()
     converged: bool = False
     barrier_frames: np.ndarray | None = None
@@ -87,7 +89,9 @@ class SlowProcesses:
 
     @property
     def listed(self) -> int:
-        """How many eigenfunctions are slow processes, with or without a timescale; at least 1."""
+        """How many eigenfunctions are described: the slow processes, or the first few."""
+        if self.implied is None:
+            return min(self.eigenvectors.shape[1], _LEAST_LISTED)
         return max(self.supported + self.unsampled, 1)
 
 
@@ -156,6 +160,7 @@ def measured_processes(
         eigenvectors=chosen.functions.vectors[:, chosen.order],
         implied=implied,
         unsampled=chosen.unsampled,
+        apparent=tuple(chosen.every_timescale[chosen.supported :][: chosen.unsampled].tolist()),
         scan=scan,
         converged=converged,
     )
@@ -243,7 +248,7 @@ class _Eigenfunctions:
         transitions = np.where(counted, ways.sum(1), self.transitions)
         round_trips = np.where(counted, ways.min(1), transitions / 2)
         returns = (transitions >= 2) & (times < len(self.runs))
-        recurs = (transitions >= LEAST_TRANSITIONS) & (_LEAST_REPEATS * times < len(self.runs))
+        recurs = (transitions >= LEAST_TRANSITIONS) & (LEAST_REPEATS * times < len(self.runs))
         diffusive = np.flatnonzero(resolved & ~one_way & ~barrier & ~self.local)
         if len(diffusive) and not (
             recurs[diffusive[0]] and self._recurs_in_the_large(diffusive[0])
@@ -256,9 +261,10 @@ class _Eigenfunctions:
 
         timed = np.flatnonzero(supported)[:MOST_PROCESSES]
         slower = np.arange(len(resolved)) < (timed[0] if len(timed) else len(resolved))
-        unsampled = np.flatnonzero(resolved & slower)[:_LEAST_LISTED]
-        rest = np.flatnonzero(~resolved)[: max(_LEAST_LISTED - len(timed) - len(unsampled), 0)]
-        drifts = bool((resolved & slower & ~one_way).any())
+        lasting = times > self.dynamics.lag  # if not resolved, there are too few frames to tell
+        unsampled = np.flatnonzero(lasting & slower)[:_LEAST_LISTED]
+        rest = np.flatnonzero(~lasting)[: max(_LEAST_LISTED - len(timed) - len(unsampled), 0)]
+        drifts = bool((lasting & slower & ~one_way).any())
         order = np.r_[timed, unsampled, rest]
         return _Spectrum(
             functions=self,
@@ -330,10 +336,12 @@ class _Spectrum:
         return self.functions.dynamics.lag
 
     @property
+    def every_timescale(self) -> np.ndarray:
+        return self.functions.dynamics.timescales(self.functions.rates[self.order])
+
+    @property
     def timescales(self) -> np.ndarray:
-        return self.functions.dynamics.timescales(
-            self.functions.rates[self.order[: self.supported]]
-        )
+        return self.every_timescale[: self.supported]
 
     def implied(self, seed: int) -> ImpliedTimescales:
         functions = self.functions

@@ -10,7 +10,7 @@ from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.learn._head import Axes, Head
-from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.dimension import effective_dimension
 from pyg_diffgeo.series.frames import Frames
@@ -19,6 +19,7 @@ from pyg_diffgeo.structure.rigid import rigid_motions
 _KNOWN_ATOMS = 100_000  # in all the frames that a head is fitted to
 _LEAST_KNOWN, _MOST_KNOWN = 300, 1500
 _WORTHWHILE = 3  # times as many frames and atoms as those
+_ROUGH_EFFORT = 1 / 15
 _PIECE = 20_000  # frames that a head takes at once
 
 
@@ -48,14 +49,21 @@ class FrameFeatures:
         return {name: x for name, x in vars(self).items() if name != "fitted"}
 
 
-def _known(frames: Frames) -> int:
-    return int(np.clip(_KNOWN_ATOMS // frames.shape[0], _LEAST_KNOWN, _MOST_KNOWN))
+def effort(model: LearnedCometric) -> float:
+    """A factor on the number of frames at which Γ is factored. A rough Γ repays fewer."""
+    return _ROUGH_EFFORT if is_untuned(model) else 1.0
 
 
-def is_fitted(frames: Frames, exact: bool | None) -> bool:
+def _known(model: LearnedCometric, frames: Frames) -> int:
+    affordable = effort(model) * max(_KNOWN_ATOMS // frames.shape[0], _LEAST_KNOWN)
+    return round(min(affordable, _MOST_KNOWN))
+
+
+def is_fitted(model: LearnedCometric, frames: Frames, exact: bool | None) -> bool:
     """Whether a molecule gets a head: unless told, only if factoring every frame takes long."""
-    slow = len(frames) * frames.shape[0] > _WORTHWHILE * _KNOWN_ATOMS
-    return len(frames) > _WORTHWHILE * _known(frames) and (slow if exact is None else not exact)
+    slow = len(frames) * frames.shape[0] > _WORTHWHILE * _KNOWN_ATOMS * effort(model)
+    enough = len(frames) > _WORTHWHILE * _known(model, frames)
+    return enough and (slow if exact is None else not exact)
 
 
 def frame_features(
@@ -70,11 +78,11 @@ def frame_features(
     Unless it must be ``exact``, a long molecular trajectory gets a head that is fitted to a sample.
     """
     atoms, loose, fitted = frames.shape[0], model._loose(), None
-    if model.molecule is None or not is_fitted(frames, exact):
+    if model.molecule is None or not is_fitted(model, frames, exact):
         table = _factored(model, frames, np.arange(len(frames)), progress, anchor)
     else:
         axes = Axes.of(frames)
-        rows, even = axes.chosen(frames, _known(frames))
+        rows, even = axes.chosen(frames, _known(model, frames))
         values = torch.from_numpy(_factored(model, frames, rows, progress, anchor))
         head = Head.fitted(axes(frames, rows), values)
         table = np.empty((len(frames), atoms + 1), np.float32)

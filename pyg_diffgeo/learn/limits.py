@@ -15,6 +15,15 @@ def known_lag(lag: float) -> float:
     return min(max(lag, LAGS_PS[0]), LAGS_PS[-1])
 
 
+def unknown_kinds(molecule: Molecule) -> str:
+    """What the model knows nothing of, in words; empty for any protein or peptide."""
+    if {name.upper() for name in molecule.residue_names} & _NUCLEOTIDES:
+        return "nucleic acids"
+    if set(molecule.names) & _BEADS or not molecule.bonds:
+        return "coarse-grained beads"
+    return ""
+
+
 def beyond_range(molecule: Molecule | None, lag: float | None) -> list[str]:
     notes = []
     if molecule is not None:

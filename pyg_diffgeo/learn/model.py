@@ -257,6 +257,11 @@ class LearnedCometric(nn.Module):
             MODEL.write(scratch, description)
 
 
+def is_untuned(model: LearnedCometric) -> bool:
+    """Whether it is the pretrained model as it ships, and so only a rough Γ for any molecule."""
+    return model.info.get("pretrained") == "untuned"
+
+
 def with_loose(
     model: LearnedCometric, molecule: Molecule, ligands: list[Any], pairs: LaggedPairs
 ) -> LearnedCometric:

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,6 +24,9 @@ _LEAST_SCORED = 32
 _WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the pairs scored
 _STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
 _CHUNK_ENTRIES, _MEAN_FRAMES, _QUERIES = 2**21, 2000, 128
+_QUICK_STEPS = 1000
+_QUICK_COORDINATES = 16_000  # in all the pairs that are scored
+_QUICK_SCORED = (8, 500)
 _SMALL_DIM = 200  # up to this, dense kernels are the faster
 _DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
 
@@ -48,8 +52,17 @@ class Scores:
 
 
 def held_out_scores(
-    model: LearnedCometric, training: LaggedPairs, held: LaggedPairs, progress: bool = False
+    model: LearnedCometric,
+    training: LaggedPairs,
+    held: LaggedPairs,
+    progress: bool = False,
+    *,
+    quick: bool = False,
 ) -> Scores:
+    """``quick`` scores few pairs against few steps, which takes about a second."""
+    if quick:
+        scored = int(np.clip(_QUICK_COORDINATES // math.prod(held.frames.shape), *_QUICK_SCORED))
+        training, held = training.spaced(_QUICK_STEPS), held.spaced(scored)
     return scores_of([model], training, held, progress)[0]
 
 

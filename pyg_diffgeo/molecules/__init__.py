@@ -11,6 +11,7 @@ from pyg_diffgeo.molecules.comparing import compare
 from pyg_diffgeo.molecules.exporting import export
 from pyg_diffgeo.molecules.flex import flexibility
 from pyg_diffgeo.molecules.pipeline import analyze, train
+from pyg_diffgeo.molecules.slow.coordinates import slow_coordinates
 from pyg_diffgeo.structure.coordinates import dihedrals, distances
 from pyg_diffgeo.structure.molecule import Molecule
 
@@ -31,6 +32,7 @@ __all__ = [
     "motion",
     "pretrained",
     "read",
+    "slow_coordinates",
     "train",
     "write_nmd",
     "write_pdb",

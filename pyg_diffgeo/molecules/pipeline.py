@@ -18,6 +18,7 @@ from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn.features import frame_features
 from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit
+from pyg_diffgeo.learn.model import is_untuned
 from pyg_diffgeo.learn.source import Source
 from pyg_diffgeo.molecules.analysis import arguments, prediction
 from pyg_diffgeo.molecules.analysis import geometry as geometries
@@ -69,8 +70,11 @@ def analyze(
             gets the pretrained model unless ``steps`` is given, and anything else RMM.
         weights: one for each frame of a biased run, or for each frame of its files.
         model: a Γ_θ trained on this system, to use in place of training. It stays on its device.
-        geometry: where Γ_θ comes from if no ``model`` is given. ``"auto"`` tunes the pretrained
-            model on a molecule's steps, and trains a new one for a table or by RMM.
+        geometry: where Γ_θ comes from if no ``model`` is given. ``"tune"`` tunes the pretrained
+            model on a molecule's steps, and trains a new one for a table or by RMM. ``"auto"``
+            takes the pretrained model as it is, unless a quick held-out check finds it poor. It
+            does as ``"tune"`` where that model cannot serve, for a biased run, and if ``steps``,
+            ``objective`` or ``checkpoint`` is given.
             ``"pretrained"`` trains nothing, and neither does the folder of a saved model.
             ``"none"`` uses no network, and gives no mobilities.
         steps, seed, device, checkpoint, progress: as in :func:`pyg_diffgeo.learn.fit_igm`.
@@ -84,7 +88,7 @@ def analyze(
         exact_mobility: factor Γ_θ at every frame, or else fit a molecule's mobilities to a sample,
             with an error that the findings give. By default only long trajectories are fitted.
     """
-    choice = geometries.Choice(geometry, objective, model, steps)
+    choice = geometries.Choice(geometry, objective, model, steps, checkpoint, weights is not None)
     count = None if states is None else as_state_count(states)
     inputs = Inputs.of(trajectory, lag, weights, align, side_chains=side_chains)
     titles, named = coordinates.named(
@@ -94,11 +98,13 @@ def analyze(
     measurable = ordered and weights is None
     arguments.check_calibration(calibration, trajectory, predicted=not measurable)
 
-    # Measured kinetics need no Γ. They come first, so that a refusal precedes the training.
+    # Measured kinetics need no training. They come first, so that a refusal precedes the training.
+    with_gamma = geometry != "none"
     measured = None
     if measurable and objective != "rmm":
-        measured = inputs.estimator(inputs.tica.projection, inputs.pairs.lag, seed)
-        if count is not None and geometry != "none":
+        axes = inputs.ordered_axes(with_gamma=with_gamma)
+        measured = inputs.estimator(axes, inputs.pairs.lag, seed)
+        if count is not None and with_gamma:
             measured.fit(count)
     options: dict[str, Any] = {"steps": steps, "seed": seed, "device": device}
     options |= {"checkpoint": checkpoint, "progress": progress}
@@ -107,6 +113,7 @@ def analyze(
     )
 
     clock = None
+    evidence = "Γ"
     stepped = ordered and learned.objective == "igm"
     short_lag_model = None
     if not measurable and objective != "rmm":
@@ -117,12 +124,16 @@ def analyze(
         )
     elif calibration is not None:
         raise InputError("There is no Γ from time steps to calibrate. Give one with --geometry.")
-    elif stepped:
-        projection = inputs.tica.projection
-        estimator = measured or inputs.estimator(projection, inputs.pairs.lag, seed)
     else:
-        projection = inputs.tica.principal
-        estimator = inputs.estimator(projection, 0, seed)
+        if not stepped:
+            axes = inputs.unordered_axes(with_gamma=with_gamma)
+            estimator = inputs.estimator(axes, 0, seed)
+        elif measured is None:
+            axes = inputs.ordered_axes(with_gamma=with_gamma)
+            estimator = inputs.estimator(axes, inputs.pairs.lag, seed)
+        else:
+            estimator = measured
+        projection, evidence = axes.projection, axes.evidence
 
     frames = inputs.pairs.frames
     mobility = None
@@ -160,6 +171,7 @@ def analyze(
         ligands=ligands,
         remarks=Remarks([], []),
         clock=clock,
+        evidence=evidence,
         scores=learned.scores,
         betti=_visited_topology(estimator.ensemble.reduced) if learned.model else None,
     )
@@ -203,7 +215,7 @@ def _predicted(
         estimator, factor = prediction.calibrated(estimator, projection, calibration)
     if model is learned.model and learned.trained:
         source = "the Γ of the run's own steps"
-    elif model.info.get("pretrained") == "untuned":
+    elif is_untuned(model):
         source = "the pretrained Γ"
     else:
         source = "the given model's Γ"

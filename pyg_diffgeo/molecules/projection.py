@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from pyg_diffgeo.kinetics.basis import most_axes
 from pyg_diffgeo.kinetics.tica import Reduction, fitted_pairs, reduce
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure import ligands
 from pyg_diffgeo.structure.descriptors import Descriptors, waves
-from pyg_diffgeo.structure.rigid import superpose_on
+from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,7 @@ class Projection:
     """From frames to reduced coordinates: (``describe`` − ``mean``) @ ``axes``.
 
     Conformations are fitted on ``reference`` by the atoms ``anchor``; it is empty for a table. They
-    are described by torsions, distances and contacts, and in format 1 by where some ``atoms`` are.
+    are described by torsions, distances and contacts, and by where some ``atoms`` are.
     With ``folds`` ``[lengths + 1, angles]``, the lengths become further angles, by an affine map.
     """
 
@@ -50,7 +53,7 @@ class Projection:
         if self.reference.size == 0:
             return x
         anchor = slice(None) if self.anchor is None else self.anchor
-        return superpose_on(x, anchor, torch.from_numpy(self.reference[anchor]))
+        return superpose_on(x, anchor, torch.from_numpy(self.reference[anchor]).to(x))
 
     def angles(self, x: Tensor) -> Tensor:
         turned = self.descriptors.angles(x)
@@ -66,6 +69,16 @@ class Projection:
         parts.append(waves(self.angles(x), self.harmonics))
         return torch.cat([*parts, self.descriptors.lengths(x)] if self.folds is None else parts, 1)
 
+    def jacobian(self, x: Tensor) -> Tensor:
+        """That of ``describe`` at one superposed conformation, ``[3·atoms, F]``; with no ``folds``.
+
+        The turn of the superposition is left out, since Γ has no rigid motion for it to undo.
+        """
+        positions = x.new_zeros(x.numel(), 3 * len(self.atoms))
+        coordinates = (3 * self.atoms[:, None] + np.arange(3)).ravel()
+        positions[coordinates, np.arange(len(coordinates))] = 1
+        return torch.cat([positions, self.descriptors.jacobian(x)], 1)
+
     def __call__(self, x: Tensor) -> Tensor:
         return (self.describe(x) - torch.from_numpy(self.mean)) @ torch.from_numpy(self.axes)
 
@@ -78,13 +91,22 @@ def map_plane(reduced: np.ndarray) -> np.ndarray:
     return np.pad(reduced, ((0, 0), (0, 1)))[:, :2].astype(np.float32)
 
 
-def unfitted(
-    reference: np.ndarray, anchor: np.ndarray | None, descriptors: Descriptors
-) -> Projection:
-    """A projection that describes frames, and has no axes yet."""
+def described(
+    molecule: Molecule | None,
+    x: Tensor,
+    choose_anchor: Callable[[ligands.Parts], np.ndarray] = lambda parts: parts.polymer,
+    *,
+    side_chains: bool = False,
+) -> tuple[Projection, ligands.Parts | None]:
+    """A projection with no axes yet, and a molecule's parts, from some of its conformations."""
     none = np.zeros(0, int)
-    return Projection(
-        reference=reference,
+    if molecule is None:
+        return Projection(np.zeros((0, 3)), none, np.zeros((0, 2), int), none, none), None
+    parts = ligands.parts(molecule, x)
+    anchor = choose_anchor(parts)
+    descriptors = Descriptors.of(molecule, parts, x, side_chains)
+    projection = Projection(
+        reference=superpose_on(x, anchor, mean_structure(x[:, anchor])).mean(0).numpy(),
         atoms=none,
         pairs=descriptors.pairs,
         mean=none,
@@ -93,16 +115,21 @@ def unfitted(
         contacts=descriptors.contacts,
         anchor=anchor,
     )
+    return projection, parts
 
 
 @dataclass(frozen=True, eq=False)
 class TicaFit:
-    """The TICA of a trajectory's descriptors, which are kept as ``features`` if they are few."""
+    """The TICA of a trajectory's descriptors, which are kept as ``features`` if they are few.
+
+    ``evidence`` says what found the axes of ``projection``.
+    """
 
     projection: Projection
     reduction: Reduction
     frames: Frames
     features: np.ndarray | None
+    evidence: str = "time"
 
     @classmethod
     def of(cls, projection: Projection, pairs: LaggedPairs) -> TicaFit:
@@ -121,20 +148,18 @@ class TicaFit:
         return cls(fitted, reduction, frames, features)
 
     @property
-    def principal(self) -> Projection:
+    def principal(self) -> TicaFit:
         """On the principal axes, in place of the slow ones."""
-        return replace(self.projection, axes=self.reduction.principal)
+        return self.on(self.reduction.mean, self.reduction.principal, "spread")
 
-    def reduced(self, projection: Projection) -> np.ndarray:
-        """All frames under a projection of the same descriptors."""
-        return self.slow if projection is self.projection else self._projected(projection)
+    def on(self, mean: np.ndarray, axes: np.ndarray, evidence: str) -> TicaFit:
+        """On other axes among the same descriptors."""
+        projection = replace(self.projection, mean=mean, axes=axes)
+        return replace(self, projection=projection, evidence=evidence)
 
     @functools.cached_property
     def slow(self) -> np.ndarray:
-        """All frames on the slow axes."""
-        return self._projected(self.projection)
-
-    def _projected(self, projection: Projection) -> np.ndarray:
-        if self.features is None or projection.folds is not None:
-            return projection.of_frames(self.frames)
-        return self.features @ projection.axes - projection.mean @ projection.axes
+        """All frames on the axes of ``projection``."""
+        if self.features is None:
+            return self.projection.of_frames(self.frames)
+        return self.features @ self.projection.axes - self.projection.mean @ self.projection.axes

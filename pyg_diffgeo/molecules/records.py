@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyg_diffgeo.kinetics.crossings import sides
 from pyg_diffgeo.kinetics.ensemble import Ensemble
 from pyg_diffgeo.kinetics.estimator import Estimator, Fit
 from pyg_diffgeo.kinetics.model import KineticModel
@@ -77,6 +78,7 @@ class Remarks:
 class Study:
     """All that an analysis finds before it has states.
 
+    ``evidence`` is what found the slow axes: ``"time"``, ``"Γ and time"``, ``"Γ"`` or ``"spread"``.
     ``sets_visits_aside`` marks one of format 1 or 2 whose timescales leave out a rare visit.
     """
 
@@ -88,6 +90,7 @@ class Study:
     clock: Clock | None
     scores: Scores | None
     betti: list[int] | None
+    evidence: str
     sets_visits_aside: bool = False
 
     @property
@@ -178,6 +181,15 @@ class Results:
             self.study.places(rows[visits.state == state]) for rows in (visits.first, visits.last)
         )
         return sorted(map(tuple, np.c_[first, last[:, 1]].tolist()))
+
+    def process_sides(self, process: int) -> np.ndarray:
+        """The mean conformation on either side of a process, the more populated first."""
+        ensemble = self.study.ensemble
+        function = ensemble.basis @ self.study.estimator.processes.eigenvectors[:, process]
+        masks = np.array(sides(function, ensemble.weight))[:, ensemble.sample]
+        weights = masks * ensemble.sample_weight + 1e-300
+        weights /= weights.sum(1, keepdims=True)
+        return np.tensordot(weights.astype(np.float32), self.study.reference.sample, 1)
 
     @property
     def rare_states(self) -> list[int]:

@@ -75,6 +75,8 @@ def free_energy_map(analysis: Analysis, results: Results) -> go.Figure:
         name = "Predicted slow axis {} (√time)"
     elif results.study.ensemble.lag:
         name = "Slow axis {} (steps of one lag)"
+    elif results.study.evidence == "Γ":
+        name = "Slow axis {} (standard deviations)"
     else:
         name = "Principal axis {} (no unit)"
     return result.update_layout(xaxis_title=name.format(1), yaxis_title=name.format(2))
@@ -197,6 +199,25 @@ def rmsf(molecule: Molecule, values: np.ndarray) -> go.Figure:
         height=280,
         xaxis=_residue_axis(molecule),
         yaxis={"title": "RMSF (Å)", "rangemode": "tozero"},
+    )
+
+
+def displacements(molecule: Molecule, sides: list[np.ndarray]) -> go.Figure:
+    """How far each residue moves between the two sides ``[2, atoms, 3]`` of each process."""
+    curves = [
+        go.Scatter(
+            y=residue_rmsf(molecule, np.linalg.norm(x[1] - x[0], axis=1)),
+            name=f"Process {number}",
+            line_color=color,
+        )
+        for number, (x, color) in enumerate(zip(sides, COLORS, strict=False), 1)
+    ]
+    axes = {
+        "xaxis": _residue_axis(molecule),
+        "yaxis": {"title": "Shift (Å)", "rangemode": "tozero"},
+    }
+    return figure(
+        curves, height=320, showlegend=True, legend={"orientation": "h", "y": 1.15}, **axes
     )
 
 

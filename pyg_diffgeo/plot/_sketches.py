@@ -1,4 +1,4 @@
-"""Small drawings in SVG: the network of states, a state's structures, and a ligand's poses."""
+"""Small drawings in SVG: the network of states, structures, slow motions and a ligand's poses."""
 
 from collections.abc import Callable
 
@@ -91,6 +91,20 @@ def structures(molecule: Molecule, states: list[np.ndarray]) -> list[Markup]:
     atoms = np.unique(bonds) if len(bonds) else np.arange(len(molecule))
     view = _view(np.concatenate([frames[0, atoms] for frames in states]))
     return [_picture("Structures of the state", _sticks(view(x), bonds, colors)) for x in states]
+
+
+def motions(molecule: Molecule, structure: np.ndarray, sides: list[np.ndarray]) -> list[Markup]:
+    """For each process, the mean structure of its rarer side in colour, over the other in grey."""
+    bonds = _skeleton(molecule, structure)[0]
+    view = _view(np.concatenate(sides).reshape(-1, 3))
+    pictures = []
+    for x, color in zip(sides, COLORS, strict=False):
+        drawings = (
+            _sticks(view(side[None]), bonds, [shade] * len(molecule), width=1.6)
+            for side, shade in zip(x, ("#c3cad0", color), strict=True)
+        )
+        pictures.append(_picture("The two sides of the process", "".join(drawings)))
+    return pictures
 
 
 def poses(molecule: Molecule, held: np.ndarray, ligand: Ligand) -> list[Markup]:

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from pyg_diffgeo.learn.model import is_untuned
+from pyg_diffgeo.molecules.analysis.paths import path_metric
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
 from pyg_diffgeo.molecules.report import findings, phrases
 from pyg_diffgeo.plot import _analysis, _sketches
@@ -16,6 +18,7 @@ from pyg_diffgeo.series.clock import duration
 
 _OPEN_STATES = 6  # cards that show at once; the others unfold
 _OPEN_POSES = 10
+_SHOWN_MOTIONS = 4
 
 
 def _held(analysis: Analysis) -> np.ndarray:
@@ -24,14 +27,23 @@ def _held(analysis: Analysis) -> np.ndarray:
     return np.arange(len(analysis.molecule or ())) if held is None else held
 
 
+def _process_sides(analysis: Analysis) -> list[np.ndarray]:
+    results = results_of(analysis)
+    count = min(len(results.process_descriptions), _SHOWN_MOTIONS)
+    return [results.process_sides(process)[:, _held(analysis)] for process in range(count)]
+
+
 def values(analysis: Analysis) -> dict[str, Any]:
     results = results_of(analysis)
     study, kinetics, molecule = results.study, results.kinetics, analysis.molecule
     held = _held(analysis)
     structures: list[Any] = [*map(analysis.structures, range(len(kinetics.states)))]
     pose_pictures = []
+    motions = []
     if molecule is not None:
         structures = _sketches.structures(molecule.take(held), [x[:, held] for x in structures])
+        if sides := _process_sides(analysis):
+            motions = _sketches.motions(molecule.take(held), analysis.structure(0)[held], sides)
         pose_pictures = [
             _sketches.poses(molecule, held, ligand) if ligand.poses else []
             for ligand in study.ligands
@@ -51,6 +63,8 @@ def values(analysis: Analysis) -> dict[str, Any]:
         else [],
         "structures": structures,
         "pose_pictures": pose_pictures,
+        "motions": motions,
+        "path_in_gamma": path_metric(analysis.model, study) is not None,
         "open_states": _OPEN_STATES,
         "open_poses": _OPEN_POSES,
         "colors": COLORS,
@@ -71,7 +85,7 @@ def figures(analysis: Analysis) -> dict[str, go.Figure]:
         shown[f"surface-{number}"] = _analysis.surface(
             analysis.surface(names[0], names[1] if len(names) > 1 else None)
         )
-    if model and model.info.get("pretrained") != "untuned" and model.info.get("validation_loss"):
+    if model and not is_untuned(model) and model.info.get("validation_loss"):
         shown["training"] = _analysis.training(model.info["validation_loss"])
     if results.study.ensemble.lag:
         shown["trace"] = _analysis.slow_trace(analysis, settings.dt)
@@ -95,6 +109,8 @@ def _molecular_figures(analysis: Analysis) -> dict[str, go.Figure]:
     shown = {}
     if analysis.main_path is not None:
         shown["movie"] = movie(molecule, analysis.main_path.frames[:, held])
+    if sides := _process_sides(analysis):
+        shown["shifts"] = _analysis.displacements(molecule, sides)
     if analysis.rmsf is not None:
         shown["rmsf"] = _analysis.rmsf(molecule, analysis.rmsf[held])
     if analysis.model is not None:

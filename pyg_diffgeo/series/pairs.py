@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.rigid import internal_increment
 
 _BLOCKS_HELD_OUT = 8  # several short blocks, so that held-out data sees more than one state
@@ -80,6 +81,11 @@ class LaggedPairs:
 
     def __len__(self) -> int:
         return len(self.first)
+
+    def spaced(self, most: int) -> LaggedPairs:
+        """Up to so many of the pairs, evenly spaced."""
+        rows = spaced(len(self), most)
+        return replace(self, first=self.first[rows], second=self.second[rows], t=self.t[rows])
 
     def joined(self, other: LaggedPairs) -> LaggedPairs:
         frames, shift = Frames([*self.frames.runs, *other.frames.runs]), len(self.frames)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo.structure.coordinates import dihedrals, distances
+from pyg_diffgeo.structure.jacobians import jacobian
 from pyg_diffgeo.structure.ligands import Parts
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, heavy_atoms
 from pyg_diffgeo.structure.torsions import torsions
@@ -17,6 +18,7 @@ from pyg_diffgeo.structure.torsions import torsions
 LEVER, CONTACT_LENGTH = 2.0, 4.0
 CONTACT = 8.0  # Å at which a contact is half made
 _SITES = 24  # atoms whose distances are all taken
+_LIGAND_SITES = 3  # atoms that stand for a ligand
 _LEAST_TRACE = 6
 _MOST_TORSIONS, _MOST_CONTACTS, _MOST_CONTACT_SITES = 300, 200, 1000
 _STIFF = 0.05  # circular variance: a ring or a peptide bond stays within about 18°
@@ -62,6 +64,31 @@ class Descriptors:
         both = distances(x, np.concatenate([self.pairs, self.contacts]))
         plain, near = both.split([len(self.pairs), len(self.contacts)], 1)
         return torch.cat([plain, CONTACT_LENGTH * _made(near)], 1)
+
+    def jacobian(self, x: Tensor) -> Tensor:
+        """Of the angles' cosines and sines and then the lengths, ``[3·atoms, F]`` at one frame."""
+        turning = jacobian(x, self.torsions, lambda chain: dihedrals(chain, [0, 1, 2, 3]))
+        angles = self.angles(x[None])
+        return torch.cat(
+            [
+                -LEVER * angles.sin() * turning,
+                LEVER * angles.cos() * turning,
+                jacobian(x, self.pairs, lambda ends: distances(ends, [0, 1])),
+                jacobian(
+                    x, self.contacts, lambda ends: CONTACT_LENGTH * _made(distances(ends, [0, 1]))
+                ),
+            ],
+            1,
+        )
+
+
+def ligand_contacts(parts: Parts, sites: np.ndarray, x: Tensor) -> np.ndarray:
+    """The pairs of a ligand's atom and one of the ``sites`` that make and break most in ``x``."""
+    atoms = [_spread(ligand, _LIGAND_SITES) for ligand in parts.ligands]
+    if not atoms:
+        return np.zeros((0, 2), int)
+    grid = np.meshgrid(np.concatenate(atoms), sites, indexing="ij")
+    return _varying(x, np.stack(grid, -1).reshape(-1, 2))
 
 
 def waves(angles: Tensor, harmonics: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The Γ_θ of an analysis: trained on its trajectory, pretrained, saved, or none."""
 
 import math
+import os
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,8 @@ from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.learn import fit_rmm
 from pyg_diffgeo.learn.fit import describe_time, fit, tuning_rate
-from pyg_diffgeo.learn.model import LearnedCometric, load, pretrained, with_loose
+from pyg_diffgeo.learn.limits import unknown_kinds
+from pyg_diffgeo.learn.model import LearnedCometric, is_untuned, load, pretrained, with_loose
 from pyg_diffgeo.learn.scores import Scores, held_out_scores
 from pyg_diffgeo.learn.source import Source
 from pyg_diffgeo.molecules.analysis.prediction import SHORT_PS
@@ -37,6 +39,16 @@ class Learned:
 
 
 @dataclass(frozen=True)
+class IfTrained(os.PathLike[str]):
+    """A folder for checkpoints that does not itself ask for a training, as a plain path does."""
+
+    path: Path
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+
+@dataclass(frozen=True)
 class Choice:
     """The arguments of ``analyze`` that choose Γ_θ."""
 
@@ -44,15 +56,34 @@ class Choice:
     objective: str
     model: LearnedCometric | None
     steps: int | None
+    checkpoint: PathLike | None
+    weighted: bool
 
     def __post_init__(self) -> None:
         check_choice(self.objective, "objective", ("auto", "igm", "rmm"))
         training = self.model is not None or self.objective != "auto" or self.steps is not None
-        if self.geometry != "auto" and training:
+        if self.geometry not in ("auto", "tune") and training:
             raise InputError(
                 f"The geometry {str(self.geometry)!r} is not trained, so it takes no steps, "
-                "objective or model. Leave those out, or use the geometry 'auto'."
+                "objective or model. Leave those out, or use the geometry 'tune'."
             )
+        if self.geometry == "tune" and self.model is not None:
+            raise InputError(
+                "A given model is used as it is. Leave it out, or the geometry 'tune'."
+            )
+
+    def settled(self, trajectory: Trajectory, ordered: bool) -> PathLike:
+        """The geometry. It stays ``"auto"`` only where the held-out check is to decide."""
+        if self.geometry != "auto":
+            return self.geometry
+        if trajectory.molecule is None or self.objective != "auto" or self.steps is not None:
+            return "tune"
+        if not ordered:
+            return "pretrained"
+        resumable = self.checkpoint is not None and not isinstance(self.checkpoint, IfTrained)
+        unusable = trajectory.dt is None or unknown_kinds(trajectory.molecule)
+        # A biased run's rates are predicted from Γ, so they need the run's own.
+        return "tune" if resumable or unusable or self.weighted else "auto"
 
 
 def learned(
@@ -64,32 +95,61 @@ def learned(
     options: dict[str, Any],
 ) -> Learned:
     """The network sees only the atoms that are not ``loose``. ``options`` are those of a fit."""
-    model, objective, geometry = choice.model, choice.objective, choice.geometry
-    molecule, stepped = trajectory.molecule, "igm" if ordered else "rmm"
-    if geometry == "none":
+    if choice.geometry == "none":
         return Learned(None, "igm")
-    if model is not None:
-        return Learned(model, model.info["objective"])
-    if geometry == "auto" == objective and molecule and not ordered and options["steps"] is None:
-        geometry = "pretrained"
-    if geometry == "auto" and (stepped if objective == "auto" else objective) == "rmm":
+    if choice.model is not None:
+        return Learned(choice.model, choice.model.info["objective"])
+    molecule = trajectory.molecule
+    geometry = choice.settled(trajectory, ordered)
+    by_noise = choice.objective == "rmm" or (choice.objective == "auto" and not ordered)
+    if geometry == "tune" and by_noise:
         return Learned(fit_rmm(list(trajectory.runs), molecule=molecule, **options), "rmm", True)
-    held, steps, scores = trajectory, pairs, None
+    held, steps = trajectory, pairs
     if loose and ordered and molecule:
         atoms = np.setdiff1d(np.arange(len(molecule)), np.concatenate(loose))
         runs: list[Any] = [Atoms(run, atoms) for run in trajectory.runs]
         held = replace(trajectory, runs=runs, molecule=molecule.take(atoms))
         steps = replace(pairs, frames=Frames(runs))
-    if geometry == "auto":
-        model = tuned(held, steps.split(TEST_SHARE)[0], **options)
-    else:
-        model = _ready(geometry, held, pairs.lag, ordered).to(as_device(options["device"]))
-    fitting = model.info["objective"] == "igm" and ordered and _describes(model, held, pairs.lag)
-    if geometry == "auto" or fitting:
-        scores = held_out_scores(model, *steps.split(TEST_SHARE), options["progress"])
-    if held is not trajectory and molecule:
-        model = with_loose(model, molecule, loose, pairs)
-    return Learned(model, model.info["objective"], geometry == "auto", scores)
+
+    result = None
+    if geometry != "tune":
+        result = _untrained(
+            "pretrained" if geometry == "auto" else geometry, held, steps, ordered, options
+        )
+    if result is None or (geometry == "auto" and _is_poor(result.scores, held)):
+        training, held_out = steps.split(TEST_SHARE)
+        model = tuned(held, training, **options)
+        result = Learned(
+            model, "igm", True, held_out_scores(model, training, held_out, options["progress"])
+        )
+    if held is not trajectory and molecule and result.model:
+        result = replace(result, model=with_loose(result.model, molecule, loose, pairs))
+    return result
+
+
+def _untrained(
+    geometry: PathLike,
+    trajectory: Trajectory,
+    pairs: LaggedPairs,
+    ordered: bool,
+    options: dict[str, Any],
+) -> Learned:
+    """A pretrained or saved model, with its scores if it describes the trajectory's steps."""
+    model = _ready(geometry, trajectory, pairs.lag, ordered).to(as_device(options["device"]))
+    scores = None
+    if model.info["objective"] == "igm" and ordered and _describes(model, trajectory, pairs.lag):
+        split = pairs.split(TEST_SHARE)
+        scores = held_out_scores(model, *split, options["progress"], quick=is_untuned(model))
+    return Learned(model, model.info["objective"], False, scores)
+
+
+def _is_poor(scores: Scores | None, trajectory: Trajectory) -> bool:
+    """Whether Γ gains under half as much likelihood over an isotropic one as the baselines do."""
+    if scores is None or trajectory.molecule is None:
+        return False
+    isotropic = max(3 * len(trajectory.molecule) - 6, 1) / 2  # the steps have a mean square of 1
+    baseline = min(scores.constant.nll, scores.kernel.nll, isotropic)
+    return scores.learned.nll > (isotropic + baseline) / 2
 
 
 def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> LearnedCometric:
@@ -103,8 +163,8 @@ def _ready(geometry: PathLike, trajectory: Trajectory, lag: int, ordered: bool) 
     """For the trajectory's molecule, and at its lag if the model can be told one."""
     if geometry != "pretrained" and not Path(geometry).is_dir():
         raise InputError(
-            f"The geometry {str(geometry)!r} is no folder. Give auto, pretrained, none, or the "
-            "folder of a saved model or analysis."
+            f"The geometry {str(geometry)!r} is no folder. Give auto, tune, pretrained, none, or "
+            "the folder of a saved model or analysis."
         )
     model = pretrained() if geometry == "pretrained" else load(geometry)
     molecule, shape = trajectory.molecule, trajectory.runs[0].shape[1:]

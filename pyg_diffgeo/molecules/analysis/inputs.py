@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -10,24 +11,27 @@ from torch import Tensor
 from pyg_diffgeo._inputs import Array
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.trajectories import Trajectory
-from pyg_diffgeo.kinetics.basis import Microstates
+from pyg_diffgeo.kinetics.basis import Microstates, most_axes
 from pyg_diffgeo.kinetics.ensemble import SAMPLE_FRAMES, Ensemble
 from pyg_diffgeo.kinetics.estimator import Estimator
+from pyg_diffgeo.kinetics.tica import PAIRS_PER_AXIS, in_steps
+from pyg_diffgeo.learn.limits import unknown_kinds
 from pyg_diffgeo.molecules.analysis import arguments
 from pyg_diffgeo.molecules.ligands.poses import Ligand, PoseSearch, Whereabouts
-from pyg_diffgeo.molecules.projection import Projection, TicaFit, unfitted
+from pyg_diffgeo.molecules.projection import Projection, TicaFit, described
 from pyg_diffgeo.molecules.records import Reference
+from pyg_diffgeo.molecules.slow import axes
+from pyg_diffgeo.molecules.slow.gamma import feature_gamma
 from pyg_diffgeo.series import screening
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.series.runs import Runs, canonical_order
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure import ligands
-from pyg_diffgeo.structure.descriptors import Descriptors
-from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
 _SURVEYED_FRAMES = 1000  # from which ligands, the mean structure and the descriptors are chosen
 _RMSF_FRAMES = 5000
+_ENOUGH_AXES = 100  # TICA needs no help once it has the pairs to search so many principal axes
 _LEAST_SAMPLE = 500
 _SAMPLE_ENTRIES = 2**22  # coordinates in the conformations that an analysis keeps
 
@@ -94,7 +98,10 @@ class Inputs:
         surveyed = frames.take(spaced(len(frames), _SURVEYED_FRAMES))
         if not np.ptp(surveyed.numpy(), axis=0).any():
             raise InputError("All frames are the same, so there is nothing to analyse.")
-        projection, parts = _described(trajectory, surveyed, align, side_chains)
+        if listed.molecule is None and (align is not None or side_chains):
+            raise InputError("A table has no atoms, so leave out --align and --side-chains.")
+        anchor = partial(arguments.anchor, align, trajectory)
+        projection, parts = described(listed.molecule, surveyed, anchor, side_chains=side_chains)
         tica = TicaFit.of(projection, pairs)
         if len(lengths) > 1:
             screening.refuse_repeated_runs(tica.slow, runs, listed.names)
@@ -122,9 +129,41 @@ class Inputs:
         size = _SAMPLE_ENTRIES // int(np.prod(self.pairs.frames.shape))
         return int(np.clip(size, _LEAST_SAMPLE, SAMPLE_FRAMES))
 
-    def estimator(self, projection: Projection, lag: int, seed: int) -> Estimator:
+    def ordered_axes(self, *, with_gamma: bool) -> TicaFit:
+        """Those of TICA, joined with the pretrained Γ if the runs are too short for TICA alone."""
+        features, pairs = self.tica.features, self.pairs
+        if features is None or len(pairs) >= PAIRS_PER_AXIS * min(features.shape[1], _ENOUGH_AXES):
+            return self.tica
+        gamma = self._gamma(features) if with_gamma else None
+        if gamma is None:
+            return self.tica
+        starts, ends = features[pairs.first], features[pairs.second]
+        slow = axes.with_order(starts, ends, gamma, most_axes(len(features)), pairs.lag)
+        correlations = ((starts - slow.mean) @ slow.axes * ((ends - slow.mean) @ slow.axes)).mean(0)
+        return self.tica.on(
+            slow.mean, in_steps(slow.axes, correlations), axes.evidence(slow.weight)
+        )
+
+    def unordered_axes(self, *, with_gamma: bool) -> TicaFit:
+        """Those that spread furthest for the pretrained Γ, or without it the principal ones."""
+        frames = self.pairs.frames
+        features = frames.map(self.tica.projection.describe, spaced(len(frames), _RMSF_FRAMES))
+        gamma = self._gamma(features) if with_gamma else None
+        if gamma is None:
+            return self.tica.principal
+        slow = axes.without_order(features, gamma, most_axes(len(frames)))
+        return self.tica.on(slow.mean, slow.axes, axes.evidence(slow.weight))
+
+    def _gamma(self, features: np.ndarray) -> np.ndarray | None:
+        molecule = self.trajectory.molecule
+        if molecule is None or self.parts is None or unknown_kinds(molecule):
+            return None
+        projection, frames = self.tica.projection, self.pairs.frames
+        return feature_gamma(projection, molecule, self.parts.held, frames, features)
+
+    def estimator(self, fit: TicaFit, lag: int, seed: int) -> Estimator:
         """From the frames' own steps; with a ``lag`` of 0, from their density alone."""
-        reduced = self.tica.reduced(projection)
+        reduced = fit.slow
         microstates = Microstates.of(reduced)
         ensemble = Ensemble.of(self.runs, reduced, microstates, lag, self.weight, self.sample_size)
         return Estimator.of(ensemble, self.trajectory.dt or 1.0, seed)
@@ -170,23 +209,6 @@ class Inputs:
 
     def _superposed(self, rows: np.ndarray) -> np.ndarray:
         return self.pairs.frames.map(lambda x: self.tica.projection.aligned(x).float(), rows)
-
-
-def _described(
-    trajectory: Trajectory, x: Tensor, align: str | None, side_chains: bool
-) -> tuple[Projection, ligands.Parts | None]:
-    """A projection with no axes yet, and a molecule's parts, from the conformations ``x``."""
-    if (molecule := trajectory.molecule) is None:
-        if align is not None or side_chains:
-            raise InputError("A table has no atoms, so leave out --align and --side-chains.")
-        none = np.zeros((0, 2), int)
-        return unfitted(
-            np.zeros((0, 3)), None, Descriptors(np.zeros((0, 4), int), none, none)
-        ), None
-    parts = ligands.parts(molecule, x)
-    anchor = arguments.anchor(align, trajectory, parts)
-    reference = superpose_on(x, anchor, mean_structure(x[:, anchor])).mean(0).numpy()
-    return unfitted(reference, anchor, Descriptors.of(molecule, parts, x, side_chains)), parts
 
 
 def _stray_places(table: Trajectory, runs: Runs, strays: screening.Strays) -> list[str]:

@@ -154,6 +154,8 @@ def _study(
             KernelScore(**scores["kernel"]),
         ),
         betti=summary["betti"],
+        evidence=(summary["processes"] or [{}])[0].get("evidence")
+        or ("Γ" if prediction else "time" if ensemble.lag else "spread"),
         sets_visits_aside=bool(kinetics and kinetics["excursions"] and "unsampled" not in kinetics),
     )
 
@@ -191,6 +193,7 @@ def _processes(summary: Summary, eigenvectors: np.ndarray) -> SlowProcesses:
         eigenvectors=eigenvectors,
         implied=_implied(kinetics),
         unsampled=kinetics.get("unsampled", 0 if kinetics["timescales_frames"] else 1),
+        apparent=tuple(kinetics.get("apparent_timescales_frames", ())),
         scan=tuple(map(_implied, kinetics["scan"])),
         converged=kinetics["converged"],
     )

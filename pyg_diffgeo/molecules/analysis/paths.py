@@ -12,6 +12,7 @@ from torch import Tensor
 from pyg_diffgeo.kinetics.free_energy import LEAST_FRAMES
 from pyg_diffgeo.kinetics.tpt import Committor
 from pyg_diffgeo.learn import LearnedCometric
+from pyg_diffgeo.learn.model import is_untuned
 from pyg_diffgeo.metric import paths
 from pyg_diffgeo.molecules.analysis.channels import Channel, channels, halfway
 from pyg_diffgeo.molecules.projection import map_plane
@@ -23,10 +24,18 @@ _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
 _MOST_NODES = 2000
 _MOST_NODE_ATOMS = 100_000  # Γ_θ is evaluated at every node
+_ROUGH_NODE_ATOMS = 25_000
 _FINE = 4  # points for each step of the result, while it is spaced
 _SPREAD = 1.0  # standard deviations that a bond may be off its mean
 _REPAIR_ROUNDS = 200
 _MEASURED_FRAMES = 500
+
+
+def path_metric(model: LearnedCometric | None, study: Study) -> LearnedCometric | None:
+    """Γ_θ, or None for plain lengths where a rough Γ would not repay its cost at every node."""
+    sample = study.reference.sample
+    atoms = min(len(sample), _MOST_NODES) * sample.shape[1]
+    return None if model is not None and is_untuned(model) and atoms > _ROUGH_NODE_ATOMS else model
 
 
 @dataclass(frozen=True, eq=False)

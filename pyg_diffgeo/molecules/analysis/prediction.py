@@ -128,7 +128,7 @@ def predicted_ensemble(
     projection, unseen = _axes(
         tica.projection, tica.reduction.principal, model, frames, weights / weights.sum()
     )
-    reduced = tica.reduced(projection)
+    reduced = projection.of_frames(frames)
     microstates = Microstates.of(reduced, partial(_gamma_of, model, projection, frames))
     count = _TABLE_ROWS
     if model.molecule is None:

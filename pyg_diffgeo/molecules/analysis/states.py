@@ -12,8 +12,9 @@ from pyg_diffgeo.kinetics.crossings import sides
 from pyg_diffgeo.kinetics.estimator import Fit
 from pyg_diffgeo.kinetics.states import as_probabilities
 from pyg_diffgeo.learn import LearnedCometric
+from pyg_diffgeo.learn.features import effort
 from pyg_diffgeo.molecules._motion import motion
-from pyg_diffgeo.molecules.analysis.paths import PathSearch
+from pyg_diffgeo.molecules.analysis.paths import PathSearch, path_metric
 from pyg_diffgeo.molecules.projection import map_plane
 from pyg_diffgeo.molecules.records import Results, Route, Study
 from pyg_diffgeo.molecules.report.changes import (
@@ -28,6 +29,7 @@ from pyg_diffgeo.structure.motion import Motion
 _STRUCTURES = 5
 _FAR = 0.7  # of the greatest distance along the slowest coordinate: the path may end from there on
 _AVERAGED = 32  # frames that a state's Γ is averaged over
+_AVERAGED_ATOMS = 20_000  # in all of those
 _PATH_STEPS = 40
 
 
@@ -89,7 +91,8 @@ def state_motion(
     sample = results.study.reference.sample
     rows = np.flatnonzero(results.fit.assignment.state[results.study.ensemble.sample] == state)
     crowded = rows[np.argsort(free_energy[rows])[: max(len(rows) // 2, 1)]]
-    averaged = crowded[spaced(len(crowded), _AVERAGED)]
+    affordable = max(round(effort(model) * _AVERAGED_ATOMS / sample.shape[1]), 2)
+    averaged = crowded[spaced(len(crowded), min(affordable, _AVERAGED))]
     return motion(model, sample[np.r_[results.structures[state][0], averaged]])
 
 
@@ -115,7 +118,9 @@ def path_search(
         if reference.held is not None:
             fixed = np.setdiff1d(np.arange(ends.shape[1]), reference.held)
     ends = reference.projection.aligned(ends)
-    return PathSearch(model, results.study, ends, committor, stage, fixed, count)
+    return PathSearch(
+        path_metric(model, results.study), results.study, ends, committor, stage, fixed, count
+    )
 
 
 def _main_routes(

@@ -36,7 +36,7 @@ def export(analysis: Analysis, folder: PathLike, overwrite: bool = False) -> tor
     widths = _hill_widths(module, results)
     names = results.process_descriptions[:count] or ["not described"] * count
     notes = []
-    if not len(results.kinetics.timescales):
+    if not len(results.kinetics.timescales) and "Γ" not in study.evidence:
         notes.append(
             "The analysis has no timescale, so its first coordinate is not known to be slow."
         )

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS
+from pyg_diffgeo.kinetics.timescales import LEAST_REPEATS
 from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
 from pyg_diffgeo.molecules.ligands.residence import LEAST_EVENTS, Rate
 from pyg_diffgeo.molecules.records import Results
@@ -19,7 +20,9 @@ _NOVEL_STRETCH = 20
 
 def of(results: Results) -> list[str]:
     """The headline comes first."""
-    texts = [headline(results), *_processes(results), _states(results)]
+    texts = [headline(results), *_shortfall(results), *_processes(results)]
+    texts += [f"These coordinates come from {phrases.EVIDENCE[results.study.evidence]}."]
+    texts.append(_states(results))
     if results.rare_states:
         texts.append(f"Poorly sampled: {phrases.numbered('state', results.rare_states)}.")
     texts += _rates(results)
@@ -89,14 +92,38 @@ def _processes(results: Results) -> list[str]:
     timed = len(kinetics.timescales)
     descriptions = results.process_descriptions
     if not results.study.estimator.is_measured and not kinetics.predicted:
-        return [f"Main axis 1: {descriptions[0]}."]
+        kind = "Slow coordinate" if results.study.evidence == "Γ" else "Main axis"
+        return [f"{kind} {number}: {text}." for number, text in enumerate(descriptions, 1)]
     texts = [
         f"Slow process {number}: {text}."
         for number, text in enumerate(descriptions[: min(timed, _NAMED_PROCESSES)], 1)
     ]
     if kinetics.unsampled:
-        texts.append(f"Slow process {timed + 1}, which has no timescale: {descriptions[timed]}.")
+        unsampled = descriptions[timed:][: max(_NAMED_PROCESSES - timed, 1)]
+        texts += [
+            f"Slow process {number}, which has no timescale: {text}."
+            for number, text in enumerate(unsampled, timed + 1)
+        ]
     return texts
+
+
+def _shortfall(results: Results) -> list[str]:
+    """How far runs that give no timescale are from one."""
+    apparent = results.study.estimator.processes.apparent
+    if len(results.kinetics.timescales) or not apparent:
+        return []
+    frames, dt = len(results.study.ensemble.runs), results.study.settings.dt
+    memory = min(apparent[0], frames)
+    needed = max(
+        LEAST_REPEATS * memory / frames,
+        LEAST_TRANSITIONS / max(results.kinetics.transitions[0], 1),
+        2,
+    )
+    return [
+        f"The runs last {duration(frames, dt)} in all, and in them the slowest motion already "
+        f"keeps its memory for {duration(memory, dt)}. To sample it would take at least "
+        f"{needed:.0f} times as long, {duration(round(needed) * frames, dt)}, and may take far longer."
+    ]
 
 
 def _states(results: Results) -> str:

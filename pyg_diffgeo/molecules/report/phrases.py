@@ -10,6 +10,12 @@ from pyg_diffgeo.molecules.records import Results, TransitionPath
 from pyg_diffgeo.series.clock import duration
 
 _LISTED = 3
+EVIDENCE = {
+    "time": "the time correlations of the frames",
+    "Γ and time": "the pretrained Γ and the time correlations together, as the runs are short",
+    "Γ": "the spread of the frames, set against how fast Γ says each direction moves",
+    "spread": "the spread of the frames alone, so they are not known to be slow",
+}
 
 
 def percent(share: float) -> str:

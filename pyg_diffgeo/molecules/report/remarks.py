@@ -5,8 +5,8 @@ import numpy as np
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn.features import FrameFeatures
-from pyg_diffgeo.learn.limits import beyond_range
-from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.limits import beyond_range, unknown_kinds
+from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
 from pyg_diffgeo.molecules.records import Study
 from pyg_diffgeo.series.clock import duration
 from pyg_diffgeo.series.pairs import LaggedPairs
@@ -42,7 +42,7 @@ def findings(study: Study, mobility: FrameFeatures | None) -> list[str]:
     if scores := study.scores:
         learned, kernel, constant = scores.learned, scores.kernel, scores.constant
         texts.append(
-            f"On held-out steps the learned Γ explains {learned.explained:.1%} of the "
+            f"On held-out steps Γ explains {learned.explained:.1%} of the "
             f"variation; the best kernel explains {kernel.explained:.1%} and a constant matrix "
             f"{constant.explained:.1%}. Their NLLs are {learned.nll:.1f}, "
             f"{kernel.nll:.1f} and {constant.nll:.1f} nats (lower is better)."
@@ -115,20 +115,24 @@ def model_warnings(
     if pairs < _FEW_PAIRS and (trained or scores):
         notes.append(f"There are only {pairs} pairs of frames, so Γ and its scores are rough.")
     if scores:
-        remedy = (
-            "More frames or more training steps may help." if trained else "Try --geometry auto."
-        )
-        notes += [
-            f"The {name} baseline has a better held-out {label} than the learned Γ. {remedy}"
+        remedy = "More frames or training steps may help." if trained else "Try --geometry tune."
+        better = [
+            name
             for name, rival in (("constant", scores.constant), ("kernel", scores.kernel))
-            for label, gain in (
-                ("explained share", rival.explained - scores.learned.explained),
-                ("NLL", scores.learned.nll - rival.nll),
-            )
-            if gain > 0
+            if rival.explained > scores.learned.explained or rival.nll < scores.learned.nll
         ]
-    if model and model.info.get("pretrained") == "untuned":
+        if better:
+            notes.append(
+                f"The {' and the '.join(better)} baseline{'s have' if len(better) > 1 else ' has'} "
+                f"a better held-out score than Γ, so mobilities and modes are rough. {remedy}"
+            )
+    if model and is_untuned(model):
         notes += beyond_range(model.molecule, model.info["dt"])
+    molecule = study.reference.molecule
+    if model and molecule and study.evidence != "Γ" and (unknown := unknown_kinds(molecule)):
+        notes.append(
+            f"The pretrained Γ does not know {unknown}, so it has no part in the slow axes."
+        )
     return notes
 
 

@@ -124,6 +124,7 @@ def _kinetics(results: Results, implied: ImpliedTimescales) -> Summary:
         "scan": [*map(_implied, kinetics.implied_timescales)],
         "excursions": len(results.rare_states),
         "unsampled": kinetics.unsampled,
+        "apparent_timescales_frames": list(results.study.estimator.processes.apparent),
         "converged": kinetics.converged,
         "well_sampled": kinetics.well_sampled,
         "chapman_kolmogorov": _chapman_kolmogorov(test) if test else None,
@@ -161,6 +162,7 @@ def _processes(results: Results) -> list[Summary]:
     return [
         {
             "description": text,
+            "evidence": results.study.evidence,
             "well_sampled": number < len(kinetics.timescales)
             and (kinetics.predicted or bool(kinetics.transitions[number] >= LEAST_TRANSITIONS)),
         }

@@ -1,0 +1,146 @@
+"""``slow_coordinates``, and the module that it returns."""
+
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pyg_diffgeo._inputs import Array, as_float
+from pyg_diffgeo._options import as_count
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.kinetics.tica import fitted_pairs, reduce
+from pyg_diffgeo.learn.limits import unknown_kinds
+from pyg_diffgeo.molecules.projection import Projection, described
+from pyg_diffgeo.molecules.slow import axes
+from pyg_diffgeo.molecules.slow.gamma import feature_gamma
+from pyg_diffgeo.series import clock
+from pyg_diffgeo.series.frames import Frames
+from pyg_diffgeo.series.runs import Runs, canonical_order
+from pyg_diffgeo.series.spacing import spaced
+from pyg_diffgeo.structure.descriptors import ligand_contacts
+from pyg_diffgeo.structure.molecule import alpha_carbons, heavy_atoms
+
+_SURVEYED_FRAMES = 1000
+_MOST_SITES = 300  # atoms whose positions are features; the rest move with their neighbours
+_LEAST_TRACE = 12  # residues; a shorter peptide has the positions of all its heavy atoms
+
+
+class SlowCoordinates(nn.Module):
+    """From conformations ``[M, atoms, 3]`` in Å, or a table's rows, to ``[M, count]``.
+
+    It is differentiable, and no rigid motion changes it. The slowest coordinate comes first, and
+    each has mean 0 and variance 1 on the frames that it was fitted to.
+
+    Attributes:
+        evidence: what found the coordinates: ``"Γ and time"``, ``"Γ"`` or ``"time"``.
+        gamma_weight: the weight of Γ beside the frames' own covariance; 0 for plain TICA, and
+            infinite with no time order.
+    """
+
+    mean: Tensor
+    axes: Tensor
+
+    def __init__(self, projection: Projection, shape: tuple[int, ...], weight: float) -> None:
+        super().__init__()
+        self._projection = projection
+        self._shape = shape
+        self.gamma_weight = weight
+        self.evidence = axes.evidence(weight)
+        self.register_buffer("mean", torch.tensor(projection.mean))
+        self.register_buffer("axes", torch.tensor(projection.axes))
+
+    def forward(self, frames: Array) -> Tensor:
+        x = as_float(frames, "frames")
+        if x.shape[1:] != self._shape:
+            raise InputError(
+                f"frames must have shape [M, {', '.join(map(str, self._shape))}], but has shape "
+                f"{list(x.shape)}. Read them with the selection of the fit."
+            )
+        return ((self._projection.describe(x.to(self.axes)) - self.mean) @ self.axes).to(x)
+
+    def extra_repr(self) -> str:
+        return f"count={self.axes.shape[1]}, evidence={self.evidence!r}"
+
+
+def slow_coordinates(
+    trajectory: Trajectory, count: int = 4, lag: int | str | None = 10
+) -> SlowCoordinates:
+    """A molecule's slowest coordinates, from few frames or from frames with no order.
+
+    They combine positions, backbone torsions, distances, contacts and ligand contacts. The
+    pretrained Γ says how fast each combination would move, and one that spreads far for its Γ is
+    slow. With a ``lag``, the time correlations join in, with a weight that is chosen on held-out
+    blocks of the frames. Nucleic acids, beads and tables get plain TICA, with a warning.
+
+    Args:
+        trajectory: from :func:`read`.
+        count: the number of coordinates.
+        lag: in frames, or text such as ``"10ps"``. None uses no time order.
+
+    Example:
+        >>> import pyg_diffgeo as pdg
+        >>> trajectory = pdg.molecules.read(*pdg.datasets.alanine_dipeptide(), stop=200)
+        >>> slow = slow_coordinates(trajectory, count=2, lag=2)
+        >>> slow(trajectory.runs[0]).shape
+        torch.Size([200, 2])
+    """
+    if not isinstance(trajectory, Trajectory):
+        raise InputError("trajectory must come from pdg.molecules.read, which also takes arrays.")
+    count = as_count(count, "count")
+    apart = None if lag is None else clock.lag_frames(lag, trajectory.dt)
+    runs = Runs.of([len(run) for run in trajectory.runs], canonical_order(trajectory.runs))
+    frames = Frames([trajectory.runs[number] for number in runs.order])
+    molecule = trajectory.molecule
+    unknown = "a table" if molecule is None else unknown_kinds(molecule)
+    if unknown and apart is None:
+        raise InputError(
+            f"With no lag the coordinates rest on the pretrained Γ alone, and it does not know "
+            f"{unknown}. Give frames in time order and a lag."
+        )
+    first = np.arange(len(frames)) if apart is None else runs.pairs(apart)
+    if len(first) <= count:
+        kind = "frames" if apart is None else f"pairs of frames {apart} apart"
+        raise InputError(
+            f"{count} coordinates need more than {count} {kind}, but there are {len(first)}. Give "
+            f"more frames{'' if apart is None else ', a shorter lag'} or a smaller count."
+        )
+
+    surveyed = frames.take(spaced(len(frames), _SURVEYED_FRAMES))
+    projection, parts = described(molecule, surveyed)
+    if molecule is not None and parts is not None:
+        sites = np.intersect1d(alpha_carbons(molecule), parts.polymer)
+        if len(sites) < _LEAST_TRACE:
+            sites = np.intersect1d(heavy_atoms(molecule), parts.polymer)
+        sites = sites[spaced(len(sites), _MOST_SITES)]
+        contacts = np.r_[projection.contacts, ligand_contacts(parts, sites, surveyed)]
+        projection = replace(projection, atoms=sites, contacts=contacts)
+    first = first[fitted_pairs(len(first), projection.describe(surveyed[:1]).shape[1])]
+    starts = frames.map(projection.describe, first)
+    if np.ptp(starts, axis=0).max() <= 1e-6 * np.abs(starts).max():
+        raise InputError("All frames are the same, so they have no slow coordinate.")
+    ends = starts if apart is None else frames.map(projection.describe, first + apart)
+
+    if unknown or molecule is None or parts is None:
+        message = f"The pretrained Γ does not know {unknown}, so these coordinates are plain TICA."
+        warnings.warn(message, DiffGeoWarning, stacklevel=2)
+        reduction = reduce(starts, ends, count, one_unit=molecule is not None, least_axes=count)
+        spread = np.sqrt(
+            ((starts @ reduction.slow) ** 2 + (ends @ reduction.slow) ** 2).mean(0) / 2
+        )
+        slow = axes.SlowAxes(reduction.mean, reduction.slow / spread, 0.0)
+    else:
+        gamma = feature_gamma(projection, molecule, parts.held, frames, starts)
+        if apart is None:
+            slow = axes.without_order(starts, gamma, count)
+        else:
+            slow = axes.with_order(starts, ends, gamma, count, apart)
+    if slow.axes.shape[1] < count:
+        raise InputError(
+            f"These frames vary in only {slow.axes.shape[1]} directions, so they cannot give "
+            f"{count} coordinates. Choose a smaller count."
+        )
+    projection = replace(projection, mean=slow.mean, axes=slow.axes)
+    return SlowCoordinates(projection, frames.shape, slow.weight)
