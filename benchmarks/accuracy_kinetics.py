@@ -1,9 +1,4 @@
-"""Timescales, states and paths: alanine dipeptide beside deeptime, and Müller–Brown dynamics.
-
-The argument is a folder with a model for alanine dipeptide; without it one is trained.
-"""
-
-import sys
+"""Timescales, states and paths: alanine dipeptide beside deeptime, and Müller–Brown dynamics."""
 
 import numpy as np
 import torch
@@ -55,19 +50,15 @@ def peers(runs, lag):
     ]
 
 
-def alanine(model):
+def alanine():
     folder = public_data() / "md" / "ala2"
     trajectory = read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
-    found = analyze(trajectory, model=model, progress=False)
-    summaries = found.summary, analyze(trajectory, geometry="none").summary
-    scans = [
-        {entry["lag_frames"]: entry["timescales_frames"] for entry in each["kinetics"]["scan"]}
-        for each in summaries
-    ]
-    print(*(each["findings"][0] for each in summaries), sep="\n")
-    header("Lag (ps)", "Ours, with Γ", "Ours, without", "TICA", "MSM", "VAMPnet")
+    found = analyze(trajectory, progress=False)
+    scan = {each.lag: each.timescales for each in found.kinetics.implied_timescales}
+    print(found.summary["findings"][0])
+    header("Lag (ps)", "Ours", "TICA", "MSM", "VAMPnet")
     for lag in (1, 10):
-        row(lag, *(round(scan[lag][0]) for scan in scans), *peers(trajectory.runs, lag))
+        row(lag, round(scan[lag][0]), *peers(trajectory.runs, lag))
     psi = dihedrals(np.concatenate(trajectory.runs), PSI)[:, 0].rad2deg().numpy()
     clear = (abs(psi - 85) > 25) & (abs(psi + 120) > 25)
     agreement = ((abs(psi + 17.5) < 102.5) == (found.features["slow"][:, 0] > 0))[clear].mean()
@@ -94,7 +85,7 @@ def alanine(model):
 
 
 if __name__ == "__main__":
-    alanine(pdg.load(sys.argv[1]) if len(sys.argv) > 1 else None)
+    alanine()
     process = pdg.datasets.muller_brown()
     header("Müller–Brown", "Error, or distance of the path")
     for check, value in errors(

@@ -1,18 +1,13 @@
-"""The pentapeptide beside deeptime on backbone torsions: timescales, states, passage times, speed.
-
-The argument is a saved default analysis of it, for the column with Γ; without it one is made.
-"""
-
-import sys
+"""The pentapeptide beside deeptime on backbone torsions: timescales, states and passage times."""
 
 import mdtraj
 import numpy as np
 from deeptime.clustering import KMeans
 from deeptime.decomposition import TICA, VAMP
 from deeptime.markov.msm import MaximumLikelihoodMSM
-from harness import header, public_data, row, side_by_side
+from harness import header, public_data, row
 
-from pyg_diffgeo.molecules import Analysis, analyze, read
+from pyg_diffgeo.molecules import analyze, read
 
 FOLDER = public_data() / "md" / "pentapeptide"
 FILES, TOP = sorted(FOLDER.glob("*.xtc")), FOLDER / "top.pdb"
@@ -70,10 +65,7 @@ def held_out_scores(angles, lag):
 
 if __name__ == "__main__":
     trajectory, angles = read(FILES, TOP), torsions()
-    analyses = {
-        "Ours, with Γ": Analysis.load(sys.argv[1]) if len(sys.argv) > 1 else analyze(trajectory),
-        "Ours, without": analyze(trajectory, geometry="none"),
-    }
+    analyses = {"Ours": analyze(trajectory, progress=False)}
     header(
         "Pentapeptide",
         "Lag (ns)",
@@ -106,11 +98,6 @@ if __name__ == "__main__":
     sides = analyze(trajectory, geometry="none", side_chains=True).summary
     for time, process in zip(sides["timescales_ps"][:5], sides["processes"], strict=False):
         print(f"With side chains: {time / 1000:.1f} ns, {process['description']}")
-    header("Held-out VAMP-2, without Γ", "Ours", "deeptime")
+    header("Held-out VAMP-2", "Ours", "deeptime")
     for fold, scores in enumerate(held_out_scores(angles, lag), 1):
         row(f"Half {fold}", *scores)
-    header("Reading and analysing", "Ours, without Γ (s)", "mdtraj and deeptime (s)", "Ratio")
-    a, b = side_by_side(
-        lambda: analyze(read(FILES, TOP), geometry="none"), lambda: peer(torsions(), lag)
-    )
-    row("125,025 frames", a, b, a / b)

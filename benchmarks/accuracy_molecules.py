@@ -1,4 +1,4 @@
-"""Held-out scores of the molecular Γ_θ: pretrained alone, and tuned as `analyze` tunes it.
+"""Held-out scores of the molecular Γ_θ: pretrained alone, and tuned as `--geometry tune` does.
 
 Arguments choose parts: `untuned`, or molecules to tune on. SEEDS in the environment sets the seeds.
 """

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from harness import header, public_data, row
 from simulate_metadynamics import KELVIN
+from systems import trajectory
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.datasets.processes import muller_brown_potential
@@ -61,9 +62,9 @@ def muller_brown(seed, steps=None):
     return [np.array(each.summary["predicted_timescales_ps"][:2]) / exact for each in found]
 
 
-def shuffled(trajectory, seed=0):
-    frames = np.random.default_rng(seed).permutation(np.concatenate(trajectory.runs))
-    return dataclasses.replace(trajectory, runs=[frames], names=["shuffled"], dt=None)
+def shuffled(runs, seed=0):
+    frames = np.random.default_rng(seed).permutation(np.concatenate(runs.runs))
+    return dataclasses.replace(runs, runs=[frames], names=["shuffled"], dt=None)
 
 
 def compared(title, found, measured):
@@ -80,12 +81,12 @@ def compared(title, found, measured):
     )
 
 
-def flips(trajectory):
+def flips(runs):
     """Their number between the cores of φ, and the relaxation time of two such states."""
-    phi = dihedrals(trajectory.runs[0], [1, 3, 4, 6])[:, 0].rad2deg().numpy()
+    phi = dihedrals(runs.runs[0], [1, 3, 4, 6])[:, 0].rad2deg().numpy()
     positive = phi[(abs(phi - 60) < 25) | (abs(phi + 110) < 60)] > 0
     count = np.count_nonzero(np.diff(positive))
-    return count, 2 * len(phi) * trajectory.dt * positive.var() / count
+    return count, 2 * len(phi) * runs.dt * positive.var() / count
 
 
 def metadynamics(folder):
@@ -110,12 +111,15 @@ if __name__ == "__main__":
     if len(sys.argv) > 1:
         metadynamics(Path(sys.argv[1]))
     data = public_data() / "md"
-    for title, trajectory in {
+    for title, runs in {
         "The bundled runs, shuffled": read(*pdg.datasets.alanine_dipeptide()),
         "md/ala2, shuffled": read(sorted(data.glob("ala2/*.dcd")), data / "ala2/ala2.pdb"),
         "Pentapeptide, shuffled, every fifth frame": read(
             sorted(data.glob("pentapeptide/*.xtc")), data / "pentapeptide/top.pdb", stride=5
         ),
+        "Chignolin, shuffled": trajectory(public_data(), "chignolin"),
+        "Hepta-glutamate, shuffled": trajectory(public_data(), "glu7"),
+        "BPTI, shuffled": trajectory(public_data(), "bpti"),
     }.items():
-        measured = analyze(trajectory, geometry="none").summary["timescales_ps"][0]
-        compared(title, analyze(shuffled(trajectory), progress=False), measured)
+        measured = analyze(runs, geometry="none").summary["timescales_ps"][0]
+        compared(title, analyze(shuffled(runs), progress=False), measured)

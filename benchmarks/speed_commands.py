@@ -1,43 +1,57 @@
-"""The commands as a user runs them, each in a new process, beside mdtraj's reading of the files."""
+"""The commands as a user runs them, in new processes, beside a script of mdtraj and deeptime."""
 
 import os
+import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-import mdtraj
-from harness import header, public_data, row, seconds
+from harness import header, public_data, row
 
-FOLDER = public_data() / "md" / "pentapeptide"
-FILES, TOP = sorted(FOLDER.glob("*.xtc")), FOLDER / "top.pdb"
+OURS = [Path(sys.executable).with_name("pyg-diffgeo")]
+PEER = [sys.executable, Path(__file__).with_name("peer_script.py").resolve()]
+SYSTEMS = {  # the folder, our options, and the script's lag
+    "Pentapeptide, 125,025 frames": ("md/pentapeptide", [], 10),
+    "NTL9's backbone, 52 residues, 500 frames": (
+        "proteins/train/ntl9",
+        ["--select", "backbone"],
+        2,
+    ),
+    "UbcE2's backbone, 149 residues, 151 frames": (
+        "proteins/test/ubc_e2",
+        ["--select", "backbone"],
+        2,
+    ),
+    "p38's backbone, 351 residues, 100 frames": ("proteins/test/p38", ["--select", "backbone"], 2),
+}
 
 
-def cost(*words):
-    """Seconds on the clock and of CPU, and the peak memory in GB."""
+def cost(*command):
+    """Seconds on the clock, and the peak memory in GB."""
     with tempfile.TemporaryDirectory() as scratch:
-        command, start = (
-            [Path(sys.executable).with_name("pyg-diffgeo"), *words],
-            time.perf_counter(),
-        )
-        child = subprocess.Popen(command, cwd=scratch, stdout=subprocess.DEVNULL)
+        start = time.perf_counter()
+        quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
+        child = subprocess.Popen([*map(str, command)], cwd=scratch, **quiet)
         _, child.returncode, usage = os.wait4(child.pid, 0)
-        assert child.returncode == 0, words
-        took = time.perf_counter() - start
-    return took, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e9
-
-
-def reading():
-    return seconds(lambda: [mdtraj.load(file, top=TOP) for file in FILES], 3)
+        assert child.returncode == 0, command
+        return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 if __name__ == "__main__":
-    cost("demo", "--steps", "1")  # compiles the loops, if that is still to do
-    results = {"demo": cost("demo"), "inspect, pentapeptide": cost("inspect", *FILES, "--top", TOP)}
-    before, whole = reading(), cost("analyze", *FILES, "--top", TOP, "--out", "result")
-    read = (before + reading()) / 2
-    header("Command", "Seconds", "CPU seconds", "Peak memory (GB)")
-    for name, result in (results | {"analyze, pentapeptide": whole}).items():
-        row(name, *result)
-    print(f"\nmdtraj reads the files in {read:.2f} s, {whole[0] / read:.0f} times less.")
+    cost(*OURS, "demo", "--steps", "1")  # compiles the loops, if that is still to do
+    header("Command", "Seconds", "Peak memory (GB)", "The script's seconds", "Ratio")
+    row("demo", *cost(*OURS, "demo"), "", "")
+    for title, (name, options, lag) in SYSTEMS.items():
+        folder = (public_data() / name).resolve()
+        files, top = sorted(folder.glob("*.xtc")), folder / "top.pdb"
+        turns = [
+            (
+                *cost(*OURS, "analyze", *files, "--top", top, *options, "--out", "result"),
+                cost(*PEER, top, lag, *files)[0],
+            )
+            for _ in range(3)
+        ]
+        ours, memory, theirs = map(statistics.median, zip(*turns, strict=True))
+        row(title, ours, memory, theirs, ours / theirs)

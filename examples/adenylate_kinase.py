@@ -16,7 +16,10 @@ import pyg_diffgeo as pdg
 
 options = arguments(__doc__, steps=(0, "optimiser steps"))
 first, second = (pdg.molecules.read(file, PSF, "name CA") for file in (DCD, DCD2))
-analysis, run = pdg.molecules.analyze(first, steps=options.steps or None), second.runs[0]
+analysis, run = (
+    pdg.molecules.analyze(first, geometry="tune", steps=options.steps or None),
+    second.runs[0],
+)
 
 
 def fitted(x, target):

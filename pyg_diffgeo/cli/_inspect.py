@@ -14,7 +14,7 @@ _BASE_GB = 1.2  # the libraries, a training, and the samples of fixed size
 _BYTES_PER_FRAME, _BYTES_PER_ATOM = 1500, 8
 # Seconds on the machine of docs/performance.md: for the stages of bounded cost; for each frame, and
 # each atom in it that is read and that is kept; and for the fewest steps and frames of a large Γ.
-_FIXED, _PER_FRAME, _PER_READ, _PER_KEPT, _PER_NETWORK_ATOM = 110, 1e-4, 1e-7, 5e-7, 0.2
+_FIXED, _PER_FRAME, _PER_READ, _PER_KEPT, _PER_NETWORK_ATOM = 8, 1e-4, 1e-7, 1e-6, 0.02
 
 
 def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str | None) -> None:
@@ -40,7 +40,8 @@ def inspect(files: Sequence[Path], top: Path | None, select: str | None, dt: str
         if repaired
         else "none",
         "Memory": f"about {memory:.1f} GB, and {disk:.1f} MB of temporary disk",
-        "Time": f"about {math.ceil(_seconds(trajectory, frames) / 60)} min on two cores",
+        "Time": f"about {math.ceil(_seconds(trajectory, frames) / 60)} min on two cores, "
+        "and some minutes more if Γ is tuned",
     }
     for title, text in [*lines.items(), *(("Warning", note) for note in trajectory.warnings)]:
         typer.echo(f"{title + ':':<11}{text}")

@@ -31,6 +31,7 @@ from pyg_diffgeo.series.runs import Runs
 
 MOST_PROCESSES = 10
 _CANDIDATES = 24
+_FIRST_SEARCHED = 5
 _LEAST_LISTED = 4  # eigenfunctions that are kept, with or without a timescale
 _SIGNED_FRAMES = 20_000
 _LEAST_FRAMES = 10  # in effect, on the far side of a predicted process; fewer are stray frames
@@ -230,7 +231,11 @@ class _Eigenfunctions:
 
     @property
     def searched(self) -> np.ndarray:
-        return self.vectors[:, _resolved(self.dynamics, self.rates)]
+        """The slowest few, and all that have a timescale only if they cross a barrier."""
+        wanted = (np.arange(len(self.rates)) < _FIRST_SEARCHED) | (
+            self.transitions < FEW_TRANSITIONS
+        )
+        return self.vectors[:, wanted & _resolved(self.dynamics, self.rates)]
 
     def judged(self, states: Assignment) -> _Spectrum:
         """Decide which processes have a timescale.

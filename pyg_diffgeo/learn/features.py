@@ -19,7 +19,8 @@ from pyg_diffgeo.structure.rigid import rigid_motions
 _KNOWN_ATOMS = 100_000  # in all the frames that a head is fitted to
 _LEAST_KNOWN, _MOST_KNOWN = 300, 1500
 _WORTHWHILE = 3  # times as many frames and atoms as those
-_ROUGH_EFFORT = 1 / 15
+_ROUGH_EFFORT = 0.075
+_LEAST_ROUGH = 12
 _PIECE = 20_000  # frames that a head takes at once
 
 
@@ -55,8 +56,8 @@ def effort(model: LearnedCometric) -> float:
 
 
 def _known(model: LearnedCometric, frames: Frames) -> int:
-    affordable = effort(model) * max(_KNOWN_ATOMS // frames.shape[0], _LEAST_KNOWN)
-    return round(min(affordable, _MOST_KNOWN))
+    least = _LEAST_ROUGH if is_untuned(model) else _LEAST_KNOWN
+    return int(np.clip(effort(model) * _KNOWN_ATOMS // frames.shape[0], least, _MOST_KNOWN))
 
 
 def is_fitted(model: LearnedCometric, frames: Frames, exact: bool | None) -> bool:

@@ -25,8 +25,8 @@ _WORK = 4e10  # multiplications allowed for the largest kernel, which bounds the
 _STORED_ENTRIES = 2**24  # numbers in the training steps that the baselines average over
 _CHUNK_ENTRIES, _MEAN_FRAMES, _QUERIES = 2**21, 2000, 128
 _QUICK_STEPS = 1000
-_QUICK_COORDINATES = 16_000  # in all the pairs that are scored
-_QUICK_SCORED = (8, 500)
+_QUICK_COORDINATES = 8000  # in all the pairs that are scored
+_QUICK_SCORED = (4, 500)
 _SMALL_DIM = 200  # up to this, dense kernels are the faster
 _DENSE_DIM = 1024  # above this the constant matrix is a mean over this many steps
 
@@ -106,7 +106,9 @@ def scores_of(
         found = {name: _terms(gamma, z[rows]) for name, gamma in gammas.items()}
         return found | (_growing(near, sizes, null[rows], z[rows]) if dim <= _SMALL_DIM else {})
 
-    scores = _score(terms, z, max(1, _CHUNK_ENTRIES // (sizes[-1] * dim)), progress)
+    scores = _score(
+        terms, z, max(1, min(_CHUNK_ENTRIES // (sizes[-1] * dim), len(z) // 2)), progress
+    )
     a, b = max(sizes, key=lambda k: scores[k].explained), min(sizes, key=lambda k: scores[k].nll)
     kernel = KernelScore(scores[a].explained, scores[b].nll, a, b)
     learned = (scores[f"model {i}"] for i in range(len(models)))

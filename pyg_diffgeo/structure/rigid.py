@@ -47,7 +47,7 @@ def superpose(moving: Tensor, target: Tensor) -> Tensor:
 def superpose_on(moving: Tensor, atoms: Any, target: Tensor) -> Tensor:
     """All of ``moving``, turned and shifted so that its ``atoms`` fit ``target`` at the origin."""
     part = moving[..., atoms, :]
-    return (moving - part.mean(-2, keepdim=True)) @ best_rotation(part.detach(), target)
+    return (moving - part.mean(-2, keepdim=True)) @ best_rotation(part, target)
 
 
 def mean_structure(frames: Tensor) -> Tensor:

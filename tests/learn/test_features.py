@@ -26,7 +26,7 @@ def test_the_misses_are_those_of_fits_without_each_point():
 
 
 def test_fitted_mobility_is_as_close_as_it_says(alanine, monkeypatch):
-    monkeypatch.setattr(features, "_KNOWN_ATOMS", 3000)
+    monkeypatch.setattr(features, "_KNOWN_ATOMS", 40_000)
     short = dataclasses.replace(alanine, runs=[alanine.runs[0][:1200]], names=["a"])
     found = pdg.molecules.analyze(short, geometry="pretrained", progress=False)
     exact = found.apply(short, progress=False, exact_mobility=True)["atom_mobility"]

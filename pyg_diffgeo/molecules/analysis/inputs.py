@@ -32,6 +32,7 @@ from pyg_diffgeo.structure import ligands
 _SURVEYED_FRAMES = 1000  # from which ligands, the mean structure and the descriptors are chosen
 _RMSF_FRAMES = 5000
 _ENOUGH_AXES = 100  # TICA needs no help once it has the pairs to search so many principal axes
+_GAMMA_EFFORT = 0.4  # an analysis has Γ to factor for much else, so it averages fewer frames
 _LEAST_SAMPLE = 500
 _SAMPLE_ENTRIES = 2**22  # coordinates in the conformations that an analysis keeps
 
@@ -159,7 +160,7 @@ class Inputs:
         if molecule is None or self.parts is None or unknown_kinds(molecule):
             return None
         projection, frames = self.tica.projection, self.pairs.frames
-        return feature_gamma(projection, molecule, self.parts.held, frames, features)
+        return feature_gamma(projection, molecule, self.parts.held, frames, features, _GAMMA_EFFORT)
 
     def estimator(self, fit: TicaFit, lag: int, seed: int) -> Estimator:
         """From the frames' own steps; with a ``lag`` of 0, from their density alone."""

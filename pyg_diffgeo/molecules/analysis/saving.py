@@ -11,7 +11,8 @@ import numpy as np
 from pyg_diffgeo.io import viewers
 from pyg_diffgeo.io.formats import ANALYSIS
 from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
-from pyg_diffgeo.molecules._motion import motion
+from pyg_diffgeo.learn.features import effort
+from pyg_diffgeo.molecules._motion import motions
 from pyg_diffgeo.molecules.records import Results, TransitionPath
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
@@ -22,7 +23,9 @@ if TYPE_CHECKING:
 
 MOTION_ARRAYS = [part.name for part in fields(Motion)]
 PATH_PREFIXES = ("path_", "path2_", "path3_")
-_PATH_MOTIONS = 9
+_PATH_MOTIONS = 9  # steps of the path at which Γ_θ is described, unless the molecule is large
+_PATH_ATOMS = 20_000  # in all of those
+_LEAST_MOTIONS = 3
 
 
 def write(analysis: Analysis, results: Results, folder: Path) -> None:
@@ -134,9 +137,8 @@ def _write_structures(analysis: Analysis, molecule: Molecule, folder: Path) -> N
     groups = {"state": [*map(analysis.motion, states)]}
     if analysis.main_path is not None:
         frames = analysis.main_path.frames.astype(np.float32)
-        groups["path"] = [
-            motion(model, frames[step]) for step in spaced(len(frames), _PATH_MOTIONS)
-        ]
+        count = np.clip(effort(model) * _PATH_ATOMS // len(molecule), _LEAST_MOTIONS, _PATH_MOTIONS)
+        groups["path"] = motions(model, list(frames[spaced(len(frames), int(count))]))
     arrays = {
         f"{kind}_{name}": np.stack([getattr(moves, name) for moves in group])
         for kind, group in groups.items()

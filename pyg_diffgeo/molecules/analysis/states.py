@@ -13,7 +13,7 @@ from pyg_diffgeo.kinetics.estimator import Fit
 from pyg_diffgeo.kinetics.states import as_probabilities
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn.features import effort
-from pyg_diffgeo.molecules._motion import motion
+from pyg_diffgeo.molecules._motion import motions
 from pyg_diffgeo.molecules.analysis.paths import PathSearch, path_metric
 from pyg_diffgeo.molecules.projection import map_plane
 from pyg_diffgeo.molecules.records import Results, Route, Study
@@ -24,12 +24,11 @@ from pyg_diffgeo.molecules.report.changes import (
     state_descriptions,
 )
 from pyg_diffgeo.series.spacing import spaced
-from pyg_diffgeo.structure.motion import Motion
 
 _STRUCTURES = 5
 _FAR = 0.7  # of the greatest distance along the slowest coordinate: the path may end from there on
 _AVERAGED = 32  # frames that a state's Γ is averaged over
-_AVERAGED_ATOMS = 20_000  # in all of those
+_AVERAGED_ATOMS = 10_000  # in all of those
 _PATH_STEPS = 40
 
 
@@ -58,9 +57,11 @@ def with_states(
         path_states=_main_ends(fit, slow[:, 0]),
     )
     if model is not None and reference.molecule is not None:
-        states = range(len(fit.assignment))
-        motions = tuple(state_motion(results, model, state, free_energy) for state in states)
-        results = replace(results, motions=motions)
+        frames = [
+            _motion_frames(results, model, state, free_energy)
+            for state in range(len(fit.assignment))
+        ]
+        results = replace(results, motions=tuple(motions(model, frames)))
     if not results.path_states:
         return results
     try:
@@ -84,16 +85,16 @@ def placed(fit: Fit, reduced: np.ndarray | None = None) -> dict[str, np.ndarray]
     }
 
 
-def state_motion(
+def _motion_frames(
     results: Results, model: LearnedCometric, state: int, free_energy: np.ndarray
-) -> Motion:
-    """Γ_θ at a state's structure, and averaged over the more crowded half of its frames."""
+) -> np.ndarray:
+    """A state's structure, and frames from its more crowded half to average Γ_θ over."""
     sample = results.study.reference.sample
     rows = np.flatnonzero(results.fit.assignment.state[results.study.ensemble.sample] == state)
     crowded = rows[np.argsort(free_energy[rows])[: max(len(rows) // 2, 1)]]
-    affordable = max(round(effort(model) * _AVERAGED_ATOMS / sample.shape[1]), 2)
+    affordable = max(round(effort(model) * _AVERAGED_ATOMS / sample.shape[1]), 1)
     averaged = crowded[spaced(len(crowded), min(affordable, _AVERAGED))]
-    return motion(model, sample[np.r_[results.structures[state][0], averaged]])
+    return sample[np.r_[results.structures[state][0], averaged]]
 
 
 def path_search(

@@ -122,7 +122,7 @@ def _shortfall(results: Results) -> list[str]:
     return [
         f"The runs last {duration(frames, dt)} in all, and in them the slowest motion already "
         f"keeps its memory for {duration(memory, dt)}. To sample it would take at least "
-        f"{needed:.0f} times as long, {duration(round(needed) * frames, dt)}, and may take far longer."
+        f"{needed:.0f} times as long, {duration(round(needed) * frames, dt)}, and perhaps far more."
     ]
 
 

@@ -11,7 +11,7 @@ from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, heavy_atoms
 
 _LAG_PS = 2000.0  # lags from 1 ps up give nearly the same coordinates
-_ATOMS = 5000  # in all the frames that Γ is averaged over
+_ATOMS = 6000  # in all the frames that Γ is averaged over
 _LEAST_FRAMES = 4
 _MOST_FRAMES = 32
 
@@ -22,6 +22,7 @@ def feature_gamma(
     held: np.ndarray,
     frames: Frames,
     features: np.ndarray,
+    effort: float = 1.0,
 ) -> np.ndarray:
     """``[F, F]``. The network sees the ``held`` heavy atoms, and is only applied to gradients.
 
@@ -31,7 +32,7 @@ def feature_gamma(
     seen = np.intersect1d(held, heavy_atoms(molecule))
     model = pretrained().for_molecule(molecule.take(seen), _LAG_PS)
     coordinates = torch.from_numpy(np.isin(np.arange(len(molecule)), seen).repeat(3))
-    count = int(np.clip(_ATOMS // len(seen), _LEAST_FRAMES, _MOST_FRAMES))
+    count = int(np.clip(effort * _ATOMS // len(seen), _LEAST_FRAMES, _MOST_FRAMES))
 
     def at(x: torch.Tensor) -> torch.Tensor:
         jacobian = projection.jacobian(x)[coordinates].float()
