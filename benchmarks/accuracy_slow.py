@@ -52,10 +52,12 @@ def with_runs(whole, runs, stride=1):
     return dataclasses.replace(whole, runs=runs, names=names, dt=stride * whole.dt)
 
 
-def analysed(runs):
+def analysed(runs, unseen):
+    """The slow coordinates of `analyze`, at each of the ``unseen`` blocks."""
     analysis = analyze(runs, geometry="pretrained", progress=False)
     bare = dataclasses.replace(analysis, model=None)  # mobilities are not wanted here
-    return lambda block: bare.apply(with_runs(runs, [block]))["slow"][:, :4]
+    slow = bare.apply(with_runs(runs, unseen), progress=False)["slow"]
+    return np.split(slow[:, :4], len(unseen))
 
 
 def ratios(whole, known, unseen, lag):
@@ -67,11 +69,11 @@ def ratios(whole, known, unseen, lag):
         slow_coordinates(tenth, lag=1),
         slow_coordinates(shuffled, lag=None),
         peer(whole, tenth.runs, 1),
-        analysed(tenth),
-        analysed(shuffled),
     ]
     baseline = score(peer(whole, known, lag), unseen, lag)
-    return [baseline, *(score(function, unseen, lag) / baseline for function in functions)]
+    scores = [score(function, unseen, lag) for function in functions]
+    scores += [score(np.asarray, analysed(runs, unseen), lag) for runs in (tenth, shuffled)]
+    return [baseline, *(each / baseline for each in scores)]
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 
 from pyg_diffgeo._inputs import Array, as_float
 from pyg_diffgeo._options import as_count, as_positive
@@ -197,12 +198,11 @@ class Estimator:
             lower_bounds = dynamics.barrier_frames(committors) < FEW_BARRIER_FRAMES
             fit = replace(fit, lower_bounds=tuple(lower_bounds.tolist()))
         else:
-            flux = self._with_counted_flux(flux, populations, assignment)
-            sampled = assignment.well_sampled
+            flux, sampled = self._with_counted_flux(flux, populations, assignment)
             test = chapman_kolmogorov(
                 dynamics, committors, ensemble.runs, slowest, sampled, self.seed
             )
-            fit = replace(fit, chapman_kolmogorov=test)
+            fit = replace(fit, chapman_kolmogorov=test, well_sampled=tuple(sampled.tolist()))
         in_equilibrium = not self.processes.unsampled
         network = Network.of(
             populations, flux, assignment.connected_set, in_equilibrium=in_equilibrium
@@ -211,16 +211,25 @@ class Estimator:
 
     def _with_counted_flux(
         self, flux: np.ndarray, populations: np.ndarray, assignment: Assignment
-    ) -> np.ndarray:
-        """Into and out of a poorly sampled state, a rate is the transitions over the time spent.
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The flux, and which states are well sampled.
 
-        A committor that is fitted to so few transitions glides through them, and shows too little.
+        Into and out of the others, a rate is the transitions over the time spent. A committor that
+        is fitted to so few transitions glides through them, and shows too little. A state is also
+        poorly sampled if its committor shows less than one entry or exit: its counts are then
+        flickers at the border. Between groups of states the same holds.
         """
         counts = assignment.transition_counts
         frames = np.bincount(assignment.state, self.ensemble.weight > 0, len(counts))
         counted = resampled_counts(counts, self.seed) * (populations / frames)[..., None]
-        sampled = assignment.well_sampled[:, None] & assignment.well_sampled
-        return np.where(sampled, with_event_noise(flux, counts.sum(1), self.seed), counted)
+        same_set = assignment.connected_set[:, None] == assignment.connected_set
+        shown = same_set * flux[0] * (frames / populations[0])[:, None]
+        sampled = assignment.well_sampled & (np.minimum(shown.sum(0), shown.sum(1)) >= 1)
+        fitted = sampled[:, None] & sampled
+        group = connected_components(np.where(fitted, shown, counts) > 0, connection="strong")[1]
+        fitted &= group[:, None] == group
+        noisy = with_event_noise(flux, counts.sum(1), self.seed)
+        return np.where(fitted, noisy, counted), sampled
 
     def _least_lifetime(self) -> int:
         """In frames: a state must outlast two lags, or one if even the slowest process is brief."""
@@ -240,6 +249,7 @@ class Fit:
     network: Network | None = None
     chapman_kolmogorov: ChapmanKolmogorov | None = None
     lower_bounds: tuple[bool, ...] = ()
+    well_sampled: tuple[bool, ...] = ()
 
     @functools.cached_property
     def model(self) -> KineticModel:
@@ -284,5 +294,5 @@ class Fit:
             visits=int(np.count_nonzero(assignment.visits.state == number)),
             entries=int(assignment.transition_counts[:, number].sum()),
             exits=int(assignment.transition_counts[number].sum()),
-            well_sampled=bool(assignment.well_sampled[number]),
+            well_sampled=bool((self.well_sampled or assignment.well_sampled)[number]),
         )

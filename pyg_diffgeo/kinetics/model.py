@@ -32,8 +32,8 @@ class State:
         connected_set: a label that is equal among states that exchange in both directions.
         visits, entries, exits: how often the runs were in it, entered it and left it; 0 if the
             rates are not measured.
-        well_sampled: whether it was entered and left at least three times, or is the only state.
-            It is true if the rates are not measured.
+        well_sampled: whether it was entered and left at least three times, not only in flickers
+            at its border, or is the only state. It is true if the rates are not measured.
         lower_bound: whether so few frames lie on its border that predicted times into and out of
             it are only lower bounds.
     """

@@ -144,6 +144,15 @@ def test_a_state_that_is_never_left_keeps_its_frames_and_hides_no_other_rate(rng
         model.pathways(0, 2)
 
 
+def test_flickers_do_not_make_a_state_well_sampled(rng):
+    side = 1.0 * (np.arange(200) > rng.integers(20, 400, (30, 1)))  # a run that crosses stays
+    side[np.flatnonzero(side[:, -1] == 0)[:4], 100] = 1
+    model = estimate(list(side[..., None] + 0.05 * rng.normal(size=(30, 200, 2))), lag=5)
+    kept = model.assignments[side.sum(1).argmax()][-1]
+    assert (model.states[kept].exits, model.states[kept].well_sampled) == (4, False)
+    assert model.mfpt[kept, 1 - kept] < side.sum()  # the time in which it was left four times
+
+
 @pytest.mark.parametrize("length", [8, 12])
 def test_short_runs_in_the_rare_state_leave_the_populations_alone(rng, length):
     state, run = two_states(rng, 8000)

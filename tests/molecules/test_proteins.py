@@ -46,6 +46,7 @@ def test_benzamidine_has_poses_in_the_pocket_of_trypsin(data):
     assert (len(kinetics.timescales) > 0, kinetics.well_sampled) == (True, False)
     assert kinetics.timescale_intervals.min() >= 1000
     assert not (kinetics.mfpt_intervals[~np.eye(len(kinetics.states), dtype=bool)] < 1000).any()
+    assert np.nanmax(kinetics.mfpt) < 6000 * 1000  # states that exchanged did so within the data
 
 
 def test_chignolin_in_any_order(data):

@@ -224,6 +224,7 @@ def _results(summary: Summary, arrays: Arrays, study: Study) -> Results:
         network=network,
         chapman_kolmogorov=test and _chapman_kolmogorov(test),
         lower_bounds=tuple(state.get("lower_bound", False) for state in states),
+        well_sampled=tuple(state["well_sampled"] for state in states if "well_sampled" in state),
     )
     paths = (_unpacked(TransitionPath, arrays, prefix, committor=None) for prefix in PATH_PREFIXES)
     channels = summary["channels"] or [{"frames": None, "halfway": ""}]

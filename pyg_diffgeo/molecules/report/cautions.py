@@ -93,6 +93,8 @@ def _rare_states(results: Results) -> list[str]:
             sampling = f"it was visited {times(state.visits)}"
         else:
             sampling = f"it was entered {times(state.entries)} and left {times(state.exits)}"
+        if 2 * min(state.entries, state.exits) >= LEAST_TRANSITIONS:
+            sampling += ", but too few of those changes lasted"
         notes.append(
             f"State {number} is poorly sampled: {sampling} ({phrases.stays(results, number)}). "
             f"{results.state_descriptions[number]}"

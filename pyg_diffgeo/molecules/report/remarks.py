@@ -122,9 +122,12 @@ def model_warnings(
             if rival.explained > scores.learned.explained or rival.nll < scores.learned.nll
         ]
         if better:
+            best_nll = scores.learned.nll <= min(scores.constant.nll, scores.kernel.nll)
+            caveat = ", though not a better NLL" * best_nll
             notes.append(
                 f"The {' and the '.join(better)} baseline{'s have' if len(better) > 1 else ' has'} "
-                f"a better held-out score than Γ, so mobilities and modes are rough. {remedy}"
+                f"a better held-out score than Γ{caveat}, so mobilities and modes are rough. "
+                + remedy
             )
     if model and is_untuned(model):
         notes += beyond_range(model.molecule, model.info["dt"])
