@@ -87,7 +87,8 @@ def scores(trajectory, lag, length):
         }
         sizes.append(sum(map(len, runs)))
         for name, method in methods.items():
-            curves[name].append(vamp2([np.asarray(method(block)) for block in blocks[1::2]], lag))
+            held_out = [np.asarray(method(block), float) for block in blocks[1::2]]
+            curves[name].append(vamp2(held_out, lag))
     return curves, sizes
 
 
@@ -97,7 +98,7 @@ for column, (title, *system) in enumerate(chosen, 1):
     with torch.no_grad():
         curves, sizes = scores(*system)
     for name, curve in curves.items():
-        print(f"{title}, {name}, {sizes} frames: {np.round(curve, 2)}")
+        print(f"{title}, {name}, {sizes} frames: {np.round(curve, 2).tolist()}")
         line = {"line_color": COLORS[name], "name": name, "showlegend": column == 1}
         figure.add_scatter(x=sizes, y=curve, row=1, col=column, **line)
     figure.update_xaxes(title="Training frames", type="log", tickvals=sizes, row=1, col=column)

@@ -95,11 +95,15 @@ class Visits:
 def visits(state: np.ndarray, in_core: np.ndarray, runs: Runs, counted: np.ndarray) -> Visits:
     """By milestoning: a stay lasts until the core of another state is reached.
 
-    The ends of a run are milestones too, so that runs shorter than a transition still count.
+    An end of a run is a milestone too, so that runs shorter than a transition still count. But one
+    that lies within a tenth of its run from a core only flickers at that core's border.
     """
     milestone = in_core.copy()
     ends = np.cumsum(runs.lengths)
-    milestone[np.r_[ends - runs.lengths, ends - 1]] = True
+    starts, reach = ends - runs.lengths, runs.lengths // 10 + 1
+    cores_before = np.r_[0, np.cumsum(in_core & counted)]
+    milestone[starts[cores_before[starts + reach] == cores_before[starts]]] = True
+    milestone[ends[cores_before[ends - reach] == cores_before[ends]] - 1] = True
     rows = np.flatnonzero(milestone & counted)
     changes = np.flatnonzero((np.diff(state[rows]) != 0) | (np.diff(runs.run[rows]) != 0))
     first = rows[np.r_[0, changes + 1]]

@@ -232,11 +232,10 @@ class Estimator:
         return np.where(fitted, noisy, counted), sampled
 
     def _least_lifetime(self) -> int:
-        """In frames: a state must outlast two lags, or one if even the slowest process is brief."""
         if not self.is_measured or not self.processes.supported:
             return self.lag
         assert self.processes.implied is not None
-        return int(np.clip(self.processes.implied.timescales[0] / 3, self.lag, 2 * self.lag))
+        return timescales.least_lifetime(self.lag, self.processes.implied.timescales[0])
 
 
 @dataclass(frozen=True, eq=False)

@@ -144,15 +144,18 @@ def measured_processes(
         weight = equilibrium_weights(ensemble.microstate, ensemble.runs, ensemble.lag)
         searched = replace(ensemble, weight=weight)
     states = Assignment.by_barriers(searched, first.searched, ensemble.lag)
-    subspace = None
-    if len(states) == 1:  # a well's slow functions are smooth, and more freedom would fit noise
-        subspace = fitted_indicators(ensemble, ensemble.reduced)
-        first = _Eigenfunctions.of(first.dynamics, ensemble.runs, subspace)
-    as_seen = first.judged(states)
-    reweighted = as_seen.supported > 0 and not as_seen.drifts  # or steps show no equilibrium
-    tried = _scan(ensemble, states, subspace, choose_lag=choose_lag, reweighted=reweighted)
-    chosen, converged = _plateau(tried, states)
-    chosen = chosen if choose_lag else tried[0]
+    tried, chosen, converged = _spectra(ensemble, first, states, choose_lag=choose_lag)
+    if chosen.supported and LEAST_REPEATS * chosen.timescales[0] >= len(ensemble.runs):
+        # So long a timescale rests on a barrier, which the states at the model's lag must show too.
+        dynamics = chosen.functions.dynamics
+        lasting = Assignment.by_barriers(
+            replace(ensemble, weight=dynamics.weight),
+            searched_eigenvectors(dynamics),
+            least_lifetime(chosen.lag, chosen.timescales[0]),
+        )
+        again = chosen.functions.judged(lasting)
+        if chosen.order[0] not in again.order[: again.supported]:
+            tried, chosen, converged = _spectra(ensemble, first, lasting, choose_lag=choose_lag)
     scan = tuple(spectrum.implied(seed) for spectrum in tried)
     implied = scan[tried.index(chosen)]
     if choose_lag and not converged:
@@ -166,6 +169,26 @@ def measured_processes(
         converged=converged,
     )
     return replace(ensemble, weight=chosen.functions.dynamics.weight), processes
+
+
+def least_lifetime(lag: int, slowest: float) -> int:
+    """In frames: a state must outlast two lags, or one if even the slowest process is brief."""
+    return int(np.clip(slowest / 3, lag, 2 * lag))
+
+
+def _spectra(
+    ensemble: Ensemble, first: _Eigenfunctions, states: Assignment, *, choose_lag: bool
+) -> tuple[list[_Spectrum], _Spectrum, bool]:
+    """Those at each lag, the one at the model's lag, and whether they converge."""
+    subspace = None
+    if len(states) == 1:  # a well's slow functions are smooth, and more freedom would fit noise
+        subspace = fitted_indicators(ensemble, ensemble.reduced)
+        first = _Eigenfunctions.of(first.dynamics, ensemble.runs, subspace)
+    as_seen = first.judged(states)
+    reweighted = as_seen.supported > 0 and not as_seen.drifts  # or steps show no equilibrium
+    tried = _scan(ensemble, states, subspace, choose_lag=choose_lag, reweighted=reweighted)
+    chosen, converged = _plateau(tried, states)
+    return tried, chosen if choose_lag else tried[0], converged
 
 
 def _covering(

@@ -49,6 +49,18 @@ def test_benzamidine_has_poses_in_the_pocket_of_trypsin(data):
     assert np.nanmax(kinetics.mfpt) < 6000 * 1000  # states that exchanged did so within the data
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_runs_that_drift_apart_are_no_single_well(data, seed):
+    whole = trajectory(data, "trypsin", select="name CA")
+    chosen = np.random.default_rng(seed).permutation(30)[:10]
+    few = dataclasses.replace(
+        whole, runs=[whole.runs[n] for n in chosen], names=[*map(str, chosen)]
+    )
+    kinetics = analyze(few, geometry="none").kinetics
+    assert not kinetics.well_sampled
+    assert kinetics.has_rates or (15 * kinetics.timescales < 2000 * whole.dt).all()
+
+
 def test_chignolin_in_any_order(data):
     forward, backward = (
         analyze(trajectory(data, "chignolin", reverse), geometry="none")

@@ -126,7 +126,11 @@ def _predicted(results: Results) -> list[str]:
     clock = results.study.clock
     assert clock is not None
     if clock.calibration is None:
-        trust = "Its error, often a factor of 2 to 5, is in no interval; --calibrate reduces it."
+        trust = (
+            "Its error is in no interval. That is a factor of 2 to 5 for the smallest peptides, "
+            "and folding or a protein's loops can be thousands of times slower than predicted. "
+            "--calibrate reduces it."
+        )
     else:
         trust = f"The calibration runs made it {clock.calibration:.2g} times as fast."
     notes = [f"Times are predicted from the density of the frames and {clock.source}. {trust}"]
