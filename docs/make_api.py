@@ -9,13 +9,20 @@ from pathlib import Path
 
 from pyg_diffgeo.calculus.differential import CriticalPoints
 from pyg_diffgeo.exterior.hodge import Complex, HodgeDecomposition, Topology
+from pyg_diffgeo.kinetics.model import State
+from pyg_diffgeo.kinetics.timescales import ImpliedTimescales
+from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
 from pyg_diffgeo.molecules.analysis import Motion, Pathway, Surface, TransitionPath
 from pyg_diffgeo.molecules.comparing import Comparison
 from pyg_diffgeo.molecules.flex import Flexibility
+from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
+from pyg_diffgeo.molecules.ligands.residence import Rate
+from pyg_diffgeo.molecules.slow.coordinates import SlowCoordinates
 
 # Classes that calls return, and that users do not build.
 RESULTS = Complex, Topology, HodgeDecomposition, CriticalPoints, TransitionPath, Motion, Flexibility
-RESULTS += Pathway, Surface, Comparison
+RESULTS += Pathway, Surface, Comparison, State, ImpliedTimescales, ChapmanKolmogorov
+RESULTS += Ligand, Pose, Rate, SlowCoordinates
 
 
 def signature(function):
@@ -46,7 +53,7 @@ def entry(name, item):
         and not hasattr(item, "__dataclass_fields__")
         and not getattr(item, "_is_protocol", False)
     )
-    built = written and not hasattr(item, "from_points") and not hasattr(item, "codifferential")
+    built = written and not hasattr(item, "from_points") and item not in RESULTS
     parts = [f"### `{name}{signature(item.__init__) if built else ''}`", text(item)]
     ours = [base for base in reversed(item.__mro__) if base.__module__.startswith("pyg_diffgeo")]
     for key, member in {k: v for base in ours for k, v in vars(base).items()}.items():
