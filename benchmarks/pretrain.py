@@ -17,7 +17,7 @@ from harness import public_data
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.learn.training import Schedule, train
-from pyg_diffgeo.metric.matching import match
+from pyg_diffgeo.metric.sparse.matching import match
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import residues
 from pyg_diffgeo.structure.rigid import internal_increment

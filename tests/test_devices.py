@@ -13,7 +13,7 @@ from truth import close
 import pyg_diffgeo as pdg
 from pyg_diffgeo.kernel import _search, ops
 from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.nn import _chemistry
+from pyg_diffgeo.nn.backbones import _chemistry
 from pyg_diffgeo.series.pairs import LaggedPairs
 
 POINTS = pdg.datasets.sphere(300).pos.double()

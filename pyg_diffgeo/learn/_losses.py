@@ -5,8 +5,8 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.metric import Cometric
-from pyg_diffgeo.metric.matching import match
 from pyg_diffgeo.metric.sparse import SparseCometric
+from pyg_diffgeo.metric.sparse.matching import match
 
 DAMPING = 1e-3  # ε of the likelihood, where δ's components have mean square 1
 _ROUNDING = 1e-6  # of the trace: keeps a Gram matrix from float32 positive definite

@@ -24,7 +24,7 @@ from pyg_diffgeo.learn._cloud import Cloud
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
 from pyg_diffgeo.learn.loose import Loose, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
-from pyg_diffgeo.metric.sparse import SparseCometric, chunk_points
+from pyg_diffgeo.metric.sparse.cometric import SparseCometric, chunk_points
 from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import Molecule
@@ -79,7 +79,7 @@ class LearnedCometric(nn.Module):
         sigma = (2 * t[:, None]).sqrt() / self.spread
         # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
         shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
-        denoising = getattr(self.backbone, "_denoising", self.backbone)
+        denoising = getattr(self.backbone, "denoising", self.backbone)
         output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *rest)
         if not isinstance(output, tuple):
             if self.info["center"] == "mean":

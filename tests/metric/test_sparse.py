@@ -7,10 +7,10 @@ from scipy.linalg import null_space
 from truth import close, randn
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.metric import _cholesky, matching, sparse
 from pyg_diffgeo.metric.cometric import concatenate
-from pyg_diffgeo.metric.sparse import SparseCometric
-from pyg_diffgeo.metric.stiffness import Stiffness
+from pyg_diffgeo.metric.sparse import SparseCometric, _cholesky, matching
+from pyg_diffgeo.metric.sparse import cometric as sparse
+from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 from pyg_diffgeo.structure.rigid import rigid_motions
 
 

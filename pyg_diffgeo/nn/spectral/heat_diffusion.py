@@ -4,8 +4,8 @@ from torch import Tensor
 
 from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.nn._graph import at_least_float
-from pyg_diffgeo.nn._timed import METHODS, Timed
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral._timed import METHODS, Timed
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
 class HeatDiffusion(Timed):

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.linalg import solve_triangular
 
-from pyg_diffgeo.metric._cholesky import DenseFactor, SparseFactor, cholesky, log_det
 from pyg_diffgeo.metric.eigen import eigh_descending, leading_subspace
-from pyg_diffgeo.metric.stiffness import Stiffness
+from pyg_diffgeo.metric.sparse._cholesky import DenseFactor, SparseFactor, cholesky, log_det
+from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
 _PROBES = 32  # of each kind in a large molecule's squared norm, whose error is then under 1%
 

@@ -13,7 +13,7 @@ from pyg_diffgeo._inputs import full_precision
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.nn._graph import at_least_float
-from pyg_diffgeo.nn._stored import Stored
+from pyg_diffgeo.nn.spectral._stored import Stored
 
 Response: TypeAlias = Callable[[Tensor], Tensor]
 

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 _LENGTH2 = 0.01  # of the time unit: features that change over a tenth of the shape have slope 1
 

@@ -170,7 +170,7 @@ def _compiles(pos: Tensor) -> bool:
 @functools.cache
 def _loops() -> Any:
     try:
-        from pyg_diffgeo.metric import _assembly
+        from pyg_diffgeo.metric.sparse import _assembly
     except ImportError:
         return None
     return _assembly

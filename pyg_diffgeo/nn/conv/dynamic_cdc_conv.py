@@ -9,7 +9,7 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.kernel.bandwidth import Star
 from pyg_diffgeo.nn._graph import Features, at_least_float
-from pyg_diffgeo.nn.cdc_conv import CDCConv
+from pyg_diffgeo.nn.conv.cdc_conv import CDCConv
 
 
 class DynamicCDCConv(nn.Module):

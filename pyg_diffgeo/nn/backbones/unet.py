@@ -51,10 +51,10 @@ class UNet(nn.Module):
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each image."""
         if self.options["noisy"]:
-            return self._denoising(x, x.new_zeros(len(x)))[0]
+            return self.denoising(x, x.new_zeros(len(x)))[0]
         return Cometric(*self._outputs(x, []))
 
-    def _denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
+    def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
         rows, floor = self._outputs(x, [level.view(-1, 1, 1, 1)])
         shift = self.options["rank"] ** 0.5 * torch.addcmul(rows[:, 0], rows[:, 1], x.flatten(1))

@@ -92,10 +92,10 @@ class ResidualMLP(nn.Module):
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each point."""
         if self.options["noisy"]:
-            return self._denoising(x, x.new_zeros(len(x)))[0]
+            return self.denoising(x, x.new_zeros(len(x)))[0]
         return Cometric(*self._read(self._hidden(self.embed(x.flatten(1)))))
 
-    def _denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
+    def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
         x, code = x.flatten(1), self.level(level[:, None])
         if self.options["axes"] is None:

@@ -10,8 +10,8 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric import Cometric
-from pyg_diffgeo.nn import _chemistry
-from pyg_diffgeo.nn._messages import (
+from pyg_diffgeo.nn.backbones import _chemistry
+from pyg_diffgeo.nn.backbones._messages import (
     EDGE_CHANNELS,
     Graph,
     Interaction,
@@ -78,7 +78,7 @@ class MolecularGNN(nn.Module):
         """Γ at each conformation."""
         return self._outputs(pos, molecule, 0.0)[0]
 
-    def _denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
+    def denoising(self, pos: Tensor, level: Tensor, molecule: Molecule) -> tuple[Cometric, Tensor]:
         """Γ and the shift ``[M, 3·atoms]`` towards the data, at the log noise levels ``[M]``."""
         gamma, vector = self._outputs(pos, molecule, self.level(level[:, None, None]))
         shift, rigid = self.shift(vector).view(len(pos), 1, -1), rigid_motions(pos)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel.unfused import transformed
-from pyg_diffgeo.nn._sparse import Matrix
+from pyg_diffgeo.nn.spectral._sparse import Matrix
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
 class DivCurl(nn.Module):

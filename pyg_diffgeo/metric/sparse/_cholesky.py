@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.metric.stiffness import Stiffness
+from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
 _LEAF = 80  # points; smaller fronts cost more in overhead than they save
 

@@ -11,9 +11,9 @@ from torch import Tensor
 from pyg_diffgeo._inputs import Array, check_size, full_precision
 from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.metric._compliance import Compliance
 from pyg_diffgeo.metric.cometric import Cometric
-from pyg_diffgeo.metric.stiffness import Stiffness
+from pyg_diffgeo.metric.sparse._compliance import Compliance
+from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
 DENSE_POINTS = 500  # above this, a sparse factorisation is the faster one
 _CHUNK_ENTRIES = 2**21  # of dense matrices at once

@@ -9,10 +9,16 @@ from torch.nn.functional import silu
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.sparse import SparseCometric
-from pyg_diffgeo.metric.stiffness import Stiffness
-from pyg_diffgeo.nn import _chemistry
-from pyg_diffgeo.nn._messages import EDGE_CHANNELS, Graph, at_neighbors, normalized, unit_size
-from pyg_diffgeo.nn.molecular_gnn import MolecularGNN
+from pyg_diffgeo.metric.sparse.stiffness import Stiffness
+from pyg_diffgeo.nn.backbones import _chemistry
+from pyg_diffgeo.nn.backbones._messages import (
+    EDGE_CHANNELS,
+    Graph,
+    at_neighbors,
+    normalized,
+    unit_size,
+)
+from pyg_diffgeo.nn.backbones.molecular_gnn import MolecularGNN
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import rigid_motions
 

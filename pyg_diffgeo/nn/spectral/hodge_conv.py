@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
 class HodgeConv(nn.Module):

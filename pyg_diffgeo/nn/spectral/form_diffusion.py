@@ -3,8 +3,8 @@
 from torch import Tensor
 
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.nn._timed import Timed
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral._timed import Timed
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
 class FormDiffusion(Timed):

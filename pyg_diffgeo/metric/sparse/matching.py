@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.metric._cholesky import DenseFactor, cholesky, log_det
-from pyg_diffgeo.metric._compliance import Compliance, Inverse
-from pyg_diffgeo.metric.sparse import DENSE_POINTS, SparseCometric
+from pyg_diffgeo.metric.sparse._cholesky import DenseFactor, cholesky, log_det
+from pyg_diffgeo.metric.sparse._compliance import Compliance, Inverse
+from pyg_diffgeo.metric.sparse.cometric import DENSE_POINTS, SparseCometric
 
 _EXACT_POINTS, _SAMPLES = 100, 16
 

@@ -8,9 +8,9 @@ from torch_geometric.typing import OptTensor
 
 from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.nn.gradient_features import GradientFeatures
-from pyg_diffgeo.nn.heat_diffusion import HeatDiffusion
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral.gradient_features import GradientFeatures
+from pyg_diffgeo.nn.spectral.heat_diffusion import HeatDiffusion
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 _SIGNATURE = (-2.7, -0.3, 16)  # powers of ten of the times, in time units, and how many
 

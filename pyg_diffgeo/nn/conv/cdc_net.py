@@ -15,11 +15,11 @@ from pyg_diffgeo.kernel import MarkovKernel, ops, radius_graph
 from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.kernel.unfused import row_sum
 from pyg_diffgeo.nn._graph import at_least_float, prepare_graph
-from pyg_diffgeo.nn.cdc_conv import CDCConv
-from pyg_diffgeo.nn.grad_div_conv import GradDivConv
-from pyg_diffgeo.nn.heat_conv import HeatConv
-from pyg_diffgeo.nn.heat_diffusion import HeatDiffusion
-from pyg_diffgeo.nn.operators import Operators, Shapes
+from pyg_diffgeo.nn.conv.cdc_conv import CDCConv
+from pyg_diffgeo.nn.conv.grad_div_conv import GradDivConv
+from pyg_diffgeo.nn.conv.heat_conv import HeatConv
+from pyg_diffgeo.nn.spectral.heat_diffusion import HeatDiffusion
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 _STEP_TIME = 1 / 16  # of radius²: at this time the fading kernel's Γ is a surface's projector
 

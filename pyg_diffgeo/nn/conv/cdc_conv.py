@@ -8,7 +8,7 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
 from pyg_diffgeo.nn._graph import Features, at_least_float
-from pyg_diffgeo.nn.carre_du_champ import CarreDuChamp
+from pyg_diffgeo.nn.conv.carre_du_champ import CarreDuChamp
 
 
 class CDCConv(CarreDuChamp):

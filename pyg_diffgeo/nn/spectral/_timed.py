@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.nn.operators import Operators
+from pyg_diffgeo.nn.spectral.operators import Operators
 
 METHODS = ("spectral", "implicit")
 

@@ -1,0 +1,1 @@
+"""The networks that a learned cometric is built on."""

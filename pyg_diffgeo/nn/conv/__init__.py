@@ -1,0 +1,1 @@
+"""Layers that pass messages on a diffusion graph."""

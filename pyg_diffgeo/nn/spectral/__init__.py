@@ -1,0 +1,1 @@
+"""Layers on the operators of a whole shape."""
