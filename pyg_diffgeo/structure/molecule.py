@@ -82,6 +82,13 @@ class Molecule:
         return Molecule(bonds=bonds, **columns)
 
 
+def adjacency(molecule: Molecule) -> scipy.sparse.csr_matrix:
+    """The symmetric matrix with a 1 for each pair of bonded atoms."""
+    pairs = np.array(molecule.bonds, dtype=np.int64).reshape(-1, 2).T
+    both_ways = np.concatenate([pairs, pairs[::-1]], 1)
+    return scipy.sparse.csr_matrix((np.ones(both_ways.shape[1]), both_ways), (len(molecule),) * 2)
+
+
 def residues(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
     """The number from 0 of each atom's residue, and a label for each residue."""
     keys = list(

@@ -8,7 +8,7 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.structure.molecule import AMINO_ACIDS, Molecule, amino_acid
+from pyg_diffgeo.structure.molecule import AMINO_ACIDS, Molecule, adjacency, amino_acid
 
 # Saved weights are indexed by these tables. Code 0 is "any other".
 ELEMENTS = ("H", "C", "N", "O", "S", "P")
@@ -20,12 +20,20 @@ ATOM_CODES = (len(ELEMENTS) + 1, MAX_DEGREE + 1, len(AMINO_ACIDS) + 1)
 
 @dataclass(frozen=True)
 class Chemistry:
-    """Codes ``[atoms, 3]`` for element, degree and residue; bonds both ways; bond distances."""
+    """Codes ``[atoms, 3]`` for element, degree and residue; bonds both ways; bond distances.
+
+    If the atoms are of several molecules, ``batch`` has the molecule of each.
+    """
 
     codes: Tensor
     bonds: Tensor
     pair_keys: Tensor
     pair_hops: Tensor
+    batch: Tensor | None = None
+
+    @property
+    def is_heavy(self) -> Tensor:
+        return self.codes[:, 0] != HYDROGEN
 
     def hops(self, neighbors: Tensor) -> Tensor:
         """The number of bonds from each atom to its ``neighbors`` ``[..., atoms, K]``."""
@@ -39,24 +47,34 @@ def _code(value: str | None, table: tuple[str, ...]) -> int:
     return table.index(value) + 1 if value in table else 0
 
 
-@functools.lru_cache(maxsize=32)
-@torch.inference_mode(False)
-def encode(molecule: Molecule, device: torch.device) -> Chemistry:
-    """Encode a molecule, once."""
+def chemistry_of(
+    molecule: Molecule, device: torch.device, batch: Tensor | None = None
+) -> Chemistry:
     atoms = len(molecule)
-    pairs = np.array(molecule.bonds, dtype=np.int64).reshape(-1, 2).T
-    bonds = np.concatenate([pairs, pairs[::-1]], 1)
-    degree = np.bincount(bonds[0], minlength=atoms).clip(max=MAX_DEGREE)
+    bonded = adjacency(molecule)
+    degree = np.diff(bonded.indptr).clip(max=MAX_DEGREE)
     elements = [_code(element, ELEMENTS) for element in molecule.elements]
     acids = [_code(amino_acid(residue), AMINO_ACIDS) for residue in molecule.residue_names]
-    codes = np.stack([elements, degree, acids], 1)
     reach = scipy.sparse.identity(atoms, format="csr")
-    step = reach + scipy.sparse.csr_matrix((np.ones(bonds.shape[1]), bonds), (atoms, atoms))
+    step = reach + bonded
     closeness = reach.copy()  # in how many of 0, 1, ..., MAX_HOPS steps a pair is joined
     for _ in range(MAX_HOPS):
         reach = (reach @ step).sign()
         closeness += reach
     closeness.sort_indices()
     near = closeness.tocoo()
-    parts = (codes, bonds, near.row.astype(np.int64) * atoms + near.col, MAX_HOPS + 1 - near.data)
-    return Chemistry(*(torch.tensor(np.array(p), dtype=torch.long, device=device) for p in parts))
+    as_long = functools.partial(torch.tensor, dtype=torch.long, device=device)
+    return Chemistry(
+        codes=as_long(np.stack([elements, degree, acids], 1)),
+        bonds=as_long(np.stack(bonded.nonzero())),
+        pair_keys=as_long(near.row.astype(np.int64) * atoms + near.col),
+        pair_hops=as_long(MAX_HOPS + 1 - near.data),
+        batch=batch,
+    )
+
+
+@functools.lru_cache(maxsize=32)
+@torch.inference_mode(False)
+def encode(molecule: Molecule, device: torch.device) -> Chemistry:
+    """The chemistry of one molecule, which is kept for its next conformations."""
+    return chemistry_of(molecule, device)

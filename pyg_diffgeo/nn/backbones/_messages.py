@@ -12,19 +12,27 @@ _SENT_VECTORS, _VECTOR_FILTERS = 6, 4  # every sent vector meets every filter, i
 
 @dataclass(frozen=True)
 class Graph:
-    """K neighbours per atom. ``rows`` numbers them across frames; None means all atoms."""
+    """K neighbours per atom. ``rows`` numbers them across frames."""
 
-    rows: Tensor | None
+    rows: Tensor
     edge: Tensor  # [M, atoms, K, edge channels]
     direction: Tensor  # [M, atoms, K, 3]
     length2: Tensor  # [M, atoms, K, 1]
+    batch: Tensor | None  # the molecule of each atom, if there are several
 
 
-def at_neighbors(values: Tensor, rows: Tensor | None) -> Tensor:
-    """Values ``[M, atoms, ...]`` at the neighbours, broadcastable to ``[M, atoms, K, ...]``."""
-    if rows is None:
-        return values[:, None]
+def at_neighbors(values: Tensor, rows: Tensor) -> Tensor:
+    """Values ``[M, atoms, ...]`` at the neighbours, ``[M, atoms, K, ...]``."""
     return values.flatten(0, 1).index_select(0, rows).view(*values.shape[:2], -1, *values.shape[2:])
+
+
+def molecule_mean(values: Tensor, batch: Tensor | None) -> Tensor:
+    """The mean of ``[M, atoms, channels]`` over each atom's molecule, broadcastable to that."""
+    if batch is None:
+        return values.mean(1, keepdim=True)
+    sizes = batch.bincount()[:, None]
+    sums = values.new_zeros(len(values), len(sizes), values.shape[2]).index_add(1, batch, values)
+    return (sums / sizes.clamp(min=1))[:, batch]
 
 
 def normalized(scalar: Tensor) -> Tensor:
@@ -63,7 +71,8 @@ class Interaction(nn.Module):
         # Cross products let a planar group leave its plane, and tell mirror images apart.
         turned = torch.linalg.cross(a, b, dim=2)
         invariants = [normal, heard, 8 * (a * c).sum(2), 16 * (turned * d).sum(2)]
-        hidden = self.hidden(torch.cat(invariants, 2)) + self.context(normal.mean(1, keepdim=True))
+        context = self.context(molecule_mean(normal, graph.batch))
+        hidden = self.hidden(torch.cat(invariants, 2)) + context
         change, gates = self.update(silu(hidden)).split([scalar.shape[2], 3 * self.sizes[1]], 2)
         keep, first, second = gates[:, :, None].chunk(3, 3)
         return scalar + change, vector * (1 + keep) + c * (1 + first) + 2 * turned * (1 + second)

@@ -6,30 +6,27 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.sparse import SparseCometric
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
-from pyg_diffgeo.nn.backbones import _chemistry
+from pyg_diffgeo.nn.backbones._atom_gnn import AtomFeatures
 from pyg_diffgeo.nn.backbones._messages import (
     EDGE_CHANNELS,
     Graph,
     at_neighbors,
-    normalized,
     unit_size,
 )
+from pyg_diffgeo.nn.backbones._surroundings import fade
 from pyg_diffgeo.nn.backbones.molecular_gnn import MolecularGNN
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import rigid_motions
 
 _HEADS, _STRAINS, _PATCH = 3, 6, 11  # affine fits and strains at each atom; the atoms in each
-_REACHES = (5.0, 8.0, 13.0)  # Å, of the densities that say how deeply an atom is buried
-_BEAD_ATOMS = 7.8  # heavy atoms in a mean residue
 # Of stiffnesses in Å⁻²: float64 must resolve the lowest beside the highest.
 _LOG_RANGE = (-14.0, 9.0)
 _PEPTIDE = 8.0  # Å of radius. Beyond it U fades: a protein's soft modes follow from G
-_USUAL_LAG = 100.0  # ps
-_CHUNK_PAIRS = 2**20
+USUAL_LAG = 100.0  # ps
+_MODE_SIZE = 0.03  # of a row of U at the usual lag, as a share of the radius
 
 
 class StiffnessGNN(MolecularGNN):
@@ -48,13 +45,13 @@ class StiffnessGNN(MolecularGNN):
         - **output:** a ``Cometric`` on ``3 * atoms`` coordinates, atom by atom.
     """
 
+    _sees_burial = True
+
     def __init__(
         self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 24, noisy: bool = False
     ) -> None:
         super().__init__(channels, layers, rank, k, noisy)
-        vectors, scales = channels // 4, len(_REACHES) + 1
-        self.burial = nn.Linear(2 * scales, channels)
-        self.inward = nn.Linear(scales, vectors, bias=False)
+        vectors = channels // 4
         self.lag = nn.Linear(2, channels, bias=False)
         self.atom_hidden = nn.Linear(channels, channels)
         self.atom_terms = nn.Linear(channels, 2 * EDGE_CHANNELS + 2 * _HEADS + 1)
@@ -64,33 +61,19 @@ class StiffnessGNN(MolecularGNN):
         self.strain_terms = nn.Linear(EDGE_CHANNELS, 4 * _STRAINS)
         self.edge_terms = nn.Linear(EDGE_CHANNELS, 2 + 2 * _HEADS)
 
-    def forward(self, pos: Tensor, molecule: Molecule, lag: float = _USUAL_LAG) -> Cometric:
+    def forward(self, pos: Tensor, molecule: Molecule, lag: float = USUAL_LAG) -> Cometric:
         """The covariance at each conformation."""
-        return self._outputs(pos, molecule, 0.0, lag)[0]
+        return self._cometric(self._features(pos, molecule), lag)
 
-    def _outputs(
-        self, pos: Tensor, molecule: Molecule, level: Tensor | float, lag: float = _USUAL_LAG
-    ) -> tuple[Cometric, Tensor]:
-        pos, chemistry, kinds = self._inputs(pos, molecule)
-        neighbors = _nearest(pos, self.options["k"])
-        frames, atoms, _ = pos.shape
-        rows = (
-            neighbors + atoms * torch.arange(frames, device=pos.device)[:, None, None]
-        ).flatten()
-        graph = self._edges(pos, chemistry, kinds, neighbors, rows, atoms > self.options["k"])
-        radius = (pos.square().sum(2).mean(1) + 1e-6).sqrt()[:, None, None]
-        density, inward = _burial(pos, graph, chemistry)
-        depth = torch.cat([density - 3, 2 * (density - density.mean(1, keepdim=True))], 2)
-        scalar = kinds + self.burial(depth) + level
-        vector = (pos / radius)[..., None] * self.offset_gate(kinds)[:, None] + self.inward(inward)
-        for layer in self.layers:
-            scalar, vector = layer(scalar, vector, graph)
-        time = math.log(lag / _USUAL_LAG) / 5
-        scalar = normalized(scalar) + self.lag(pos.new_tensor([time, math.tanh(2 * time + 1)]))
-        size = 0.03 * radius * math.exp(time) / (1 + (radius / _PEPTIDE) ** 4)
+    def _cometric(self, features: AtomFeatures, lag: float = USUAL_LAG) -> SparseCometric:
+        pos, radius, vector = features.around.pos, features.around.radius[:, :1], features.vector
+        time, code = lag_code(lag)
+        scalar = features.scalar + self.lag(pos.new_tensor(code))
+        size = _MODE_SIZE * radius * math.exp(time) / (1 + (radius / _PEPTIDE) ** 4)
         factor = size * self.readout(scalar, vector, pos / radius)[0]
-        stiffness = self._stiffness(pos, neighbors, graph, scalar, vector, time)
-        return SparseCometric(stiffness, factor, rigid_motions(pos)), vector
+        near = features.around.neighbors
+        stiffness = self._stiffness(pos, near, features.graph, scalar, vector, time)
+        return SparseCometric(factor=factor, null=rigid_motions(pos), stiffness=stiffness)
 
     def _stiffness(
         self, pos: Tensor, near: Tensor, graph: Graph, scalar: Tensor, vector: Tensor, time: float
@@ -106,10 +89,10 @@ class StiffnessGNN(MolecularGNN):
         springs, weights, mix = (3 * self.edge_terms(hidden)).split([2, _HEADS, _HEADS], 3)
         law = (length2 + 1).log()
         springs = _bounded(springs + pos.new_tensor([4.0, 1.0]) - 2 * law - time)
-        springs = springs * _fade(length2, None if near.shape[2] == pos.shape[1] else -1)
-        fade = _fade(length2, _PATCH if near.shape[2] > _PATCH else None)[:, :, :_PATCH]
-        weights = _bounded((weights + 3 - law - time)[:, :, :_PATCH]) * fade
-        mix, u = (mix[:, :, :_PATCH].sigmoid() * fade / 4).mT, u[:, :, :_PATCH]
+        springs = springs * fade(length2, None if near.shape[2] == pos.shape[1] else -1)
+        faded = fade(length2, _PATCH if near.shape[2] > _PATCH else None)[:, :, :_PATCH]
+        weights = _bounded((weights + 3 - law - time)[:, :, :_PATCH]) * faded
+        mix, u = (mix[:, :, :_PATCH].sigmoid() * faded / 4).mT, u[:, :, :_PATCH]
         axes = 2 * axes.mT.unflatten(2, (_HEADS, 2))
         measure = (mix @ (u[..., None] * u[..., None, :]).flatten(3)).unflatten(3, (3, 3))
         even = (0.01 + (3 * even - 1).sigmoid())[..., None, None] * torch.eye(3).to(pos)
@@ -119,7 +102,7 @@ class StiffnessGNN(MolecularGNN):
         floor = 0.0 if self.options["noisy"] else -4 - math.log(pos.shape[1] / 100) - time
         tether = _bounded(3 * tether[..., 0] + floor)
         strains = self._strains(hidden[:, :, :_PATCH], vector, u, near[:, :, :_PATCH])
-        strains = strains * (fade * (3 - law[:, :, :_PATCH] - time / 2).exp())[:, :, 1:, None]
+        strains = strains * (faded * (3 - law[:, :, :_PATCH] - time / 2).exp())[:, :, 1:, None]
         return Stiffness(
             pos, near, springs, weights.mT, ridge, measure, strains.transpose(2, 3), tether
         )
@@ -134,42 +117,10 @@ class StiffnessGNN(MolecularGNN):
         return a * u + 3 * (b * own[:, :, None] + c * turned + d * other)
 
 
-def _nearest(pos: Tensor, k: int) -> Tensor:
-    """Each atom itself and then its neighbours, nearest first: ``[M, atoms, k]``."""
-    frames, atoms, _ = pos.shape
-    pos, own = pos.detach(), torch.arange(atoms, device=pos.device)
-    table = own.expand(frames, atoms, atoms)
-    if atoms > 4 * k:
-        batch = torch.arange(frames, device=pos.device).repeat_interleave(atoms)
-        table = knn_graph(pos.flatten(0, 1), k, batch)[0].view(frames, atoms, k) % atoms
-    steps = pos.gather(1, table.flatten(1)[..., None].expand(-1, -1, 3)).view(*table.shape, 3)
-    length2 = (steps - pos[:, :, None]).square().sum(3).masked_fill(table == own[:, None], -1)
-    return table.gather(2, length2.topk(min(k, atoms), largest=False).indices)
-
-
-def _burial(pos: Tensor, graph: Graph, chemistry: _chemistry.Chemistry) -> tuple[Tensor, Tensor]:
-    """Logs of heavy atoms about each atom ``[M, atoms, 4]``, and their directions ``[..., 3, 4]``.
-
-    The last is the weighted contact number Σ 1/d². A bead of a trace stands for a whole residue.
-    """
-    alone = (4 * (graph.length2[:, :, :2].amax(2) + 1e-6).sqrt() - 10).sigmoid()
-    mass = (1 + (_BEAD_ATOMS - 1) * alone) * (chemistry.codes[:, :1] != _chemistry.HYDROGEN)
-    moments, sums = torch.cat([mass, mass * pos], 2), []
-    for part in pos.split(max(1, _CHUNK_PAIRS // (len(pos) * pos.shape[1])), 1):
-        norms = part.square().sum(2, keepdim=True) + pos.square().sum(2)[:, None]
-        length2 = torch.baddbmm(norms, part, pos.mT, alpha=-2)
-        kernels = [(length2 / reach**2).pow(3).add(1).reciprocal() for reach in _REACHES]
-        sums.append(torch.stack([w @ moments for w in (*kernels, 9 / (length2 + 9))], 3))
-    total, moment = torch.cat(sums, 1).split([1, 3], 2)
-    pull = (moment - total * pos[..., None]) / (total + 1) / pos.new_tensor([*_REACHES, 20.0])
-    return total[:, :, 0].log1p(), 3 * pull
-
-
-def _fade(length2: Tensor, last: int | None) -> Tensor:
-    """Down to 0 at the neighbour ``last``, so that Γ is continuous when neighbours change."""
-    if last is None:
-        return torch.ones_like(length2)
-    return (1 - (length2 / (length2[:, :, last, None] + 1e-12)).square()).clamp(min=0)
+def lag_code(lag: float) -> tuple[float, list[float]]:
+    """The log of the growth of a step's variance with the lag, and the inputs that tell the lag."""
+    time = math.log(lag / USUAL_LAG) / 5  # a protein's mean squared step grows as lag^(1/5)
+    return time, [time, math.tanh(2 * time + 1)]
 
 
 def _bounded(log: Tensor) -> Tensor:
