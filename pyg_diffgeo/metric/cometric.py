@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
@@ -11,11 +12,12 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_float, as_tensor, check_size, full_precision
 from pyg_diffgeo._options import as_count, as_positive
-from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.metric.dimension import widest_gap
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.metric.dimension import effective_dimension, has_gap, widest_gap
 from pyg_diffgeo.metric.eigen import eigh_descending, fix_signs, leading_subspace
 
 _DENSE_EIGEN_DIM = 128  # up to here a dense eigensolver beats iteration
+_GROUP_ENTRIES = 2**22  # of the vectors that Γ is applied to at once
 _DENSE_ENTRIES = 2**24  # matrix entries formed at once when a dense eigensolver is needed
 
 
@@ -155,10 +157,21 @@ class Cometric:
         """The number of eigenvalues before the widest gap in their square roots, ``[M]``.
 
         Square roots are step lengths, which sampling noise spreads less than it does variances.
-        The answer is 0 where Γ vanishes.
+        The answer is 0 where Γ vanishes. It warns if the spectrum has no gap at most points.
         """
-        lengths = self.spectrum().detach().sqrt()
-        return widest_gap(lengths)[0] * (lengths[:, 0] > 0)
+        spectrum = self.spectrum().detach()
+        dimension = widest_gap(spectrum.sqrt())[0] * (spectrum[:, 0] > 0)
+        smooth = spectrum[~has_gap(spectrum, dimension)]
+        if 2 * len(smooth) > len(self):
+            shared = effective_dimension(smooth.sum(1), smooth.square().sum(1)).median()
+            warnings.warn(
+                f"Γ's spectrum has no gap at {len(smooth)} of {len(self)} points, so the dimension "
+                f"there means little. About {float(shared):.0f} directions share the variance. "
+                "Look at spectrum(), or try another scale.",
+                DiffGeoWarning,
+                stacklevel=2,
+            )
+        return dimension
 
     def diagonal(self) -> Tensor:
         """The variance of each coordinate, ``[M, D]``."""
@@ -231,6 +244,17 @@ class Cometric:
     def _joined(self, others: Sequence[Cometric]) -> Cometric:
         parts = [piece._parts() for piece in (self, *others)]
         return Cometric(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+
+    def _group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
+        count, dim, parts = int(groups.max()) + 1, self.shape[1], []
+        members = self.factor.new_zeros(dim // 3, count)
+        members.index_put_((points, groups), members.new_ones(()), accumulate=True)
+        for some in members.split(max(1, _GROUP_ENTRIES // (3 * dim)), 1):
+            columns = torch.kron(some.contiguous(), torch.eye(3).to(some))
+            image = self.apply(columns[None])[0].reshape(dim // 3, 3, -1, 3)
+            traces = image.diagonal(dim1=1, dim2=3).sum(2)[points]
+            parts.append(traces.new_zeros(count, some.shape[1]).index_add_(0, groups, traces))
+        return torch.cat(parts, 1)
 
     def _as_rows(self, v: Array) -> tuple[Tensor, bool]:
         vectors = as_float(v, "v").to(self.factor.device)
@@ -330,6 +354,14 @@ class Cometric:
 def concatenate(pieces: list[Cometric]) -> Cometric:
     """Join cometrics of one form along their points."""
     return pieces[0] if len(pieces) == 1 else pieces[0]._joined(pieces[1:])
+
+
+def group_traces(gamma: Cometric, atoms: Tensor, groups: Tensor) -> Tensor:
+    """Σ Γ(a, b) over the atoms of two groups and the three axes, ``[R, R]``, at one conformation.
+
+    Each of ``atoms`` belongs to its one of ``groups``, and counts as often as it is listed.
+    """
+    return gamma._group_traces(atoms.to(gamma.factor.device), groups.to(gamma.factor.device))
 
 
 def _times_blocks(rows: Tensor, blocks: Tensor) -> Tensor:

@@ -1,9 +1,12 @@
 """Γ of a molecule, seen at some of its atoms."""
 
+import functools
+
 import torch
 from torch import Tensor
 
 from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.metric.cometric import group_traces
 from pyg_diffgeo.metric.eigen import eigh_descending, fix_signs, leading_subspace
 from pyg_diffgeo.structure.rigid import rigid_motions
 
@@ -33,11 +36,26 @@ class Marginal:
     def apply(self, columns: Tensor) -> Tensor:
         return self._project(self._carried(self._project(columns)))
 
+    @functools.cached_property
+    def _rigid_image(self) -> Tensor:
+        """W ``[1, 3·points, 6]``, for which P C P = C − W Q − QᵀWᵀ, with C = R Γ Rᵀ."""
+        image = self._carried(self.null.mT)
+        return image - self.null.mT @ (self.null @ image) / 2
+
+    def group_traces(self, groups: Tensor) -> Tensor:
+        """Its sum over the points of two groups and the three axes, ``[R, R]``."""
+        total = group_traces(self.gamma, self.carrier, groups)
+        image, rigid = (
+            total.new_zeros(len(total), 3 * columns.shape[2]).index_add_(
+                0, groups, columns.reshape(len(groups), -1)
+            )
+            for columns in (self._rigid_image, self.null.mT)
+        )
+        return total.addmm_(image, rigid.mT, alpha=-1).addmm_(rigid, image.mT, alpha=-1)
+
     def blocks(self) -> Tensor:
         """Each point's own, ``[points, 3, 3]``."""
-        image = self._carried(self.null.mT)
-        image = image - self.null.mT @ (self.null @ image) / 2
-        cross = image.unflatten(1, (-1, 3)) @ self.null.mT.unflatten(1, (-1, 3)).mT
+        cross = self._rigid_image.unflatten(1, (-1, 3)) @ self.null.mT.unflatten(1, (-1, 3)).mT
         return (self.gamma.diagonal_blocks(3)[:, self.carrier] - cross - cross.mT)[0]
 
     def eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:

@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.metric.cometric import group_traces
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, residues
 
 _MOST_COUPLED = 1500  # residues; their coupling is a dense matrix
-_CHUNK_ENTRIES = 2**22
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,10 +74,6 @@ def _motion(
 
 def _center_products(gamma: Cometric | Marginal, owner: Tensor) -> Tensor:
     """Σ Γ(a, b) over the atoms of two residues and the three axes, ``[R, R]``, at one point."""
-    count, parts = int(owner.max()) + 1, []
-    for chosen in torch.arange(count).split(max(1, _CHUNK_ENTRIES // (9 * len(owner)))):
-        columns = torch.kron((owner[:, None] == chosen).float(), torch.eye(3))
-        image = gamma.apply(columns[None])[0].reshape(len(owner), 3, len(chosen), 3)
-        traces = image.diagonal(dim1=1, dim2=3).sum(2)
-        parts.append(traces.new_zeros(count, len(chosen)).index_add_(0, owner, traces))
-    return torch.cat(parts, 1)
+    if isinstance(gamma, Marginal):
+        return gamma.group_traces(owner)
+    return group_traces(gamma, torch.arange(len(owner)), owner)

@@ -8,7 +8,7 @@ from truth import close, randn
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.metric.cometric import concatenate
-from pyg_diffgeo.metric.sparse import SparseCometric, _cholesky, matching
+from pyg_diffgeo.metric.sparse import SparseCometric, _dissection, matching
 from pyg_diffgeo.metric.sparse import cometric as sparse
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 from pyg_diffgeo.structure.rigid import rigid_motions
@@ -58,7 +58,7 @@ def route(request, monkeypatch):
     if request.param == "dissected":
         for module in (sparse, matching):
             monkeypatch.setattr(module, "DENSE_POINTS", 0)
-        monkeypatch.setattr(_cholesky, "_LEAF", 6)
+        monkeypatch.setattr(_dissection, "_LEAF", 6)
     return request.param
 
 

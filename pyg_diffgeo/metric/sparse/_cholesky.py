@@ -6,8 +6,7 @@ The sparse solvers that have wheels give no entries of the inverse, and those ar
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # its parts load on first use, which keeps the import of layers quick
@@ -16,9 +15,11 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from pyg_diffgeo.errors import ConvergenceError
+from pyg_diffgeo.metric.sparse._dissection import Tree, dissect
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
-_LEAF = 80  # points; smaller fronts cost more in overhead than they save
+_ROWS_AT_ONCE = 256
+_Entries = tuple[np.ndarray, np.ndarray, Tensor]  # rows, columns and 3×3 blocks
 
 
 def cholesky(matrix: Tensor) -> Tensor:
@@ -80,22 +81,14 @@ class SparseFactor:
 
     @torch.no_grad()
     def __init__(self, stiffness: Stiffness, shift: float) -> None:
-        rows, columns, values = stiffness.blocks()
-        pos, i, j = (x.detach().cpu().numpy() for x in (stiffness.pos[0], rows, columns))
-        graph = scipy.sparse.csr_matrix((np.ones(len(i), bool), (i, j)), (len(pos),) * 2)
-        tree = _dissect(graph, pos, np.arange(len(pos)))
-        order = np.concatenate([*_in_order(tree)])
-        self._order, place = _coordinates(order, values), np.argsort(order)
-        upper = np.flatnonzero(place[i] <= place[j])
-        keys, slot = np.unique(place[i[upper]] * len(pos) + place[j[upper]], return_inverse=True)
-        summed = values.new_zeros(len(keys), 3, 3)
-        summed.index_add_(0, torch.as_tensor(slot, device=rows.device), values[upper])
+        tree, order, entries = _upper_blocks(stiffness)
+        self._order = _coordinates(order, entries[2])
         self.fronts: list[_Front] = []
-        self._eliminate(tree, (*np.divmod(keys, len(pos)), summed), shift)
+        self._eliminate(tree, entries, shift)
         self.log_det = torch.stack([log_det(front.lower) for front in self.fronts]).sum()[None]
 
     def _eliminate(
-        self, tree: _Tree, entries: tuple[np.ndarray, np.ndarray, Tensor], shift: float
+        self, tree: Tree, entries: _Entries, shift: float
     ) -> tuple[_Front, np.ndarray, Tensor]:
         """A subtree's top front, the points on its border, and the update that it leaves there."""
         below = [self._eliminate(child, entries, shift) for child in tree.children]
@@ -110,10 +103,7 @@ class SparseFactor:
         while below:
             child, near, update = below.pop()
             place = _coordinates(np.searchsorted(points, near), matrix)
-            for rows, part in zip(place.split(512), update.split(512), strict=True):
-                matrix.index_add_(
-                    0, rows, part.new_zeros(len(rows), 3 * size).index_copy_(1, place, part)
-                )
+            _add_at(matrix, place, place, update)
             children.append((child, place))
         cut = 3 * count
         matrix.diagonal()[:cut] += shift
@@ -142,6 +132,40 @@ class SparseFactor:
             x[front.own] = alone.addmm_(front.coupling, x[front.border], alpha=-1)
         return x[self._order.argsort()][None]
 
+    def group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
+        """The traces of the inverse's blocks, summed over the points of two groups, ``[R, R]``.
+
+        Each of ``points`` belongs to its one of ``groups``. With B their indicators, this is the
+        Gram matrix of L⁻¹B, and a front meets only the groups that have a point below it.
+        """
+        count = int(groups.max()) + 1
+        total = self.fronts[-1].lower.new_zeros(count, count)
+        for axis in range(3):
+            self._add_gram(self.fronts[-1], self._order.argsort()[3 * points + axis], groups, total)
+        return total
+
+    def _add_gram(
+        self, front: _Front, rows: Tensor, groups: Tensor, total: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """Adds a subtree's part. Gives the groups in it, and what they leave on its border."""
+        below = [self._add_gram(child, rows, groups, total) for child, _ in front.children]
+        mine = (rows >= front.own.start) & (rows < front.own.stop)
+        met, size = (
+            torch.cat([groups[mine], *(some for some, _ in below)]).unique(),
+            len(front.lower),
+        )
+        x = total.new_zeros(size + len(front.border), len(met))
+        at = rows[mine] - front.own.start, torch.searchsorted(met, groups[mine])
+        x.index_put_(at, x.new_ones(()), accumulate=True)
+        for (_, place), (some, left) in zip(front.children, below, strict=True):
+            _add_at(x, place, torch.searchsorted(met, some), left)
+        solved = solve_triangular(front.lower, x[:size], upper=False)
+        for some, part in zip(
+            met.split(_ROWS_AT_ONCE), solved.mT.split(_ROWS_AT_ONCE), strict=True
+        ):
+            _add_at(total, some, met, part @ solved)
+        return met, torch.addmm(x[size:], front.coupling.mT, x[:size], alpha=-1)
+
     def inverse_blocks(self) -> Tensor:
         """By Takahashi's recurrence: a front's part of the inverse follows from its border's."""
         top = self.fronts[-1]
@@ -155,38 +179,41 @@ class SparseFactor:
             for child, place in front.children:
                 a, b = place[place < len(inner)], place[place >= len(inner)] - len(inner)
                 known, cut = inner.new_empty(len(place), len(place)), len(a)
-                known[:cut, :cut], known[cut:, cut:] = inner[a[:, None], a], outer[b[:, None], b]
-                known[:cut, cut:] = cross[a[:, None], b]
+                _take(inner, a, a, out=known[:cut, :cut])
+                _take(outer, b, b, out=known[cut:, cut:])
+                _take(cross, a, b, out=known[:cut, cut:])
                 known[cut:, :cut] = known[:cut, cut:].mT
                 pending.append((child, known))
         return blocks[None]
 
 
-@dataclass(frozen=True)
-class _Tree:
-    """No block of G joins two ``children``, once the points ``own`` are taken out."""
-
-    own: np.ndarray
-    children: list[_Tree]
-
-
-def _dissect(graph: scipy.sparse.csr_matrix, pos: np.ndarray, points: np.ndarray) -> _Tree:
-    """Halve the points across the principal axis that leaves the fewest on the cut."""
-    if len(points) <= _LEAF:
-        return _Tree(points, [])
-    inside, x, cuts = graph[points][:, points], pos[points] - pos[points].mean(0), []
-    for height in (x @ np.linalg.eigh(x.T @ x)[1]).T:
-        first = np.argsort(np.argsort(height)) < len(points) // 2
-        cuts += [(side, side & (inside @ ~side)) for side in (first, ~first)]
-    side, cut = min(cuts, key=lambda option: option[1].sum())
-    halves = (points[half] for half in (side & ~cut, ~side) if half.any())
-    return _Tree(points[cut], [_dissect(graph, pos, half) for half in halves])
+def _upper_blocks(stiffness: Stiffness) -> tuple[Tree, np.ndarray, _Entries]:
+    """The dissection, its order of the points, and G's blocks on and above the diagonal in it."""
+    rows, columns, values = replace(stiffness).blocks()  # of a copy, which takes its caches along
+    pos, i, j = (x.detach().cpu().numpy() for x in (stiffness.pos[0], rows, columns))
+    graph = scipy.sparse.csr_matrix((np.ones(len(i), bool), (i, j)), (len(pos),) * 2)
+    tree = dissect(graph, pos, np.arange(len(pos)))
+    order = np.concatenate([*tree.parts()])
+    place = np.argsort(order)
+    upper = np.flatnonzero(place[i] <= place[j])
+    keys, slot = np.unique(place[i[upper]] * len(pos) + place[j[upper]], return_inverse=True)
+    summed = values.new_zeros(len(keys), 3, 3)
+    summed.index_add_(0, torch.as_tensor(slot, device=rows.device), values[upper])
+    return tree, order, (*np.divmod(keys, len(pos)), summed)
 
 
-def _in_order(tree: _Tree) -> Iterator[np.ndarray]:
-    for child in tree.children:
-        yield from _in_order(child)
-    yield tree.own
+def _add_at(matrix: Tensor, rows: Tensor, columns: Tensor, values: Tensor) -> None:
+    """``matrix[rows[:, None], columns] += values``, a few rows at a time."""
+    for some, part in zip(rows.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE), strict=True):
+        wide = part.new_zeros(len(some), matrix.shape[1]).index_copy_(1, columns, part)
+        matrix.index_add_(0, some, wide)
+
+
+def _take(matrix: Tensor, rows: Tensor, columns: Tensor, out: Tensor) -> None:
+    """``out[:] = matrix[rows[:, None], columns]``, a few rows at a time."""
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        some = slice(start, start + _ROWS_AT_ONCE)
+        out[some] = matrix.index_select(0, rows[some]).index_select(1, columns)
 
 
 def _coordinates(points: np.ndarray, like: Tensor) -> Tensor:

@@ -84,6 +84,17 @@ class Compliance:
         a, b = (x.mT.unflatten(1, (-1, 3)) for x in (self.factor, self.local.removed))
         return self.local.factor.inverse_blocks() + a @ a.mT - b @ b.mT
 
+    def group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
+        """As ``SparseFactor.group_traces``, of Γ."""
+        assert isinstance(self.local.factor, SparseFactor)
+        total = self.local.factor.group_traces(points, groups)
+        for rows, sign in ((self.factor, 1), (self.local.removed, -1)):
+            by_point = rows[0].mT.reshape(rows.shape[2] // 3, -1)
+            sums = total.new_zeros(len(total), by_point.shape[1])
+            sums.index_add_(0, groups, by_point[points])
+            total.addmm_(sums, sums.mT, alpha=sign)
+        return total
+
     def squared_norm(self) -> Tensor:
         """Without a dense matrix: exact along the soft directions, and sampled in the rest."""
         if self.is_dense:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,13 +36,24 @@ class SparseCometric(Cometric):
     stiffness: Stiffness
     null: Tensor
 
+    def __new__(cls, *arguments: Any, **parts: Any) -> Any:
+        """``dataclasses.replace`` passes the parts of a plain ``Cometric``, and gets one."""
+        if "blocks" in parts:
+            return Cometric(*arguments, **parts)
+        return super().__new__(cls)
+
     def __init__(self, stiffness: Stiffness, factor: Tensor, null: Tensor) -> None:
         vars(self).update(stiffness=stiffness, factor=factor, null=null)
 
     @property
     def blocks(self) -> Tensor:
-        """G⁻¹ as one block, so that the parts give Γ by the formula of any ``Cometric``."""
-        return SparseCometric(self.stiffness, self.factor[:, :0], self.null).dense()[:, None]
+        """G⁻¹ as one block, so that the parts give Γ by the formula of any ``Cometric``.
+
+        It is made definite along the ``null`` directions, which P takes out again.
+        """
+        inverse = SparseCometric(self.stiffness, self.factor[:, :0], self.null).dense()
+        variance = inverse.diagonal(dim1=1, dim2=2).mean(1)[:, None, None]
+        return (inverse + variance * self.null.mT @ self.null)[:, None]
 
     def __getitem__(self, index: int | slice | Array) -> Cometric:
         return self._rows([index] if isinstance(index, int) else index)
@@ -71,7 +83,12 @@ class SparseCometric(Cometric):
         stiffness = self.stiffness.among(pos, points, 1 / variance)
         return SparseCometric(stiffness, placed(self.factor), placed(self.null))
 
+    def _parts(self) -> dict[str, Tensor]:
+        return {"factor": self.factor, "blocks": self.blocks, "null": self.null}
+
     def _joined(self, others: Sequence[Cometric]) -> Cometric:
+        if not all(isinstance(other, SparseCometric) for other in others):
+            return super()._joined(others)
         rows = [[*x.stiffness.parts(), x.factor, x.null] for x in (self, *others)]  # type: ignore[attr-defined]
         *parts, factor, null = map(torch.cat, zip(*rows, strict=True))
         return SparseCometric(Stiffness(*parts), factor, null)
@@ -135,11 +152,21 @@ class SparseCometric(Cometric):
         if as_count(size, "size") not in (1, 3):
             return Cometric.from_dense(self.dense()).diagonal_blocks(size)
         blocks = self._each(lambda piece: piece.blocks)
-        return blocks if size == 3 else blocks.diagonal(dim1=2, dim2=3).reshape(len(self), -1, 1, 1)
+        if size == 3:
+            return blocks
+        # A planar molecule of three atoms has variances of 0, which rounding can make negative.
+        return blocks.diagonal(dim1=2, dim2=3).reshape(len(self), -1, 1, 1).clamp(min=0)
 
     @full_precision
     def squared_norm(self) -> Tensor:
         return self._each(Compliance.squared_norm)
+
+    @torch.no_grad()
+    def _group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
+        _, piece = next(self._pieces(dense=False))
+        if piece.is_dense:
+            return super()._group_traces(points, groups)
+        return piece.group_traces(points, groups).to(self.factor.dtype)
 
     def _eigen(self, count: int, vectors: bool = True) -> tuple[Tensor, Tensor]:
         dim = self.shape[1]

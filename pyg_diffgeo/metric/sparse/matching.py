@@ -15,6 +15,7 @@ from pyg_diffgeo.metric.sparse._compliance import Compliance, Inverse
 from pyg_diffgeo.metric.sparse.cometric import DENSE_POINTS, SparseCometric
 
 _EXACT_POINTS, _SAMPLES = 100, 16
+_EXACT_MOBILITY_POINTS, _MOBILITY_SAMPLES = 300, 48
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,39 @@ def match(gamma: SparseCometric, steps: Tensor, damping: float, seed: int) -> Ma
     norm = norm + 3 * _change(norm)  # only one of the four factors in tr Γ² carries a gradient
     mobility = factor.square().sum(1).unflatten(1, (-1, 3)).sum(2)
     return Match(nll, norm - 2 * along + fourth, mobility)
+
+
+def mobility(gamma: SparseCometric, seed: int) -> Tensor:
+    """Γ's trace at each point of one set, ``[N]``. A large set's gradient is sampled."""
+    points = gamma.shape[1] // 3
+    live = Compliance(gamma.stiffness, gamma.factor, gamma.null, False)
+    if points <= _EXACT_MOBILITY_POINTS:
+        variances = _Variances.apply(live.stiffness.dense(once=True), live.null)
+    else:
+        with torch.no_grad():
+            stiffness = gamma.stiffness.map(Tensor.detach)
+            fixed = Compliance(stiffness, live.factor[:, :0], gamma.null, points <= DENSE_POINTS)
+            seeded = torch.Generator().manual_seed(seed)
+            noise = torch.randn(1, _MOBILITY_SAMPLES, 3 * points, generator=seeded)
+            z = fixed.local.sample(noise.to(live.null))
+        moved = z - _Apply.apply(_change(live.metric(z)), fixed.local) / 2
+        exact = fixed.blocks.diagonal(dim1=2, dim2=3).flatten(1)
+        variances = exact + _change(moved.square().mean(1))
+    return (variances + live.factor.square().sum(1)).view(-1, 3).sum(1)
+
+
+class _Variances(torch.autograd.Function):
+    """The diagonal of C, the inverse of G outside ``null``."""
+
+    @staticmethod
+    def forward(ctx: Any, metric: Tensor, null: Tensor) -> Tensor:
+        removed = Inverse(solver := DenseFactor(metric, 0.0), null).removed
+        ctx.inverse = solver.inverse.baddbmm_(removed.mT, removed, alpha=-1)
+        return ctx.inverse.diagonal(dim1=1, dim2=2).clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return (ctx.inverse * -grad[:, None]) @ ctx.inverse, None
 
 
 def _exact(gamma: Compliance, steps: Tensor, damping: float, fourth: Tensor) -> Match:
