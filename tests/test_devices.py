@@ -12,7 +12,7 @@ from truth import close
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.kernel import _search, ops
-from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.learn.objectives.source import Source
 from pyg_diffgeo.nn.backbones import _chemistry
 from pyg_diffgeo.series.pairs import LaggedPairs
 

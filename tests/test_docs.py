@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.learn import fit
+from pyg_diffgeo.learn.training import defaults
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -33,8 +33,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarni
 
 @pytest.fixture(autouse=True)
 def _short_trainings_in_a_scratch_folder(monkeypatch, tmp_path):
-    monkeypatch.setattr(fit, "default_steps", lambda *_: 3)
-    monkeypatch.setattr(fit, "_CLOUD_STEPS", 3)
+    monkeypatch.setattr(defaults, "default_steps", lambda *_: 3)
     monkeypatch.chdir(tmp_path)
 
 

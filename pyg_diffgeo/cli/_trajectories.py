@@ -19,8 +19,8 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
 from pyg_diffgeo.io.tables import is_table, log_weights
-from pyg_diffgeo.learn.checkpoints import Checkpoints
 from pyg_diffgeo.learn.features import is_fitted
+from pyg_diffgeo.learn.training.checkpoints import Checkpoints
 from pyg_diffgeo.molecules.analysis.geometry import IfTrained
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
 from pyg_diffgeo.molecules.report.findings import novelty_warning

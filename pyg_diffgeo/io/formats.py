@@ -68,12 +68,18 @@ def _model_2(old: Manifest) -> Manifest:
     }
 
 
+def _model_3(old: Manifest) -> Manifest:
+    """Version 3 may name the network ``ProteinGNN``. Older models need no change."""
+    return old
+
+
 _MODEL_KEYS = "backbone options shape weights_sha256 info lag_ps molecule"
-MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS, (_model_2,))
+MODEL = Format("model", ("weights.safetensors", "model.json"), _MODEL_KEYS, (_model_2, _model_3))
 MOLECULE_KEYS = "elements bonds names residue_names residue_ids chains insertions"
-BACKBONE_KEYS = {  # the saved options of each network, in the order in which it takes them
+BACKBONE_KEYS = {  # the saved options of each network
     "CloudGNN": "channels layers k",
     "MolecularGNN": "channels layers rank k noisy",
+    "ProteinGNN": "channels layers rank k residue_layers residue_k",
     "ResidualMLP": "dim channels layers rank noisy axes",
     "StiffnessGNN": "channels layers rank k noisy",
     "UNet": "colors channels rank noisy",

@@ -1,23 +1,30 @@
 """From data to a trained Γ_θ in one call."""
 
+import math
 import warnings
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo._inputs import as_tensor
+from pyg_diffgeo._inputs import as_device, as_tensor
 from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
-from pyg_diffgeo.learn import _arrays, _scales, clouds
-from pyg_diffgeo.learn._objectives import NoisyPoints
-from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit, fit_clouds
+from pyg_diffgeo.learn import _arrays
 from pyg_diffgeo.learn.model import LearnedCometric
-from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.nn import CloudGNN
+from pyg_diffgeo.learn.model.cloud import Cloud
+from pyg_diffgeo.learn.objectives.hidden_points import Clouds, are_clouds, holds_data, read_clouds
+from pyg_diffgeo.learn.objectives.noise_level import RANGE, noise_level
+from pyg_diffgeo.learn.objectives.noisy_points import NoisyPoints
+from pyg_diffgeo.learn.objectives.source import Source
+from pyg_diffgeo.learn.training import defaults
+from pyg_diffgeo.learn.training.defaults import LEARNING_RATE, describe_time
+from pyg_diffgeo.nn import CloudGNN, StiffnessGNN
+from pyg_diffgeo.nn.backbones.cloud_gnn import NEIGHBORS
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
@@ -100,10 +107,21 @@ def fit_igm(
         held = _lagged(
             _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
         )
-    source = Source.of(training, held, molecule, batch_size and as_count(batch_size, "batch_size"))
+    batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
+    source = Source.of(training, held, molecule, batch_size)
     usual = float(np.median(found.t)) / (1 if pairs else lag)
     info = describe_time(lag, None if dt is None and times is None else usual, molecule is not None)
-    return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
+    return fit(
+        [source],
+        info,
+        backbone=backbone,
+        steps=steps,
+        learning_rate=learning_rate,
+        seed=seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
 
 
 def fit_rmm(
@@ -141,33 +159,111 @@ def fit_rmm(
     The other arguments are those of :func:`fit_igm`.
     """
     check_choice(center, "center", ("mean", "point"))
-    batch_size = batch_size and as_count(batch_size, "batch_size")
-    if clouds.holds_data(points):
-        frames_wanted = molecule is not None or not isinstance(backbone, CloudGNN | None)
-        if not frames_wanted and (backbone is not None or clouds.are_clouds(points)):
-            if center != "mean":
-                raise InputError("RMM over many clouds learns the mean. Leave center out.")
-            found, times = clouds.read_clouds(points), None if t is None else _range(t)
-            options = steps, batch_size, learning_rate, seed, device, checkpoint, progress
-            return fit_clouds(found, times, _share(validation), backbone, *options)
+    batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
+    share, times = _share(validation), None if t is None else _range(t)
+    source: Source | Clouds
+    if _are_clouds(points, molecule, backbone):
+        if center != "mean":
+            raise InputError("RMM over many clouds learns the mean. Leave center out.")
+        k = NEIGHBORS if backbone is None else backbone.options["k"]  # type: ignore[index]
+        clouds = read_clouds(points)
+        source, usual = Clouds.of(clouds, times, share, batch_size, k), _median_time(clouds)
+        info = {"clouds": "given times" if times else "own times"}
+    else:
+        arrays = _point_arrays(points)
+        frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
+        sigma, dim = noise_level(frames, molecule is not None)
+        usual, info = sigma**2 / 2, {}
+        noisy = NoisyPoints(
+            frames,
+            first=np.arange(len(frames)),
+            times=times or _range_about(usual),
+            dim=dim,
+            centered=center == "mean",
+            rigid=molecule is not None,
+        )
+        source = Source.of(*noisy.split(share), molecule, batch_size)
+    noise = {
+        "t": math.sqrt(math.prod(times)) if times else usual,
+        "t_range": list(times or _range_about(usual)),
+    }
+    info = {"objective": "rmm", **info, **noise, "center": center, "units": "no unit"}
+    return fit(
+        [source],
+        info,
+        backbone=backbone,
+        steps=steps,
+        learning_rate=learning_rate,
+        seed=seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
+
+
+def fit(
+    sources: Sequence[Any],
+    info: dict[str, Any],
+    *,
+    backbone: nn.Module | None = None,
+    steps: int | None = None,
+    learning_rate: float = LEARNING_RATE,
+    seed: int = 0,
+    device: str | torch.device = "cpu",
+    checkpoint: PathLike | None = None,
+    progress: bool = True,
+) -> LearnedCometric:
+    """Make the model, in the units of the first source, and train it on all in turn.
+
+    Every fit goes through here. The sources are all ``Source`` or all ``Clouds``.
+    """
+    from pyg_diffgeo.learn.training.loop import Schedule, train
+
+    seed, is_igm = as_count(seed, "seed", least=0), info["objective"] == "igm"
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = backbone or defaults.default_backbone(sources[0], info.get("t"))
+        if is_igm and isinstance(network, StiffnessGNN):
+            sources = defaults.with_lags(sources, network, timed=info["dt"] is not None)
+            if backbone is None:
+                info = info | {"pretrained": "tuned"}
+        if steps is None:
+            steps = defaults.default_steps(network, sources)
+        schedule = Schedule(
+            steps=as_count(steps, "steps"),
+            learning_rate=as_positive(learning_rate, "learning_rate"),
+            seed=seed,
+            device=as_device(device),
+            checkpoint=None if checkpoint is None else Path(checkpoint),
+            progress=progress,
+        )
+        model = sources[0].untrained(network)
+        model.info = info
+        train(model, sources, schedule)
+    return model
+
+
+def _are_clouds(points: Any, molecule: Molecule | None, backbone: nn.Module | None) -> bool:
+    """Whether each sample is a cloud, and not one point or one conformation."""
+    if not holds_data(points) or molecule is not None:
+        return False
+    return are_clouds(points) if backbone is None else isinstance(backbone, CloudGNN)
+
+
+def _median_time(clouds: list[Cloud]) -> float:
+    return float(np.median([cloud.t for cloud in clouds]))
+
+
+def _point_arrays(points: Any) -> list[Any]:
+    if holds_data(points):
         points = _arrays.rows_of(points)
     listed = isinstance(points, list | tuple)
     several = listed and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
-    arrays = _arrays.as_runs(points if several else [points], "points")
-    frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
-    sigma, dim = _scales.noise_level(frames, molecule is not None)
-    if t is None:
-        low, high, usual = ((sigma * factor) ** 2 / 2 for factor in (*_scales.RANGE, 1))
-    else:
-        low, high = _range(t)
-        usual = (low * high) ** 0.5
-    everything = NoisyPoints(
-        frames, np.arange(len(frames)), (low, high), dim, center == "mean", molecule is not None
-    )
-    source = Source.of(*everything.split(_share(validation)), molecule, batch_size)
-    noise = {"t": usual, "t_range": [low, high], "center": center}
-    info = {"objective": "rmm", **noise, "units": "no unit"}
-    return fit([source], info, backbone, steps, learning_rate, seed, device, checkpoint, progress)
+    return _arrays.as_runs(points if several else [points], "points")
+
+
+def _range_about(t: float) -> tuple[float, float]:
+    return t * RANGE[0] ** 2, t * RANGE[1] ** 2
 
 
 def _range(t: Any) -> tuple[float, float]:

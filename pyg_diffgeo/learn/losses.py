@@ -3,14 +3,16 @@
 import torch
 from torch import Tensor, nn
 
+from pyg_diffgeo._inputs import as_batch
 from pyg_diffgeo._options import as_positive, check_choice
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn import _losses
+from pyg_diffgeo.learn import mismatch
 from pyg_diffgeo.metric import Cometric
+from pyg_diffgeo.structure.rigid import internal_increment, superpose_graphs
 
 
 class _MatchingLoss(nn.Module):
-    def __init__(self, kind: str = "frobenius", damping: float = _losses.DAMPING) -> None:
+    def __init__(self, kind: str = "frobenius", damping: float = mismatch.DAMPING) -> None:
         super().__init__()
         check_choice(kind, "kind", ("frobenius", "likelihood"))
         self.kind, self.damping = kind, as_positive(damping, "damping", zero=True)
@@ -36,7 +38,7 @@ class _MatchingLoss(nn.Module):
         delta = (other.flatten(1) - (at if mean is None else mean).flatten(1)) / (2 * time).sqrt()
         step = delta if mean is None else delta.detach()  # or the mean would move to suit Γ
         if self.kind == "frobenius":
-            loss = _losses.frobenius(gamma, step)
+            loss = mismatch.frobenius(gamma, step)
         else:
             loss = gamma.gaussian_nll(step, self.damping)
         return (loss if mean is None else loss + delta.square().sum(1)).mean()
@@ -78,8 +80,22 @@ class RMMLoss(_MatchingLoss):
 class IGMLoss(_MatchingLoss):
     r"""Intrinsic geometry matching: :math:`E\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2`.
 
-    Y is the system a time t after X. The arguments are those of :class:`RMMLoss`.
+    Y is the system a time t after X.
+
+    Args:
+        kind, damping: as in :class:`RMMLoss`.
+        align: superpose Y on X first. Use it for conformations of a molecule that tumbles and
+            drifts, whose steps are otherwise mostly rigid motion.
     """
+
+    def __init__(
+        self, kind: str = "frobenius", damping: float = mismatch.DAMPING, *, align: bool = False
+    ) -> None:
+        super().__init__(kind, damping)
+        self.align = align
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, align={self.align}"
 
     def forward(
         self,
@@ -88,6 +104,30 @@ class IGMLoss(_MatchingLoss):
         y: Tensor,
         t: float | Tensor,
         mean: Tensor | None = None,
+        *,
+        batch: Tensor | None = None,
     ) -> Tensor:
-        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` removes the drift."""
+        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` removes the drift.
+
+        To be aligned, ``x`` and ``y`` are conformations ``[B, atoms, 3]``. Or they are the nodes
+        ``[N, 3]`` of PyG graphs, each with a 3×3 Γ, and ``batch`` has the graph of each node.
+        """
+        if self.align and x.shape == y.shape:
+            y = _aligned(y, x, batch)
         return self._match(gamma, x, y, t, mean)
+
+
+@torch.no_grad()
+def _aligned(y: Tensor, x: Tensor, batch: Tensor | None) -> Tensor:
+    if x.dim() == 2 and x.shape[1] == 3:
+        graph = as_batch(batch, "batch", x)
+        return superpose_graphs(
+            y, x, x.new_zeros(len(x), dtype=torch.long) if graph is None else graph
+        )
+    if x.dim() < 2 or x.shape[-1] % 3 or (x.dim() > 2 and x.shape[-1] != 3):
+        raise InputError(
+            f"To be aligned, x must have shape [B, atoms, 3], [B, 3·atoms] or [nodes, 3], but has "
+            f"shape {list(x.shape)}."
+        )
+    start, end = (frames.reshape(len(x), -1, 3) for frames in (x, y))
+    return x + internal_increment(start, end).view(x.shape)

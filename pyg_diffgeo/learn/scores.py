@@ -11,7 +11,7 @@ from torch import Tensor
 
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.learn._losses import DAMPING, frobenius
+from pyg_diffgeo.learn.mismatch import DAMPING, frobenius
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.series.pairs import LaggedPairs

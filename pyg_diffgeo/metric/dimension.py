@@ -19,6 +19,18 @@ def widest_gap(
     return place + 1, 1 + gap / floor
 
 
+def has_gap(spectrum: Tensor, dimension: Tensor) -> Tensor:
+    """Whether falling eigenvalues ``[M, D]`` bear out the ``dimension`` of their widest gap.
+
+    Either the gap spans half of the longest step length, or the estimate from the moments
+    agrees within a factor of two. A spectrum that decays smoothly does neither.
+    """
+    lengths = torch.nn.functional.pad(spectrum.sqrt(), (0, 1))
+    is_wide = -lengths.diff().amin(1) >= lengths[:, 0] / 2
+    by_moments = effective_dimension(spectrum.sum(1), spectrum.square().sum(1))
+    return is_wide | ((by_moments / dimension).log().abs() < math.log(2))
+
+
 def effective_dimension(trace: Tensor, squared_norm: Tensor) -> Tensor:
     """(tr C)² / tr C²: the number of directions that share a covariance C, and no whole number."""
     return trace.square() / squared_norm

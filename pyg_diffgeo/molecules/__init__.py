@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from pyg_diffgeo.io.trajectories import Trajectory, read
 from pyg_diffgeo.io.viewers import write_nmd, write_pdb
-from pyg_diffgeo.learn.model import pretrained
+from pyg_diffgeo.learn.model import encoder, pretrained
 from pyg_diffgeo.molecules._motion import motion
 from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.molecules.comparing import compare
@@ -27,6 +27,7 @@ __all__ = [
     "compare",
     "dihedrals",
     "distances",
+    "encoder",
     "export",
     "flexibility",
     "motion",

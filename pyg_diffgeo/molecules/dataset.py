@@ -13,13 +13,15 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.trajectories import Trajectory, read
 from pyg_diffgeo.series import clock
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.graphs import residue_types
 
 
 class TrajectoryDataset(Dataset):
     """One ``Data`` per frame, or per pair of frames ``lag`` apart within a run.
 
     Each has ``pos`` ``[atoms, 3]`` in Å, atomic numbers ``z`` (0 if unknown), the bonds both ways
-    as ``edge_index``, and its ``run`` and ``frame``. A pair also has ``next_pos``.
+    as ``edge_index``, each atom's ``residue_type``, and its ``run`` and ``frame``. A pair also has
+    ``next_pos``, which is not superposed.
 
     Args:
         files, top, select, dt: as in :func:`read`; ``files`` may also be a ``Trajectory``.
@@ -51,6 +53,7 @@ class TrajectoryDataset(Dataset):
         bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
         self._bonds = torch.cat([bonds, bonds.flip(0)], 1)
         self._z = torch.tensor([SYMB2Z.get(element, 0) for element in molecule.elements])
+        self._residue_type = residue_types(molecule)
         samples = map(self._read, range(self.len()))
         self._prepared = None if pre_transform is None else [*map(pre_transform, samples)]
 
@@ -66,4 +69,5 @@ class TrajectoryDataset(Dataset):
         run = frames.run_of(first)
         place = {"run": torch.tensor([run]), "frame": torch.tensor([first - frames.starts[run]])}
         graph = {"z": self._z.clone(), "edge_index": self._bonds.clone()}
+        graph["residue_type"] = self._residue_type.clone()
         return Data(pos=pos, **graph, next_pos=later if lag else None, **place)

@@ -17,9 +17,10 @@ from pyg_diffgeo.kinetics.estimator import Estimator, as_state_count
 from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn.features import frame_features
-from pyg_diffgeo.learn.fit import LEARNING_RATE, describe_time, fit
+from pyg_diffgeo.learn.fitting import fit
 from pyg_diffgeo.learn.model import is_untuned
-from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.learn.objectives.source import Source
+from pyg_diffgeo.learn.training.defaults import describe_time
 from pyg_diffgeo.molecules.analysis import arguments, prediction
 from pyg_diffgeo.molecules.analysis import geometry as geometries
 from pyg_diffgeo.molecules.analysis import surfaces as coordinates
@@ -245,7 +246,15 @@ def train(
         for pairs, trajectory in zip(every, trajectories, strict=True)
     ]
     info = describe_time(every[0].lag, trajectories[0].dt, True)
-    return fit(sources, info, None, steps, LEARNING_RATE, seed, device, checkpoint, progress)
+    return fit(
+        sources,
+        info,
+        steps=steps,
+        seed=seed,
+        device=device,
+        checkpoint=checkpoint,
+        progress=progress,
+    )
 
 
 def _visited_topology(reduced: np.ndarray) -> list[int] | None:

@@ -14,6 +14,7 @@ _SYMBOLS = {0: "", 1: "H", 6: "C", 7: "N", 8: "O", 9: "F", 15: "P", 16: "S", 17:
             35: "Br", 53: "I"}  # fmt: skip
 _CLASH, _HYDROGEN_CLASH = 0.8, 0.4  # Å; the shortest bonds are 1.1 and 0.74
 _LEAST_TRACE_SPACING = 2.5  # Å: no chemical bond is this long, and a cis peptide spans 2.9
+_TRACE_SPACING = (3.2, TRACE_BOND)  # Å, of the median: a C–C bond in Bohr is at most 3.0
 _NAMED = 3
 
 
@@ -38,6 +39,29 @@ def from_numbers(z: np.ndarray, pos: np.ndarray, edges: np.ndarray | None) -> Mo
         near = tree.query_pairs(2 * radius.max() + BOND_SLACK, output_type="ndarray")
         bonds = bonded(np.c_[: len(pos) - 1, 1 : len(pos)] if trace else near, BOND_SLACK)
     return Molecule(elements, bonds.tolist())
+
+
+def check_units(molecule: Molecule, pos: np.ndarray, name: str) -> None:
+    """Refuse atoms of known elements that lie too far apart to be bonded, as they do in Bohr.
+
+    Carbons alone may be a C-alpha trace, and then need its spacing.
+    """
+    elements = np.array(molecule.elements)
+    radius = np.array([COVALENT_RADIUS.get(symbol, np.nan) for symbol in elements])
+    is_known = ~np.isnan(radius)
+    if is_known.sum() < 2:
+        return
+    elements, radius, pos = elements[is_known], radius[is_known], pos[is_known]
+    gaps, nearest = (part[:, 0] for part in scipy.spatial.cKDTree(pos).query(pos, [2]))
+    if (gaps < radius + radius[nearest] + BOND_SLACK).any():
+        return
+    spacing = float(np.median(gaps))
+    is_trace = (elements == "C").mean() > 0.5 and "H" not in elements
+    if not (is_trace and _TRACE_SPACING[0] < spacing < _TRACE_SPACING[1]):
+        raise InputError(
+            f"No distance in {name} is a bond's length in Å: an atom's nearest is typically "
+            f"{spacing:.2f} away. If it is in Bohr, multiply it by 0.529177."
+        )
 
 
 def check_conformation(molecule: Molecule, pos: np.ndarray, name: str) -> None:

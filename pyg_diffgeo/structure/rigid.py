@@ -33,10 +33,14 @@ def rigid_motions(x: Tensor) -> Tensor:
 
 def best_rotation(moving: Tensor, target: Tensor) -> Tensor:
     """The proper rotations R ``[M, 3, 3]`` for which ``moving @ R`` fits ``target`` (Kabsch)."""
-    left, _, right = torch.linalg.svd((centered(moving).mT @ centered(target)).double())
+    return _nearest_rotation(centered(moving).mT @ centered(target))
+
+
+def _nearest_rotation(covariance: Tensor) -> Tensor:
+    left, _, right = torch.linalg.svd(covariance.double())
     handedness = torch.linalg.det(left @ right).sign()
     left = torch.cat([left[..., :2], left[..., 2:] * handedness[..., None, None]], -1)
-    return (left @ right).to(moving.dtype)
+    return (left @ right).to(covariance.dtype)
 
 
 def superpose(moving: Tensor, target: Tensor) -> Tensor:
@@ -48,6 +52,19 @@ def superpose_on(moving: Tensor, atoms: Any, target: Tensor) -> Tensor:
     """All of ``moving``, turned and shifted so that its ``atoms`` fit ``target`` at the origin."""
     part = moving[..., atoms, :]
     return (moving - part.mean(-2, keepdim=True)) @ best_rotation(part, target)
+
+
+def superpose_graphs(moving: Tensor, target: Tensor, batch: Tensor) -> Tensor:
+    """Nodes ``[N, 3]``, with each graph of the ``batch`` turned and shifted onto its target."""
+    sizes = batch.bincount()
+
+    def means(values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(sizes), values.shape[1]).index_add(0, batch, values)
+        return sums / sizes.clamp(min=1)[:, None]
+
+    offset, center = moving - means(moving)[batch], means(target)[batch]
+    covariance = means((offset[:, :, None] * (target - center)[:, None]).flatten(1))
+    return center + (offset[:, None] @ _nearest_rotation(covariance.view(-1, 3, 3))[batch])[:, 0]
 
 
 def mean_structure(frames: Tensor) -> Tensor:

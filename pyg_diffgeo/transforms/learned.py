@@ -5,17 +5,15 @@ from __future__ import annotations
 import hashlib
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch_geometric.data import Data
 from torch_geometric.data.datapipes import functional_transform
 
-from pyg_diffgeo._inputs import as_edges, as_points
+from pyg_diffgeo._inputs import as_points
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.structure.bonds import check_conformation, from_numbers
-from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.graphs import MolecularGraph
 from pyg_diffgeo.structure.rigid import centered
 from pyg_diffgeo.transforms._base import CloudTransform, Features, padded
 
@@ -23,6 +21,9 @@ if TYPE_CHECKING:
     from pyg_diffgeo.learn import LearnedCometric
 
 _RIGID = 1e-8  # a mode with less than this share of the first one's eigenvalue is a rigid motion
+_LEAST_MOBILITY = 1e-5  # of the molecule's largest; below it lie the rounding errors of float32
+_EQUAL = 2e-3  # eigenvalues this close, as a share of their size, are equal by symmetry
+_MOST_EQUAL = 5  # modes, in an icosahedral molecule
 
 
 @functional_transform("add_learned_geometry")
@@ -32,9 +33,11 @@ class AddLearnedGeometry(CloudTransform):
     With a molecular model, ``pos`` is one conformation, and it adds:
 
     - ``mobility`` ``[atoms, 3]``, the eigenvalues of each atom's own block of Γ, and
-      ``participation`` ``[atoms, count]``, its share of each mode. Both are invariant.
+      ``participation`` ``[atoms, count]``, its share of each mode. Both are invariant, and
+      ``mobility`` is positive.
     - ``modes`` ``[atoms, count, 3]``, Γ's top eigenvectors, which turn with the molecule.
     - ``graph_spectrum`` ``[1, count]``, their eigenvalues.
+    - On request ``embedding`` ``[atoms, 128]``, the features of ``pdg.molecules.encoder()``.
 
     With any other model each row of ``pos`` is a point, and it adds ``learned_spectrum``
     ``[N, count]``, ``learned_tangents`` ``[N, D, count]`` and the mean ``graph_spectrum``. A
@@ -43,24 +46,34 @@ class AddLearnedGeometry(CloudTransform):
     With no model it takes the pretrained one, and each graph is its own molecule: ``z`` holds the
     atomic numbers and ``pos`` is in Å. Bonds are the edges that have a bond's length; if there are
     none, or most are longer, they are read from distances. C-alpha traces go in chain order.
+    A protein's ``residue_type`` is read if it is there, as the encoder takes it.
 
     Args:
         model: from ``fit_igm``, ``fit_rmm`` or ``load``; by default the pretrained one, at 1 ps.
             For another lag give ``pretrained().for_molecule(any_molecule, lag)``.
         count: the number of modes. A molecule with fewer is padded with zeros.
         cat: also append the invariant node features to ``x``.
+        embedding: also add the pretrained network's features of each atom.
     """
 
     _takes_graphs = False
 
     def __init__(
-        self, model: LearnedCometric | None = None, count: int = 3, cat: bool = False
+        self,
+        model: LearnedCometric | None = None,
+        count: int = 3,
+        cat: bool = False,
+        *,
+        embedding: bool = False,
     ) -> None:
         if model is None:
             from pyg_diffgeo.learn.model import pretrained
 
             model = pretrained()
         self.model, self.count, self.cat = model, as_count(count, "count"), cat
+        if embedding and not hasattr(model.backbone, "embed"):
+            raise InputError("Only the pretrained model, or one tuned from it, has an embedding.")
+        self.embedding = embedding
 
     def _shown(self, name: str) -> str:
         if name != "model":
@@ -82,39 +95,47 @@ class AddLearnedGeometry(CloudTransform):
     def features_in(self, data: Data, rows: Tensor | slice) -> Features:
         if self.model.info.get("pretrained") != "untuned":
             return super().features_in(data, rows)
-        pos = as_points(data.pos[rows], "data.pos", 3)
-        molecule = _molecule(data, rows, pos.detach().cpu().double().numpy())
-        return self._molecular(self.model.for_molecule(molecule), pos)
+        graph = MolecularGraph.of_data(data, rows)
+        return self._molecular(
+            self.model.for_molecule(graph.molecule("data.pos")),
+            as_points(data.pos[rows], "data.pos"),
+        )
 
     @torch.no_grad()
     def _molecular(self, model: LearnedCometric, pos: Tensor) -> Features:
-        gamma, offset = model.cometric(pos[None]), centered(pos)
-        values = gamma.spectrum(min(self.count, pos.numel()))[0]
+        gamma = model.cometric(pos[None])
+        values = gamma.spectrum(min(self.count + _MOST_EQUAL - 1, pos.numel()))[0]
         moving = values > _RIGID * values[0].clamp(min=_RIGID)
+        values = values * moving
         modes = (gamma.tangents(len(values))[0] * moving).unflatten(0, (-1, 3)).mT
-        values, modes = padded(values * moving, self.count), padded(modes, self.count, 1)
-        outward = torch.einsum("amx,ax->m", modes, offset * offset.square().sum(1, keepdim=True))
+        variances = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
         nodes = {
-            "mobility": torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1),
-            "participation": modes.square().sum(2),
-            "modes": torch.where(outward[:, None] < 0, -modes, modes),  # a sign that rotation keeps
+            "mobility": variances.clamp(min=_LEAST_MOBILITY * variances.max().clamp(min=_RIGID)),
+            "participation": padded(_participation(values, modes), self.count),
+            "modes": _outward(padded(modes, self.count, 1), centered(pos)),
         }
-        return Features(nodes, {"graph_spectrum": values}, ("mobility", "participation"))
+        invariants: tuple[str, ...] = ("mobility", "participation")
+        if self.embedding:
+            nodes["embedding"] = _embedding(model, pos)
+            invariants += ("embedding",)
+        return Features(nodes, {"graph_spectrum": padded(values, self.count)}, invariants)
 
 
-def _molecule(data: Data, rows: Tensor | slice, pos: np.ndarray) -> Molecule:
-    z = data.z if "z" in data else None
-    if not isinstance(z, Tensor) or z.numel() != len(data.pos) or bool((z != z.long()).any()):
-        raise InputError(
-            "The pretrained model needs data.z, one atomic number for each node: 6 for a C-alpha "
-            "atom, and 0 if it is unknown."
-        )
-    edges = None
-    if data.edge_index is not None:
-        place = torch.full((len(data.pos),), -1, device=data.pos.device)
-        place[rows] = torch.arange(len(pos), device=place.device)
-        ends = place[as_edges(data.edge_index, "data.edge_index", len(place))].T.cpu().numpy()
-        edges = ends[(ends >= 0).all(1)]
-    molecule = from_numbers(z.flatten()[rows].long().cpu().numpy(), pos, edges)
-    check_conformation(molecule, pos, "data.pos")
-    return molecule
+def _participation(values: Tensor, modes: Tensor) -> Tensor:
+    """Each atom's share of each mode, averaged over the modes of equal eigenvalue.
+
+    Any mixture of those is an eigenvector too, so only their mean is invariant.
+    """
+    gaps = (values - values[:, None]) / (_EQUAL * values).clamp(min=torch.finfo(values.dtype).tiny)
+    return modes.square().sum(2) @ (-gaps.square()).softmax(0)
+
+
+def _outward(modes: Tensor, offset: Tensor) -> Tensor:
+    """With the signs that move far atoms outwards, which a rotation keeps."""
+    outward = torch.einsum("amx,ax->m", modes, offset * offset.square().sum(1, keepdim=True))
+    return torch.where(outward[:, None] < 0, -modes, modes)
+
+
+def _embedding(model: LearnedCometric, pos: Tensor) -> Tensor:
+    frame = pos[None].to(next(model.parameters()))
+    return model.backbone.embed(frame, model.molecule)[0].to(pos)  # type: ignore[operator]

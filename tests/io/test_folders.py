@@ -103,7 +103,7 @@ def test_sigterm_under_slurm_with_a_narrow_pipe(command, tmp_path):
     script = """
 import os, sys
 from pyg_diffgeo.cli import app
-from pyg_diffgeo.learn.training import _Task
+from pyg_diffgeo.learn.training.loop import _Task
 step = _Task.step
 _Task.step = lambda task, loss: (task.taken == 20 and os.kill(os.getpid(), 15), step(task, loss))
 app()

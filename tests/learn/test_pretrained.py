@@ -95,7 +95,7 @@ def test_rmm_finds_the_soft_directions_of_unordered_frames(alanine):
 
 
 def test_an_analysis_with_no_training(analysis, alanine, tmp_path, monkeypatch):
-    monkeypatch.delattr("pyg_diffgeo.learn.training.train")
+    monkeypatch.delattr("pyg_diffgeo.learn.training.loop.train")
     short = replace(alanine, runs=[alanine.runs[0][:1500]], names=["start"])
     analysis.model.save(tmp_path / "mine")
     expected = {

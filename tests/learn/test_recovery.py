@@ -10,7 +10,7 @@ from truth import close, relative_error
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.learn.objectives.source import Source
 
 SETUP = """
 import os, sys, torch, pyg_diffgeo as pdg
@@ -41,7 +41,7 @@ def failing_after(calls, action, monkeypatch):
 
 def test_a_killed_run_resumes_from_its_checkpoint(plain, tmp_path, monkeypatch):
     killer = """
-from pyg_diffgeo.learn.training import _Task
+from pyg_diffgeo.learn.training.loop import _Task
 step = _Task.step
 _Task.step = lambda task, loss: os.kill(os.getpid(), 9) if task.taken == 120 else step(task, loss)
 fit(checkpoint=sys.argv[1])

@@ -5,7 +5,7 @@ from truth import DEVICES, close, randn, rotation
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn import IGMLoss, RMMLoss, _losses, fit_rmm
+from pyg_diffgeo.learn import IGMLoss, RMMLoss, fit_rmm, mismatch
 
 
 def test_the_conditional_loss_is_the_true_one_plus_a_constant():
@@ -50,7 +50,7 @@ def test_low_rank_losses_equal_the_dense_ones():
             nll = -normal.log_prob(delta) - 2.5 * np.log(2 * np.pi)
             close(loss()(gamma, x, y, t, center), distance.mean() + extra)
             close(loss("likelihood")(gamma, x, y, t, center), nll.mean() + extra)
-    close(torch.stack(_losses._from_gram(gamma, delta)), torch.stack([distance, nll]), 1e-4)
+    close(torch.stack(mismatch._from_gram(gamma, delta)), torch.stack([distance, nll]), 1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)

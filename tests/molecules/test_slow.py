@@ -157,7 +157,7 @@ def test_an_nmr_ensemble_gets_its_coordinates_from_gamma():
 
 
 def test_auto_tunes_only_a_poor_gamma_or_when_asked(alanine, tmp_path, monkeypatch):
-    monkeypatch.setattr("pyg_diffgeo.learn.fit.default_steps", lambda *_: 2)
+    monkeypatch.setattr("pyg_diffgeo.learn.training.defaults.default_steps", lambda *_: 2)
     short = with_runs(alanine, [alanine.runs[0][:300]])
 
     def is_tuned(runs, **options):

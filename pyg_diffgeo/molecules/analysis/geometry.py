@@ -14,11 +14,12 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.learn import fit_rmm
-from pyg_diffgeo.learn.fit import describe_time, fit, tuning_rate
+from pyg_diffgeo.learn.fitting import fit
 from pyg_diffgeo.learn.limits import unknown_kinds
 from pyg_diffgeo.learn.model import LearnedCometric, is_untuned, load, pretrained, with_loose
+from pyg_diffgeo.learn.objectives.source import Source
 from pyg_diffgeo.learn.scores import Scores, held_out_scores
-from pyg_diffgeo.learn.source import Source
+from pyg_diffgeo.learn.training.defaults import describe_time, tuning_rate
 from pyg_diffgeo.molecules.analysis.prediction import SHORT_PS
 from pyg_diffgeo.series.clock import SAME_TIME
 from pyg_diffgeo.series.frames import Atoms, Frames

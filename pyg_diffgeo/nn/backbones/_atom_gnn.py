@@ -15,6 +15,7 @@ from pyg_diffgeo.nn.backbones._messages import (
     Graph,
     Interaction,
     at_neighbors,
+    molecule_mean,
     normalized,
 )
 from pyg_diffgeo.nn.backbones._surroundings import BURIAL_SCALES, Surroundings, surroundings
@@ -22,6 +23,7 @@ from pyg_diffgeo.nn.backbones._surroundings import BURIAL_SCALES, Surroundings, 
 _RADIAL_RANGE = (0.9, 16.0)  # Å, from a bond to hydrogen to the far neighbours in a C-alpha trace
 _RADIAL_SIZE = 24
 _BOND_ROUNDS = 3
+_ROUNDING = 0.02  # of the usual size of vectors; those of real atoms are over five times this
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,7 @@ class AtomGNN(nn.Module):
             vector = vector + self.inward(around.inward)
         for layer in self.layers:
             scalar, vector = layer(scalar, vector, graph)
+            vector = _without_rounding(vector, graph.batch)
         return AtomFeatures(normalized(scalar), vector, graph, around)
 
     def _atom_kinds(self, chemistry: Chemistry) -> Tensor:
@@ -98,6 +101,16 @@ class AtomGNN(nn.Module):
         ends.add_(nn.functional.embedding(neighbors, other))
         edge = silu(self.radial(_radial_basis(length)) + ends) * around.weight
         return Graph(rows, edge, step / length, length2, chemistry.batch)
+
+
+def _without_rounding(vector: Tensor, batch: Tensor | None) -> Tensor:
+    """Shrinks the vectors of an atom at a centre of symmetry, such as methane's carbon, to zero.
+
+    They hold only rounding errors, which the next normalisation would raise to full size.
+    """
+    size2 = vector.square().mean((2, 3))[..., None]
+    least2 = _ROUNDING**2 * molecule_mean(size2, batch) + 1e-30
+    return vector * (size2 / least2.maximum(size2))[..., None]
 
 
 def _radial_basis(length: Tensor) -> Tensor:

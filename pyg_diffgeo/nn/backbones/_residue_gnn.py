@@ -13,7 +13,6 @@ from pyg_diffgeo.nn.backbones._surroundings import BEAD_SPACING
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.trace import steps_to_end, trace_of
 
-LABELS = ("simulation", "nmr", "crystal")  # the kinds of evidence, with an output each
 _END_REACHES = (0.7, 2.0, 5.0, 15.0)  # residues, over which a chain's end is felt
 _USUAL_RESIDUES = 150
 # The network's share rises from none, for a peptide, to all, for the smallest folded proteins.
@@ -37,12 +36,10 @@ class ResidueFeatures:
 
     Attributes:
         scalar: invariant features.
-        log_mobility: the log of the mean squared fluctuation in Å², by each of the ``LABELS``.
-        share: how far the atom is a protein's, from 0 to 1. The other two are scaled by it.
+        share: how far the atom is a protein's, from 0 to 1. The features are scaled by it.
     """
 
     scalar: Tensor
-    log_mobility: Tensor
     share: Tensor
 
 
@@ -76,7 +73,7 @@ def encode_residues(molecule: Molecule, device: torch.device) -> Residues | None
 
 
 class ResidueGNN(AtomGNN):
-    """Predicts how mobile each residue is, and hands that and its features to the residue's atoms.
+    """Features of each residue, which it hands to the residue's atoms.
 
     It reads the C-alpha atoms alone. So what it learns from traces holds for heavy atoms too.
     """
@@ -84,23 +81,16 @@ class ResidueGNN(AtomGNN):
     def __init__(self, channels: int, layers: int, k: int) -> None:
         super().__init__(channels, layers, k)
         self.place = nn.Linear(len(_END_REACHES) + 1, channels)
-        self.mobility = nn.Sequential(
-            nn.Linear(channels, channels), nn.SiLU(), nn.Linear(channels, len(LABELS))
-        )
 
-    def forward(self, pos: Tensor, residues: Residues) -> ResidueFeatures:
+    def forward(self, pos: Tensor, residues: Residues | None) -> ResidueFeatures:
+        if residues is None:
+            nothing = pos.new_zeros(*pos.shape[:2], self.options["channels"])
+            return ResidueFeatures(scalar=nothing, share=nothing[..., :1])
         place = self.place(residues.place.to(pos.dtype))
         features = self.atom_features(pos[:, residues.atoms], residues.chemistry, place)
         # An alkane has the bonds of a trace, but not its spacing.
         is_residue = features.graph.length2[:, :, :2].amax(2) > BEAD_SPACING**2
         share = residues.share.to(pos.dtype) * is_residue
         has_owner = residues.owner[:, None] >= 0
-
-        def at_atoms(values: Tensor) -> Tensor:
-            return values[:, residues.owner] * has_owner
-
-        return ResidueFeatures(
-            scalar=at_atoms(share * features.scalar),
-            log_mobility=at_atoms(share * self.mobility(features.scalar)),
-            share=at_atoms(share),
-        )
+        share = share[:, residues.owner] * has_owner
+        return ResidueFeatures(scalar=share * features.scalar[:, residues.owner], share=share)

@@ -7,6 +7,7 @@ from torch.nn.functional import silu, softplus
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.metric import Cometric
 
+NEIGHBORS = 128
 _MOST_DIM = 3  # of the fitted patches; beyond it the weighted covariance stands alone
 _RIDGE = 1e-4
 
@@ -30,7 +31,7 @@ class CloudGNN(nn.Module):
         - **output:** a ``Cometric``, and the shift ``[M, D]`` to the data in the same units.
     """
 
-    def __init__(self, channels: int = 24, layers: int = 2, k: int = 128) -> None:
+    def __init__(self, channels: int = 24, layers: int = 2, k: int = NEIGHBORS) -> None:
         super().__init__()
         self.options = {
             "channels": as_count(channels, "channels"),

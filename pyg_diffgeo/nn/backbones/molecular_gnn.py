@@ -35,6 +35,7 @@ class MolecularGNN(AtomGNN):
     """
 
     _sees_burial = False
+    small_operations = True  # so threads share the frames, and not each operation
 
     def __init__(
         self, channels: int = 64, layers: int = 3, rank: int = 24, k: int = 16, noisy: bool = False

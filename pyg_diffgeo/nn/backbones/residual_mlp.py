@@ -69,26 +69,6 @@ class ResidualMLP(nn.Module):
             self.register_buffer("variance", torch.ones(width))
             self.register_buffer("sigma", torch.ones(()))
 
-    @classmethod
-    def _for_noise(cls, points: Tensor, sigma: float, rank: int) -> "ResidualMLP":
-        """For RMM on centred ``points`` ``[N, D]`` with noise about ``sigma``.
-
-        It starts from the answer for a Gaussian of the points' covariance, and learns the rest.
-        Noise along axes that the data do not fill then never reaches the network.
-        """
-        _, sizes, basis = torch.linalg.svd(points / len(points) ** 0.5, full_matrices=False)
-        axes = min(max(int((sizes**2 > _UNSEEN * sigma**2).sum()), 1), _MOST_AXES)
-        network = cls(points.shape[1], rank=min(rank, axes), noisy=True, axes=axes)
-        network.basis, network.variance = basis[:axes].float(), sizes[:axes].square().float()
-        network.sigma.fill_(sigma)
-        with torch.no_grad():
-            rank = network.options["rank"]
-            network.factor.bias.copy_(rank**0.5 * torch.eye(rank, axes).flatten())
-            for weight in (network.factor.weight, network.shift.weight, network.shift.bias):
-                weight.mul_(0.1)
-            network.floor.bias.fill_(-4.0 if rank == axes else 0.0)
-        return network
-
     def forward(self, x: Tensor) -> Cometric:
         """Γ at each point."""
         if self.options["noisy"]:
@@ -130,3 +110,23 @@ class ResidualMLP(nn.Module):
         rank = self.options["rank"]
         factor = self.factor(hidden).unflatten(1, (rank, -1)) / rank**0.5
         return factor, softplus(self.floor(hidden)[:, 0] - 3)
+
+
+def mlp_for_noise(points: Tensor, sigma: float, rank: int) -> ResidualMLP:
+    """For RMM on centred ``points`` ``[N, D]`` with noise about ``sigma``.
+
+    It starts from the answer for a Gaussian of the points' covariance, and learns the rest.
+    Noise along axes that the data do not fill then never reaches the network.
+    """
+    _, sizes, basis = torch.linalg.svd(points / len(points) ** 0.5, full_matrices=False)
+    axes = min(max(int((sizes**2 > _UNSEEN * sigma**2).sum()), 1), _MOST_AXES)
+    network = ResidualMLP(points.shape[1], rank=min(rank, axes), noisy=True, axes=axes)
+    network.basis, network.variance = basis[:axes].float(), sizes[:axes].square().float()
+    network.sigma.fill_(sigma)
+    with torch.no_grad():
+        rank = network.options["rank"]
+        network.factor.bias.copy_(rank**0.5 * torch.eye(rank, axes).flatten())
+        for weight in (network.factor.weight, network.shift.weight, network.shift.bias):
+            weight.mul_(0.1)
+        network.floor.bias.fill_(-4.0 if rank == axes else 0.0)
+    return network

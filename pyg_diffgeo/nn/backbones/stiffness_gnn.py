@@ -8,6 +8,7 @@ from torch.nn.functional import silu
 
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.sparse import SparseCometric
+from pyg_diffgeo.metric.sparse.cometric import chunk_points
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 from pyg_diffgeo.nn.backbones._atom_gnn import AtomFeatures
 from pyg_diffgeo.nn.backbones._messages import (
@@ -64,6 +65,10 @@ class StiffnessGNN(MolecularGNN):
     def forward(self, pos: Tensor, molecule: Molecule, lag: float = USUAL_LAG) -> Cometric:
         """The covariance at each conformation."""
         return self._cometric(self._features(pos, molecule), lag)
+
+    def frames_at_once(self, atoms: int) -> int:
+        """How many conformations to take in one pass: as many as are factored together."""
+        return chunk_points(3 * atoms)
 
     def _cometric(self, features: AtomFeatures, lag: float = USUAL_LAG) -> SparseCometric:
         pos, radius, vector = features.around.pos, features.around.radius[:, :1], features.vector

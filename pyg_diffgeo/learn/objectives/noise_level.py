@@ -1,4 +1,4 @@
-"""What is measured on the data before training: sizes of points and steps, and noise levels."""
+"""The size of the noise that RMM adds, chosen from the spacing of the data."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""One body of training data, with the scales that make its loss of size 1."""
+"""RMM or IGM on the points of one space, with the scales that make the loss of size 1."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn import _losses
-from pyg_diffgeo.learn._objectives import NoisyPoints
+from pyg_diffgeo.learn import mismatch
 from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.objectives.noisy_points import NoisyPoints
 from pyg_diffgeo.series.pairs import LaggedPairs, Steps
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule
@@ -77,9 +77,17 @@ class Source:
         batch_size = batch_size or default_batch_size(size, molecule)
         return cls(training, validation, molecule, batch_size, center, spread, rate, fourth_moment)
 
+    def untrained(self, backbone: nn.Module) -> LearnedCometric:
+        """A model in the units of this data."""
+        model = LearnedCometric(backbone, self.center.shape, self.molecule)
+        model.lag_ps = self.lag_ps
+        model.rate = torch.tensor(self.rate * self.gain, dtype=torch.float64)
+        if self.molecule is None:
+            model.center, model.spread = self.center, self.spread
+        return model
+
     @property
     def identity(self) -> str:
-        """Enough to tell whether a checkpoint was made on this data."""
         sizes = len(self.training), self.batch_size, self.spread, self.rate, self.fourth_moment
         return " ".join(f"{float(size):.9g}" for size in sizes)
 
@@ -88,7 +96,6 @@ class Source:
         return len(self.training), len(self.validation)
 
     def batch(self, step: int, rng: np.random.Generator, ranks: int) -> Steps:
-        """One process's share of a training step."""
         count = math.ceil(self.batch_size / ranks)
         if self.lag_ps is None:
             return self.training.steps(rng.integers(len(self.training), size=count), rng)
@@ -136,5 +143,5 @@ class Source:
         delta = delta if steps.back is None else steps.deltas.to(delta)
         scaled = (delta / self.rate**0.5).to(next(model.parameters()))
         gamma = gamma * self.gain if self.lag_ps else gamma
-        loss = _losses.combined(gamma, scaled, self.fourth_moment) + extra
+        loss = mismatch.combined(gamma, scaled, self.fourth_moment) + extra
         return loss if steps.weight is None else loss * steps.weight.to(loss)

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils.data import Dataset
 
 from pyg_diffgeo._inputs import as_points
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.learn import _losses, _scales
-from pyg_diffgeo.learn._cloud import Cloud
+from pyg_diffgeo.learn import mismatch
 from pyg_diffgeo.learn.model import LearnedCometric
+from pyg_diffgeo.learn.model.cloud import Cloud, CloudCometric
+from pyg_diffgeo.learn.objectives.noise_level import RANGE
+from pyg_diffgeo.series.spacing import spaced
 
 _CLOUDS_IN_BATCH, _VALIDATION_BATCHES = 8, 8
+_BATCH_SIZE = 256
 _BOND = (0.9, 4.0)  # Å, from hydrogen's to that between C-alpha atoms
 _Batch = tuple[Tensor, Tensor, Tensor]  # steps to the neighbours, which of them count, and to X
 
@@ -53,7 +56,7 @@ def read_clouds(samples: Sequence[Any]) -> list[Cloud]:
 
 @dataclass(frozen=True)
 class Clouds:
-    """What training takes in place of a ``Source``. Without ``times``, each cloud has its own.
+    """The objective of RMM over clouds. Without ``times``, each cloud has its own.
 
     The point X that a query was drawn from is hidden. Otherwise the best answer would be that
     cloud's own kernel; now it is the covariance under the surface that the other points imply.
@@ -64,6 +67,24 @@ class Clouds:
     times: tuple[float, float] | None
     batch_size: int
     k: int
+
+    @classmethod
+    def of(
+        cls,
+        clouds: list[Cloud],
+        times: tuple[float, float] | None,
+        share: float,
+        batch_size: int | None,
+        k: int,
+    ) -> "Clouds":
+        """That ``share`` of the clouds is held out. A single cloud serves both purposes."""
+        held = set(spaced(len(clouds), max(round(share * len(clouds)), 1)).tolist())
+        training = [cloud for number, cloud in enumerate(clouds) if number not in held]
+        validation = [cloud for number, cloud in enumerate(clouds) if number in held]
+        return cls(training or validation, validation, times, batch_size or _BATCH_SIZE, k)
+
+    def untrained(self, backbone: nn.Module) -> LearnedCometric:
+        return CloudCometric(backbone, self.training[0].pos.shape[1:])
 
     @property
     def sizes(self) -> tuple[int, int]:
@@ -78,7 +99,7 @@ class Clouds:
         parts = []
         for number in rng.integers(len(clouds), size=_CLOUDS_IN_BATCH):
             cloud = clouds[number]
-            low, high = self.times or (cloud.t * factor**2 for factor in _scales.RANGE)
+            low, high = self.times or (cloud.t * factor**2 for factor in RANGE)
             rows = torch.from_numpy(
                 rng.integers(len(cloud.pos), size=-(-count // _CLOUDS_IN_BATCH))
             )
@@ -106,4 +127,4 @@ class Clouds:
         like = next(model.parameters())
         gamma, shift = model.backbone(batch[0].to(like), batch[1].to(like.device))
         error, ambient = batch[2].to(like) - shift, shift.shape[1]
-        return _losses.combined(gamma, error.detach(), 4 * ambient**2) + error.square().mean(1)
+        return mismatch.combined(gamma, error.detach(), 4 * ambient**2) + error.square().mean(1)

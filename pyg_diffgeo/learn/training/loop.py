@@ -20,12 +20,11 @@ from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.learn._muon import Muon
-from pyg_diffgeo.learn.checkpoints import Checkpoints
-from pyg_diffgeo.learn.clouds import Clouds
 from pyg_diffgeo.learn.model import LearnedCometric
-from pyg_diffgeo.learn.source import Source
-from pyg_diffgeo.nn import MolecularGNN
+from pyg_diffgeo.learn.model.cometric import runs_in_threads
+from pyg_diffgeo.learn.objectives import Objective
+from pyg_diffgeo.learn.training._muon import Muon
+from pyg_diffgeo.learn.training.checkpoints import Checkpoints
 from pyg_diffgeo.series.pairs import Steps
 
 _ROUNDS = 25  # validations and checkpoints in a full training
@@ -63,7 +62,7 @@ class _Task(nn.Module):
     def __init__(
         self,
         model: LearnedCometric,
-        sources: Sequence[Source | Clouds],
+        sources: Sequence[Objective],
         schedule: Schedule,
         advance: Callable[..., None],
     ) -> None:
@@ -86,11 +85,9 @@ class _Task(nn.Module):
 
     @property
     def threaded(self) -> bool:
-        """A molecular network's operations are too small for torch to share among threads."""
-        small = isinstance(self.model.backbone, MolecularGNN)
-        return small and self.model.rate.is_cpu and self.world == 1
+        return runs_in_threads(self.model) and self.world == 1
 
-    def forward(self, source: Any, batch: Any) -> Tensor:
+    def forward(self, source: Objective, batch: Any) -> Tensor:
         return source.loss(self.model, batch).mean()
 
     def run(self, stopped: Callable[[], bool]) -> None:
@@ -106,10 +103,10 @@ class _Task(nn.Module):
 
     @torch.enable_grad()
     def _differentiate(self, loss: Callable[..., Tensor]) -> None:
-        source: Any = self.sources[self.taken % len(self.sources)]
+        source = self.sources[self.taken % len(self.sources)]
         rng = np.random.default_rng([self.schedule.seed, self.taken, self.rank])
         batch = source.batch(self.taken, rng, self.world)
-        if not self.threaded:
+        if not (self.threaded and isinstance(batch, Steps)):
             (self.fabric.backward if self.fabric else Tensor.backward)(loss(source, batch))
             return
 
@@ -144,7 +141,7 @@ class _Task(nn.Module):
             self.save()
 
     @torch.no_grad()
-    def _validation_loss(self, source: Any) -> float:
+    def _validation_loss(self, source: Objective) -> float:
         share = each if self.threaded else map
         losses = share(lambda x: source.loss(self.average, x), source.held_out())
         return float(torch.cat([*losses]).mean())
@@ -232,7 +229,7 @@ def _postponed_sigterm(task: _Task) -> Iterator[Callable[[], bool]]:
         raise SystemExit(128 + signal.SIGTERM)
 
 
-def train(model: LearnedCometric, sources: Sequence[Source | Clouds], schedule: Schedule) -> None:
+def train(model: LearnedCometric, sources: Sequence[Objective], schedule: Schedule) -> None:
     """Fit ``model`` in place, leave it with its best weights, and note the history in its info."""
     shown = schedule.progress and not rank_and_world()[0]
     with progress_bar("Training", schedule.steps, shown) as advance, torch.inference_mode(False):

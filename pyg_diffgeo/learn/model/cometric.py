@@ -1,37 +1,35 @@
-"""A trained Γ with its preprocessing and units, and its folder on disk."""
+"""A network with the scaling that makes its output Γ in the data's units."""
 
 from __future__ import annotations
 
 import copy
-import hashlib
 import math
 import warnings
 from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
 
-from pyg_diffgeo import nn as networks
-from pyg_diffgeo._inputs import Array, as_float, as_points, full_precision
+from pyg_diffgeo._inputs import Array, as_float, full_precision
 from pyg_diffgeo._options import as_positive
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.errors import DiffGeoWarning, FormatError, InputError
-from pyg_diffgeo.io.folders import PathLike, recover, staged
-from pyg_diffgeo.io.formats import BACKBONE_KEYS, MODEL, MOLECULE_KEYS
-from pyg_diffgeo.learn._cloud import Cloud
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
-from pyg_diffgeo.learn.loose import Loose, part_of
+from pyg_diffgeo.learn.model import _folder
+from pyg_diffgeo.learn.model.loose import Loose, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
-from pyg_diffgeo.metric.sparse.cometric import SparseCometric, chunk_points
+from pyg_diffgeo.metric.sparse.cometric import SparseCometric
 from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.structure.graphs import molecule_of_data
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import centered
 
-_WEIGHTS, _MANIFEST = MODEL.entries
-_CHUNK_QUERIES = 1024
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
+
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
 
 
@@ -50,7 +48,6 @@ class LearnedCometric(nn.Module):
 
     center: Tensor
     spread: Tensor
-    _cloud: Cloud | None = None
     rate: Tensor  # turns the back-bone's output into Γ
 
     def __init__(
@@ -91,12 +88,10 @@ class LearnedCometric(nn.Module):
         return _as_cometric(output[0]), shift * self.spread
 
     def forward(self, x: Tensor, t: float | None = None) -> Cometric:
-        """Γ at a batch of points, with gradients to the weights."""
+        """Γ at a batch of points, with gradients to the weights: the call to use in a loss."""
         return self._at(x, t)[0].to(x.dtype) * self.rate
 
     def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
-        if self.info.get("clouds"):
-            return self._in_cloud(x, t)
         if (loose := self._loose()) is None:
             return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
         held = torch.from_numpy(loose.held(x.shape[1])).to(x.device)
@@ -104,29 +99,14 @@ class LearnedCometric(nn.Module):
         assert isinstance(gamma, SparseCometric)
         return gamma.among(x - x[:, held].mean(1, keepdim=True), held, loose.variance(x)), None
 
-    def _in_cloud(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor]:
-        if self._cloud is None:
-            raise InputError("This model reads a cloud. Use model.for_cloud(pos).cometric(x).")
-        sigma = (2 * self._times(x, t)[:, None]).sqrt()  # type: ignore[index]
-        steps = self._cloud.steps(x, self.backbone.options["k"])[0]  # type: ignore[index, arg-type]
-        gamma, shift = self.backbone((steps / sigma[:, None]).to(next(self.parameters())))
-        return gamma, sigma * shift
-
     def for_cloud(self, pos: Array) -> LearnedCometric:
         """The field of one cloud ``[N, D]``, by a model that ``fit_rmm`` trained on many.
 
         Unless that call fixed ``t``, the times in ``info`` follow this cloud's own spacing.
         """
-        if not self.info.get("clouds"):
-            raise InputError(
-                "This model knows one space only. Give fit_rmm a list of Data to train on many."
-            )
-        other = copy.copy(self)
-        other._cloud = Cloud.of(as_points(pos, "pos", self.shape[0]).to(self.rate.device), "pos")
-        if self.info["clouds"] == "own times":
-            t, scale = other._cloud.t, other._cloud.t / self.info["t"]
-            other.info = self.info | {"t": t, "t_range": [scale * x for x in self.info["t_range"]]}
-        return other
+        raise InputError(
+            "This model knows one space only. Give fit_rmm a list of Data to train on many."
+        )
 
     def _loose(self) -> Loose | None:
         return Loose(**self.info["loose"]) if self.info.get("loose") else None
@@ -149,7 +129,9 @@ class LearnedCometric(nn.Module):
 
     @full_precision
     def cometric(self, x: Array, t: float | None = None) -> Cometric:
-        """Γ at any number of points ``[M, *shape]``; differentiable if ``x`` requires it.
+        """Γ at any number of points ``[M, *shape]``, for analysis.
+
+        It keeps no gradient, unless ``x`` requires one. To train the weights, call ``model(x)``.
 
         An RMM model takes any ``t`` in ``info["t_range"]``, and uses ``info["t"]`` by default.
         """
@@ -159,7 +141,7 @@ class LearnedCometric(nn.Module):
         def at(part: Tensor) -> Cometric:
             return self(part, t).to(points.device)
 
-        if not tracked and self.rate.is_cpu and isinstance(self.backbone, networks.MolecularGNN):
+        if not tracked and runs_in_threads(self):
             return concatenate(each(at, self._chunks(points)))
         with torch.set_grad_enabled(tracked):
             return concatenate([*map(at, self._chunks(points))])
@@ -187,10 +169,8 @@ class LearnedCometric(nn.Module):
         return points
 
     def _chunk_rows(self) -> int:
-        if isinstance(self.backbone, networks.StiffnessGNN):
-            return chunk_points(math.prod(self.shape))
-        if self.info.get("clouds"):
-            return _CHUNK_QUERIES
+        if hasattr(self.backbone, "frames_at_once"):
+            return self.backbone.frames_at_once(self.shape[0])  # type: ignore[operator]
         cached = self.molecule is not None and self.rate.is_cpu
         return max(1, _CHUNK_COORDINATES * (1 if cached else 8) // math.prod(self.shape))
 
@@ -210,14 +190,21 @@ class LearnedCometric(nn.Module):
             )
         return x.new_full((len(x),), time)
 
-    def for_molecule(self, molecule: Molecule, lag: float | str | None = None) -> LearnedCometric:
+    def for_molecule(
+        self, molecule: Molecule | Data, lag: float | str | None = None
+    ) -> LearnedCometric:
         """The same weights, for a molecule of any size or atom order.
+
+        A PyG ``Data`` gives its molecule by ``z``, ``pos`` and, if it has them, ``edge_index``
+        and ``residue_type``.
 
         ``lag`` is the step that Γ describes, in ps or as text such as ``"2ns"``: 2·lag·Γ is the
         covariance of that step. By default it stays the model's own.
         """
         if self.molecule is None:
             raise InputError("This model was trained on plain points, so it takes no molecule.")
+        if not isinstance(molecule, Molecule):
+            molecule = molecule_of_data(molecule)
         other = self._taking(molecule)
         time = None if lag is None else duration_ps(lag, "lag")
         if time is not None:
@@ -237,24 +224,14 @@ class LearnedCometric(nn.Module):
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write the model as safetensors and JSON, for :func:`load`."""
-        from safetensors.torch import save
+        description = _folder.describe_parts(self.backbone, self.molecule)
+        description |= {"shape": self.shape, "info": self.info, "lag_ps": self.lag_ps}
+        _folder.write(folder, self.state_dict(), description, overwrite)
 
-        state, layout = self.state_dict(), torch.contiguous_format
-        weights = save({name: x.cpu().clone(memory_format=layout) for name, x in state.items()})
-        name = type(self.backbone).__name__
-        ours = name in BACKBONE_KEYS and type(self.backbone) is getattr(networks, name)
-        description = {
-            "backbone": name,
-            "options": _pick(self.backbone.options, BACKBONE_KEYS[name]) if ours else None,
-            "shape": self.shape,
-            "weights_sha256": hashlib.sha256(weights).hexdigest(),
-            "info": self.info,
-            "lag_ps": self.lag_ps,
-            "molecule": self.molecule and _pick(vars(self.molecule), MOLECULE_KEYS),
-        }
-        with staged(folder, MODEL.entries, overwrite) as scratch:
-            (scratch / _WEIGHTS).write_bytes(weights)
-            MODEL.write(scratch, description)
+
+def runs_in_threads(model: LearnedCometric) -> bool:
+    """Whether each thread should take its own frames, as a back-bone of small operations asks."""
+    return model.rate.is_cpu and getattr(model.backbone, "small_operations", False)
 
 
 def is_untuned(model: LearnedCometric) -> bool:
@@ -270,59 +247,6 @@ def with_loose(
     if model.lag_ps is not None:  # only a network with a sparse metric can be extended
         whole.info = whole.info | {"loose": vars(Loose.measured(ligands, pairs, float(model.rate)))}
     return whole
-
-
-def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric:
-    """Open a saved model, on the CPU. An analysis folder gives the model inside it.
-
-    No code is saved, so a model with a network of your own needs a fresh ``backbone`` to fill.
-    """
-    from safetensors.torch import load as load_weights
-
-    recover(path := Path(folder))
-    if not (path / _MANIFEST).exists() and (path / "model").is_dir():
-        path = path / "model"
-    description = MODEL.read(path)
-    if backbone is None and description["options"] is None:
-        raise InputError(
-            f"{path} holds the weights of a {description['backbone']}. Pass one as backbone."
-        )
-    try:
-        weights = (path / _WEIGHTS).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
-            raise ValueError(f"{_WEIGHTS} does not match its checksum")
-        if backbone is None:
-            options = _pick(description["options"], BACKBONE_KEYS[description["backbone"]])
-            with torch.random.fork_rng(devices=[]):
-                backbone = getattr(networks, description["backbone"])(*options.values())
-        stored = description["molecule"]
-        molecule = stored and Molecule(*_pick(stored, MOLECULE_KEYS).values())
-        model = LearnedCometric(backbone, description["shape"], molecule)
-        model.load_state_dict(load_weights(weights), assign=True)
-        model.info, model.lag_ps = description["info"], description["lag_ps"]
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise FormatError(
-            f"The model in {path} is damaged ({error!r}). Restore it from a copy, or train again."
-        ) from error
-    return model.eval()
-
-
-def pretrained() -> LearnedCometric:
-    """The molecular Γ_θ that ships with the package, in Å²/ps. Call ``for_molecule`` on it.
-
-    ``docs/pretrained.md`` says what it was trained on, and what it can and cannot do.
-
-    Example:
-        >>> chain = Molecule(["C"] * 4, [(0, 1), (1, 2), (2, 3)])
-        >>> x = torch.tensor([[[0, 1.4, 0], [0, 0, 0], [1.4, -0.5, 0], [1.6, -1.5, 1.1]]])
-        >>> pretrained().for_molecule(chain, lag=10).cometric(x).shape
-        (1, 12)
-    """
-    return load(Path(__file__).parent / "pretrained")
-
-
-def _pick(values: Any, keys: str) -> dict[str, Any]:
-    return {key: values[key] for key in keys.split()}
 
 
 def _as_cometric(output: Cometric | Tensor) -> Cometric:

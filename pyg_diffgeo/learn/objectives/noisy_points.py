@@ -1,4 +1,4 @@
-"""RMM's objective. Like ``LaggedPairs``, which is IGM's, it turns sample numbers into steps."""
+"""RMM's samples. Like ``LaggedPairs``, which are IGM's, they turn sample numbers into steps."""
 
 from __future__ import annotations
 

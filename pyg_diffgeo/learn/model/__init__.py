@@ -1,0 +1,6 @@
+"""A trained Γ with its preprocessing and units, and its folder on disk."""
+
+from pyg_diffgeo.learn.model.cometric import LearnedCometric, is_untuned, with_loose
+from pyg_diffgeo.learn.model.loading import encoder, load, pretrained
+
+__all__ = ["LearnedCometric", "encoder", "is_untuned", "load", "pretrained", "with_loose"]
