@@ -1,225 +1,90 @@
 """Train the molecular model that ships with the package. `make pretrain` runs this.
 
-Each step takes a few examples: protein traces, a protein's atoms, and free peptides, each at a
-random lag. The same command resumes after a kill.
+Each stage trains one part of a `ProteinGNN`, and leaves the others as they are. The modules of
+`pretraining/` say what each learns. The same command resumes after a kill.
 """
 
 import argparse
-import functools
 import os
 import warnings
-from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
 import torch
-from harness import public_data
+from pretraining.adjustment import Targets
+from pretraining.crystals import Crystals
+from pretraining.residues import Traces
+from pretraining.steps import Mixture
+from pretraining.structures import split
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.learn.training import Schedule, train
-from pyg_diffgeo.metric.sparse.matching import match
-from pyg_diffgeo.series.pairs import LaggedPairs
-from pyg_diffgeo.structure.molecule import residues
-from pyg_diffgeo.structure.rigid import internal_increment
+from pyg_diffgeo.learn.training.loop import Schedule, train
+from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
 
 LEARNING_RATE = 0.01
-LONGEST_PS = 1e5
-STEPS_PER_FRAME = (1, -1, 0.75, -0.75, 1.3, -1.3)  # in lags; the dynamics are reversible
-FROBENIUS, MOBILITY, PATTERN = 2.0, 0.2, 1.0  # weights beside the likelihood per coordinate
-SHRINK = 0.5
-BACKBONE = ("N", "CA", "C", "O")
+STEPS = {"steps": 4000, "teacher": 500, "residues": 1500, "adjustment": 1200, "crystals": 250}
+TEACHERS = 5
 
 
-@dataclass(frozen=True, eq=False)
-class System:
-    """One selection of a trajectory's atoms. ``folded`` ones keep their shape throughout."""
-
-    runs: list
-    dt: float
-    molecule: pdg.molecules.Molecule
-    folded: bool
-
-    def lags(self):
-        longest = min(max(map(len, self.runs)) // (3 if self.folded else 4), LONGEST_PS / self.dt)
-        return [2**power for power in range(20) if 2**power <= max(longest, 1)]
-
-    @functools.cache  # noqa: B019
-    def mobility(self, lag):
-        """The mean squared step of each atom."""
-        pairs = LaggedPairs.of(self.runs, lag, 1.0, True)
-        rows = np.linspace(0, len(pairs) - 1, min(len(pairs), 256)).astype(int)
-        return pairs.steps(rows).increment.square().mean(0).view(-1, 3).sum(1)
-
-    @functools.cache  # noqa: B019
-    def pattern(self, lag):
-        """The mobility, drawn residue by residue towards the square of 1 / Σ d⁻².
-
-        Ten short runs, some of them in a complex or a membrane, say too little about burial.
-        """
-        alpha, owner = np.array(self.molecule.names) == "CA", residues(self.molecule)[0]
-        x, usual = torch.tensor(self.runs[0][0, alpha]), self.mobility(lag)
-        contacts = torch.cdist(x, x).fill_diagonal_(torch.inf).pow(-2).sum(1)
-        change = torch.zeros(owner.max() + 1).double()
-        change[owner[alpha]] = -2 * contacts.log() - usual[alpha].log()
-        change[owner[alpha]] -= change[owner[alpha]].mean()
-        return usual * (SHRINK * change[owner]).exp()
-
-    def example(self, atoms, rng):
-        """As many frames as hold about so many atoms, each with steps to several others."""
-        lag, starts, ends = rng.choice(self.lags()), [], []
-        runs = [run for run in self.runs if len(run) > 3 * lag]
-        for _ in range(max(1, round(atoms / len(self.molecule)))):
-            run = runs[rng.integers(len(runs))]
-            frame, shifts = rng.integers(len(run)), np.rint(lag * np.array(STEPS_PER_FRAME))
-            shifts = np.where((frame + shifts >= 0) & (frame + shifts < len(run)), shifts, -shifts)
-            starts.append(run[frame])
-            ends.append(run[frame + shifts.astype(int)])
-        x, y = (torch.tensor(np.array(part)).double() for part in (starts, ends))
-        steps = internal_increment(x.repeat_interleave(y.shape[1], 0), y.flatten(0, 1))
-        molecule = disguised(self.molecule, rng)
-        return self, molecule, lag, x.float(), steps.view(*y.shape[:2], -1)
+def model_of(kind, molecule, seed):
+    torch.manual_seed(seed)
+    model = pdg.learn.LearnedCometric(kind(), (len(molecule), 3), molecule)
+    model.lag_ps, model.rate = 1.0, model.rate / 2
+    model.info = {"objective": "igm", "lag": 1, "dt": 1.0, "units": "Å²/ps"}
+    return model
 
 
-def disguised(molecule, rng):
-    """As ligands and bare arrays come: with no residue types, rare elements or missing bonds."""
-    if rng.random() < 0.5:
-        molecule = replace(molecule, residue_names=())
-    if rng.random() < 0.3:
-        rare = {"S": "P", "C": "", "N": "", "O": ""}
-        hidden = rng.random(len(molecule)) < rng.choice([0.05, 0.05, 1])
-        elements = [
-            rare.get(e, e) if h else e for e, h in zip(molecule.elements, hidden, strict=True)
-        ]
-        molecule = replace(molecule, elements=elements)
-    if rng.random() < 0.15:
-        molecule = replace(molecule, bonds=[b for b in molecule.bonds if rng.random() > 0.02])
-    return molecule
-
-
-def selections(trajectory, folded):
-    """The trajectory's systems: with all atoms, heavy ones, the backbone and the trace."""
-    molecule, names = trajectory.molecule, np.array(trajectory.molecule.names)
-    masks = {
-        "all": names != "",
-        "heavy": np.array(molecule.elements) != "H",
-        "backbone": np.isin(names, BACKBONE),
-        "trace": names == "CA",
-    }
-    systems = {}
-    for kind, mask in masks.items():
-        part = molecule.take(np.flatnonzero(mask))
-        if kind == "trace":
-            spacing = np.linalg.norm(np.diff(trajectory.runs[0][0, mask], axis=0), axis=1)
-            part = replace(part, bonds=[(i, i + 1) for i in np.flatnonzero(spacing < 4.5)])
-        systems[kind] = System(
-            [run[:, mask] for run in trajectory.runs], trajectory.dt, part, folded
-        )
-    return systems
-
-
-def without_test_blocks(trajectory):
-    """Without the time blocks on which `analyze` scores Γ, so that those scores stay fair."""
-    pairs = LaggedPairs.of(trajectory.runs, 1, 1.0, True)
-    held, frames = pairs.split(0.1)[1], np.concatenate(trajectory.runs)
-    kept = np.setdiff1d(np.arange(len(frames)), np.r_[held.first, held.second])
-    cuts = np.flatnonzero((np.diff(kept) > 1) | (np.diff(pairs.frames.run_of(kept)) > 0)) + 1
-    return replace(
-        trajectory, runs=[frames[rows] for rows in np.split(kept, cuts) if len(rows) > 8]
+def fit(model, parts, source, stage, work, seed=0):
+    """Train these `parts` of the network alone."""
+    model.requires_grad_(False)
+    for part in parts:
+        part.requires_grad_(True)
+    schedule = Schedule(
+        steps=STEPS[stage],
+        learning_rate=LEARNING_RATE,
+        seed=seed,
+        device=torch.device("cpu"),
+        checkpoint=work / f"{stage}-{seed}",
+        progress=True,
+        validated=False,
     )
+    train(model, [source], schedule)
+    model.requires_grad_(False)
 
 
-class Mixture:
-    """What the training loop draws from."""
-
-    def __init__(self, peptides, left_out=()):
-        data, read = public_data(), pdg.molecules.read
-        proteins = {
-            folder.name: selections(read(sorted(folder.glob("*.xtc")), folder / "top.pdb"), True)
-            for folder in sorted((data / "proteins/train").iterdir())
-        }
-        self.held = [proteins.pop(name) for name in left_out]
-        self.proteins = list(proteins.values())
-        ala2, chignolin = data / "md/ala2", data / "md/chignolin"
-        alanine = read(sorted(ala2.glob("*.dcd"))[:5], ala2 / "ala2.pdb", "all")
-        hairpin = read(sorted(chignolin.glob("*.dcd")), chignolin / "traj_0.pdb", "all", "5ns")
-        self.alanine, self.hairpin = (
-            selections(without_test_blocks(t), False) for t in (alanine, hairpin)
-        )
-        self.peptides = [
-            selections(read([np.load(file)], file.with_suffix(".pdb"), "all", 1.0), False)
-            for file in sorted(peptides.glob("peptide-*.npy"))
-        ]
-        every = [*self.proteins, self.alanine, self.hairpin, *self.peptides]
-        self.sizes = sum(len(run) for kinds in every for run in kinds["heavy"].runs), 0
-        self.identity = repr(self.sizes)
-
-    def batch(self, step, rng, ranks):
-        """All processes take the same systems, so that none waits for another."""
-        shared = np.random.default_rng(step)
-
-        def protein(kind, power):
-            sizes = np.array([len(kinds[kind].molecule) for kinds in self.proteins]) ** power
-            return self.proteins[shared.choice(len(sizes), p=sizes / sizes.sum())][kind]
-
-        if step % 2:
-            chosen = [(protein(shared.choice(["heavy", "heavy", "heavy", "backbone"]), -0.7), 1)]
-        else:
-            peptide = self.peptides[shared.integers(len(self.peptides))]
-            kind = shared.choice(["heavy", "all", "backbone", "trace"], p=[0.8, 0.1, 0.05, 0.05])
-            second = (self.hairpin[kind], 180) if step % 4 else (self.alanine["heavy"], 240)
-            chosen = [(peptide[kind if kind != "trace" else "heavy"], 130), second]
-        chosen.append((protein("trace", 0.3), 100))
-        return [system.example(atoms, rng) for system, atoms in chosen]
-
-    def held_out(self):
-        """Fixed examples, which follow the progress. They are new only if proteins are left out."""
-        rng = np.random.default_rng(0)
-        for kinds in self.held or self.proteins[:4]:
-            yield [kinds[kind].example(200, rng) for kind in ("trace", "heavy")]
-        yield [kinds["heavy"].example(200, rng) for kinds in (self.alanine, self.hairpin)]
-
-    def loss(self, model, examples):
-        return torch.stack([example_loss(model.backbone, *example) for example in examples])
+def first_stage(work):
+    mixture = Mixture(work / "peptides")
+    model = model_of(pdg.nn.StiffnessGNN, mixture.alanine["heavy"].molecule, seed=0)
+    fit(model, [model.backbone], mixture, "steps", work)
+    return model
 
 
-def example_loss(network, system, molecule, lag, x, steps):
-    """The likelihood finds the stiff directions. The other terms weigh the few soft ones."""
-    usual = system.mobility(lag)
-    gamma, seed = network(x, molecule, lag * system.dt), int(steps.abs().sum() * 1e4)
-    found = match(gamma, steps, 1e-3 * float(usual.mean()) / 3, seed)
-    squares = steps.square().mean(1).unflatten(1, (-1, 3)).sum(2)
-    loss = (
-        found.nll / steps.shape[2]
-        + FROBENIUS * (0.3 if system.folded else 1) * found.distance / usual.sum() ** 2
-    )
-    loss = loss + MOBILITY * (found.mobility.log() + squares / found.mobility).mean(1)
-    if system.folded:  # which atoms move is known better than how far, which force fields dispute
-        error = (found.mobility / system.pattern(lag)).log()
-        loss = loss + PATTERN * (error.var(1) + 0.2 * error.mean(1).square())
-    return loss.mean()
+def later_stages(first, work):
+    parts, teachers = split(), []
+    traces = Traces(parts)
+    for seed in range(1, TEACHERS + 1):
+        teacher = model_of(ProteinGNN, first.molecule, seed)
+        network = teacher.backbone
+        fit(teacher, [network.residues, network.mobility], traces, "teacher", work, seed)
+        teachers.append(network)
+    model = model_of(ProteinGNN, first.molecule, seed=0)
+    network = model.backbone
+    network.load_state_dict(teachers[0].state_dict() | first.backbone.state_dict())
+    fit(model, [network.residues, network.mobility], Traces(parts, teachers), "residues", work)
+    fit(model, [network.adjustment], Targets(parts, network), "adjustment", work)
+    fit(model, [network.crystal], Crystals(parts), "crystals", work)
+    return model
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("work", type=Path, help="has the simulated peptides, and gets checkpoints")
     parser.add_argument("out", type=Path)
-    parser.add_argument("--steps", type=int, default=4000)
-    parser.add_argument("--leave-out", nargs="*", default=[], help="proteins to validate on")
+    parser.add_argument("--first", type=Path, help="a saved StiffnessGNN, to skip the first stage")
     options = parser.parse_args()
     warnings.simplefilter("ignore", pdg.errors.DiffGeoWarning)
-    mixture = Mixture(options.work / "peptides", options.leave_out)
-    torch.manual_seed(0)
-    molecule = mixture.alanine["heavy"].molecule
-    model = pdg.learn.LearnedCometric(pdg.nn.StiffnessGNN(), (len(molecule), 3), molecule)
-    model.lag_ps, model.rate = 1.0, model.rate / 2
-    model.info = {"objective": "igm", "lag": 1, "dt": 1.0, "units": "Å²/ps"}
-    checkpoint = options.work / "checkpoint"
-    train(
-        model,
-        [mixture],
-        Schedule(options.steps, LEARNING_RATE, 0, torch.device("cpu"), checkpoint, True, False),
-    )
-    model.info["pretrained"] = "untuned"
+    first = pdg.learn.load(options.first) if options.first else first_stage(options.work)
+    model = later_stages(first, options.work)
+    model.info = first.info | {"pretrained": "untuned"}
     if os.environ.get("RANK", "0") == "0":
         model.save(options.out, overwrite=True)
 
