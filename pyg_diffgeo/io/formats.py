@@ -127,10 +127,18 @@ PATH = Format("path", ("channels", "path.pdb", "path.csv", "path.json"), "start 
 EXPORT = Format(
     "export", ("plumed.dat", "slow.pt", "export.json"), "findings warnings widths smooth"
 )
+
+
+def _flexibility_2(old: Manifest) -> Manifest:
+    """Version 2 has a crystal's B-factors, where version 1 has those of its RMSF."""
+    return old
+
+
 FLEXIBILITY = Format(
     "flexibility",
     ("residues.csv", "structure.pdb", "modes.nmd", "motion.npz", "report.html", "summary.json"),
     "findings warnings file selection atoms residues lag_ps",
+    (_flexibility_2,),
 )
 CLOUD = Format(
     "cloud",

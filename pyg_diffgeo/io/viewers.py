@@ -23,11 +23,14 @@ def write_pdb(
     frames: Array,
     ellipsoids: Array | None = None,
     remarks: Sequence[str] = (),
+    *,
+    b_factors: Array | None = None,
 ) -> None:
     """Write one conformation, or several as models, with their bonds.
 
     ``ellipsoids`` ``[atoms, 3, 3]`` in Å² become ANISOU records, which PyMOL's ``show ellipsoids``
-    draws. ``remarks`` holds one line for each model.
+    draws. ``remarks`` holds one line for each model. ``b_factors`` ``[atoms]`` are by default
+    those of the ellipsoids.
     """
     x = as_float(frames, "frames").detach().cpu().numpy()
     if (
@@ -41,6 +44,8 @@ def write_pdb(
         )
     blocks = np.zeros((len(molecule), 3, 3)) if ellipsoids is None else np.asarray(ellipsoids)
     factors = 8 * np.pi**2 / 3 * np.trace(blocks, axis1=1, axis2=2)
+    if b_factors is not None:
+        factors = np.asarray(b_factors)
     tensors = (1e4 * blocks[:, *_ANISOU]).round().clip(-999_999, 9_999_999).astype(int)
     letters, chains = _letters(molecule), molecule.chains
     labels = [_label(molecule, atom, letters[chain]) for atom, chain in enumerate(chains)]

@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
+from torch import Tensor
 
-from pyg_diffgeo._inputs import as_device
+from pyg_diffgeo._inputs import as_device, full_precision
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.io.folders import PathLike, staged
@@ -21,7 +22,8 @@ from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
 from pyg_diffgeo.io.structures import Structure, read_structure
 from pyg_diffgeo.io.viewers import write_nmd, write_pdb
 from pyg_diffgeo.learn.limits import beyond_range
-from pyg_diffgeo.learn.model import pretrained
+from pyg_diffgeo.learn.model import LearnedCometric, pretrained
+from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
 from pyg_diffgeo.series.clock import duration, duration_ps
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import (
@@ -32,6 +34,7 @@ from pyg_diffgeo.structure.molecule import (
     residues,
 )
 from pyg_diffgeo.structure.motion import Motion, describe_marginal
+from pyg_diffgeo.structure.rigid import centered
 
 LAG = "2ns"
 _MODES = 10
@@ -54,12 +57,20 @@ class Flexibility(Motion):
         residue_rmsf: of each residue's C-alpha atom, or over its atoms if that is not selected.
         molecule: the selected atoms.
         summary: the content of ``summary.json``.
+        b_factors: of each selected atom in Å², as a crystal would show them, ``[atoms]``. They
+            are an output of their own, and depend on no lag.
     """
 
     rmsf: np.ndarray
     residue_rmsf: np.ndarray
     molecule: Molecule
     summary: dict[str, Any]
+    b_factors: np.ndarray
+
+    @property
+    def residue_b_factors(self) -> np.ndarray:
+        """Of each residue's C-alpha atom, or the mean over its atoms if that is not selected."""
+        return residue_rmsf(self.molecule, self.b_factors**0.5) ** 2
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
@@ -75,7 +86,7 @@ def flexibility(
     device: str | torch.device = "cpu",
     progress: bool = False,
 ) -> Flexibility:
-    """RMSF, ellipsoids, modes and residue couplings from one structure, by the pretrained Γ_θ.
+    """RMSF, ellipsoids, modes, couplings and B-factors from one structure, by the pretrained Γ_θ.
 
     Args:
         structure: a PDB or mmCIF file, or an MDAnalysis Universe. Its first model is used.
@@ -110,7 +121,9 @@ def predict(given: Structure, lag: float, device: torch.device, progress: bool) 
         warnings.warn(note, DiffGeoWarning, stacklevel=3)
     x, carrier = torch.from_numpy(given.pos).float(), cKDTree(pos).query(given.pos)[1]
     with progress_bar("Flexibility", 2, progress) as advance:
-        gamma = field.cometric(torch.from_numpy(pos).float()[None]) * lag
+        frame = torch.from_numpy(pos).float()[None]
+        b_factors = _b_factors(field, frame)[carrier]
+        gamma = field.cometric(frame) * lag
         advance()
         marginal = Marginal(gamma, torch.from_numpy(carrier), x[None])
         moves = describe_marginal(marginal, given.molecule, x, min(_MODES, 3 * len(x) - 6))
@@ -127,8 +140,21 @@ def predict(given: Structure, lag: float, device: torch.device, progress: bool) 
         "lag_ps": lag,
     }
     return Flexibility(
-        **vars(moves), rmsf=rmsf, residue_rmsf=by_residue, molecule=given.molecule, summary=summary
+        **vars(moves),
+        rmsf=rmsf,
+        residue_rmsf=by_residue,
+        molecule=given.molecule,
+        summary=summary,
+        b_factors=b_factors,
     )
+
+
+@full_precision
+def _b_factors(field: LearnedCometric, frame: Tensor) -> np.ndarray:
+    assert isinstance(field.backbone, ProteinGNN)
+    assert field.molecule is not None
+    found = field.backbone.b_factors(centered(frame).to(field.rate.device), field.molecule)
+    return found[0].cpu().numpy()
 
 
 def _seen(given: Structure) -> tuple[Molecule, np.ndarray]:
@@ -173,17 +199,20 @@ def _findings(moves: Motion, rmsf: np.ndarray, molecule: Molecule, lag: float) -
 def write(found: Flexibility, folder: Path) -> None:
     """Into an empty folder."""
     molecule = found.molecule
-    rmsf = found.residue_rmsf.astype(float)
     sizes = {
-        "rmsf_angstrom": rmsf.round(4),
-        "b_factor": (8 * np.pi**2 / 3 * rmsf**2).round(2),
+        "rmsf_angstrom": found.residue_rmsf.astype(float).round(4),
+        "b_factor": found.residue_b_factors.astype(float).round(2),
         "rmsf_all_atoms": np.sqrt(found.residue_mobility, dtype=float).round(4),
     }
     write_csv(folder / "residues.csv", [*residue_columns(molecule), *sizes.items()])
     fits = found.structure.min() > -999 and found.structure.max() < 9999
     x = found.structure - (0 if fits else found.structure.mean(0))
-    write_pdb(folder / "structure.pdb", molecule, x, found.ellipsoids)
+    remarks = ["B-FACTORS AS IN A CRYSTAL; ANISOU RECORDS AS IN WATER"]
+    write_pdb(
+        folder / "structure.pdb", molecule, x, found.ellipsoids, remarks, b_factors=found.b_factors
+    )
     write_nmd(folder / "modes.nmd", molecule, found)
     arrays = {part.name: getattr(found, part.name) for part in fields(Motion)}
-    np.savez(folder / "motion.npz", allow_pickle=False, rmsf=found.rmsf, **arrays)
+    arrays |= {"rmsf": found.rmsf, "b_factors": found.b_factors}
+    np.savez(folder / "motion.npz", allow_pickle=False, **arrays)
     FLEXIBILITY.write(folder, found.summary)

@@ -9,7 +9,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from pyg_diffgeo.plot._molecule import drawn
-from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
+from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, as_text, figure
 from pyg_diffgeo.structure.molecule import TRACE_BOND, alpha_carbons, first_atoms
 
 if TYPE_CHECKING:
@@ -31,14 +31,20 @@ def figures(found: Flexibility) -> dict[str, go.Figure]:
     rmsf = figure(
         [every, curve], height=320, xaxis=axis, yaxis={"title": "RMSF (Å)", "rangemode": "tozero"}
     )
+    crystal = go.Scatter(y=found.residue_b_factors, text=labels, line_color=WARM)
+    crystal.update(hovertemplate="%{text}: %{y:.0f} Å²<extra></extra>")
+    b_factors = figure(
+        [crystal], height=260, xaxis=axis, yaxis={"title": "B-factor (Å²)", "rangemode": "tozero"}
+    )
     for end in np.flatnonzero(chains[1:] != chains[:-1])[:60]:
-        rmsf.add_vline(end + 0.5, line={"color": MUTED, "width": 1})
+        for curves in (rmsf, b_factors):
+            curves.add_vline(end + 0.5, line={"color": MUTED, "width": 1})
     step = -(-len(labels) // _MOST_CELLS)
     cells = go.Heatmap(z=found.coupling[::step, ::step], dx=step, dy=step, zmin=-1, zmax=1)
     cells.update(colorscale="RdBu_r", colorbar={"title": "Correlation", "thickness": 12})
     square = axis | {"constrain": "domain"}
     coupling = figure([cells], height=560, xaxis=square, yaxis=square | {"scaleanchor": "x"})
-    return {"rmsf": rmsf, "molecule": _in_space(found), "coupling": coupling}
+    return {"rmsf": rmsf, "b_factors": b_factors, "molecule": _in_space(found), "coupling": coupling}
 
 
 def _in_space(found: Flexibility) -> go.Figure:
