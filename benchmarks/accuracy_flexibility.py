@@ -1,15 +1,19 @@
 """Flexibility from one structure, on proteins that the pretrained model never saw, beside ProDy."""
 
 import csv
+import tempfile
 import warnings
+from pathlib import Path
 
 import MDAnalysis
 import numpy as np
 import prody
 import torch
 from harness import header, public_data, row
+from pretraining.structures import split
 
 import pyg_diffgeo as pdg
+from pyg_diffgeo.io.viewers import write_pdb
 from pyg_diffgeo.structure.rigid import mean_structure, superpose
 
 TRACE = "protein and name CA"
@@ -27,6 +31,12 @@ def elastic(x, count=None):
     network.buildHessian(x.astype(float))
     network.calcModes(count)
     return network
+
+
+def inverse_contacts(x):
+    """One over the weighted contact number, which stands for a mean squared fluctuation."""
+    squares = np.square(x - x[:, None]).sum(2) + np.diag(np.full(len(x), np.inf))
+    return 1 / (1 / squares).sum(1)
 
 
 def both(file):
@@ -76,6 +86,37 @@ def fluctuations(test):
     row("Mean", *np.mean(couplings, 0).tolist())
 
 
+def first_stage():
+    """The shipped network without what it learned from mdCATH, NMR ensembles and crystals."""
+    model, plain = pdg.molecules.pretrained(), pdg.nn.StiffnessGNN()
+    plain.load_state_dict(model.backbone.state_dict(), strict=False)
+    model.backbone = plain
+    return model
+
+
+def held_out_domains(folder):
+    """Traces of mdCATH, of families that neither training nor validation had."""
+    table, sizes, first = [], [], first_stage()
+    for domain in split()["test"]:
+        if domain.kind != "simulation":
+            continue
+        file, x, rmsf = folder / f"{domain.name}.pdb", domain.pos[0], domain.mobility.sqrt().numpy()
+        write_pdb(file, domain.molecule, x)
+        ours, long = pdg.molecules.flexibility(file), pdg.molecules.flexibility(file, lag="100ns")
+        gamma = first.for_molecule(domain.molecule, pdg.molecules.flex.LAG).cometric(x[None])
+        squares = [
+            gamma.diagonal().view(-1, 3).sum(1).numpy(),
+            prody.calcSqFlucts(elastic(x.numpy())),
+            inverse_contacts(x.numpy()),
+        ]
+        guesses = ours.rmsf, long.rmsf, *np.sqrt(squares)
+        table.append([correlation(guess, rmsf) for guess in guesses])
+        sizes.append([np.median(guess / rmsf) for guess in guesses[:2]])
+    header("Held-out mdCATH", "Ours", "At 100 ns", "First stage alone", "ANM", "1 / Σ d⁻²")
+    row(f"Mean of {len(table)} domains", *np.mean(table, 0).tolist())
+    row("Median size over the truth", *np.median(sizes, 0).tolist(), "", "", "")
+
+
 def crystals(test):
     """Each trace's coordinates and B-factors."""
     for file in sorted((test / "bfactors").glob("*.pdb")):
@@ -88,10 +129,10 @@ def crystals(test):
 def b_factors(test):
     table = []
     for file, x, b in crystals(test):
-        rmsf = pdg.molecules.flexibility(file, "name CA").rmsf
-        squares = np.square(x - x[:, None]).sum(2) + np.diag(np.full(len(x), np.inf))
-        table.append([correlation(guess, b) for guess in (rmsf**2, rmsf, 1 / (1 / squares).sum(1))])
-    header("B-factors", "RMSF²", "RMSF", "1 / Σ d⁻²")
+        ours = pdg.molecules.flexibility(file, "name CA")
+        guesses = ours.b_factors, ours.rmsf**2, inverse_contacts(x)
+        table.append([correlation(guess, b) for guess in guesses])
+    header("B-factors", "Ours", "Our RMSF²", "1 / Σ d⁻²")
     row(f"Mean of {len(table)} traces", *np.mean(table, 0).tolist())
 
 
@@ -116,5 +157,7 @@ def domain_motions(test):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    with tempfile.TemporaryDirectory() as scratch:
+        held_out_domains(Path(scratch))
     for part in (fluctuations, b_factors, domain_motions):
         part(public_data() / "proteins/test")

@@ -124,7 +124,7 @@ class Targets:
 
 @torch.no_grad()
 def _level(network, domains):
-    """What the log mobility lacks at the longest lag, in the median residue of the median domain."""
+    """What the log mobility lacks at the longest lag, in the median domain."""
     gaps = []
     for domain in domains:
         target = mobilities(network, domain, MDCATH_PS, level=0)[2]

@@ -44,7 +44,12 @@ def figures(found: Flexibility) -> dict[str, go.Figure]:
     cells.update(colorscale="RdBu_r", colorbar={"title": "Correlation", "thickness": 12})
     square = axis | {"constrain": "domain"}
     coupling = figure([cells], height=560, xaxis=square, yaxis=square | {"scaleanchor": "x"})
-    return {"rmsf": rmsf, "b_factors": b_factors, "molecule": _in_space(found), "coupling": coupling}
+    return {
+        "rmsf": rmsf,
+        "b_factors": b_factors,
+        "molecule": _in_space(found),
+        "coupling": coupling,
+    }
 
 
 def _in_space(found: Flexibility) -> go.Figure:

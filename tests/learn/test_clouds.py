@@ -48,5 +48,7 @@ def test_refusals(model):
         model.cometric(torch.rand(5, 3))
     with pytest.raises(InputError, match="Sample 1 has no pos"):
         pdg.learn.fit_rmm([Data(pos=torch.rand(50, 3)), Data()])
+    with pytest.raises(InputError, match="steps"):
+        pdg.learn.fit_rmm([Data(pos=torch.rand(200, 3)), Data(pos=torch.rand(300, 3))], steps=0)
     with pytest.raises(InputError, match="list of Data"):
         pdg.molecules.pretrained().for_cloud(torch.rand(50, 3))

@@ -69,6 +69,15 @@ def test_lags(alanine, tmp_path):
         pdg.load(FIXTURES / "analysis-1").for_molecule(alanine.molecule, 5)
 
 
+def test_a_pyg_graph_is_a_molecule_and_its_gamma_can_be_replaced(alanine):
+    data = pdg.molecules.TrajectoryDataset(alanine)[0]
+    gamma = pretrained().for_molecule(data, 1.0).cometric(data.pos[None])
+    exact = pretrained().for_molecule(alanine.molecule, 1.0).cometric(data.pos[None])
+    close(gamma.dense(), exact.dense(), 1e-5)
+    raised = replace(gamma, floor=gamma.floor + 0.5)
+    close(raised.spectrum(3), gamma.spectrum(3) + 0.5, 1e-4)
+
+
 def test_tuning_starts_from_it_and_improves_on_it(analysis, alanine):
     pairs = LaggedPairs.of(alanine.runs, 1, 1.0, True).split(0.1)
     untuned = held_out_scores(pretrained().for_molecule(alanine.molecule), *pairs).learned

@@ -6,7 +6,7 @@ import torch
 from truth import close, randn
 
 from pyg_diffgeo import Cometric
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 
 FORMS = list(itertools.product([0, 2, 15], [False, True], [0, 3, 12], [0, 2]))
 
@@ -73,6 +73,12 @@ def test_a_singular_dense_matrix_is_solved_on_its_range():
 def test_dimension_counts_the_directions_that_move():
     factor = torch.diag_embed(torch.tensor([[1.2, 0.8, 0.1], [1, 0.02, 0], [1, 1, 0.9], [0, 0, 0]]))
     assert Cometric(factor).dimension().tolist() == [2, 1, 3, 0]
+
+
+def test_a_spectrum_that_decays_smoothly_has_no_dimension():
+    lengths = torch.arange(1.0, 65) ** -0.4  # as in images of digits
+    with pytest.warns(DiffGeoWarning, match="no gap"):
+        Cometric(torch.diag_embed(lengths.expand(20, 64))).dimension()
 
 
 def test_derivatives_are_right_and_stay_finite_when_isotropic():

@@ -1,5 +1,7 @@
 """The sparse form against dense matrices that are built term by term, in NumPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,7 @@ from scipy.linalg import null_space
 from truth import close, randn
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.metric.cometric import concatenate
+from pyg_diffgeo.metric.cometric import concatenate, group_traces
 from pyg_diffgeo.metric.sparse import SparseCometric, _dissection, matching
 from pyg_diffgeo.metric.sparse import cometric as sparse
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
@@ -94,6 +96,36 @@ def test_scaling_joining_and_the_released_parts():
     close(concatenate([gamma[1], gamma[:1]]).dense(), exact.flip(0), 1e-8)
     close(gamma.to(torch.float32).dense(), exact.float(), 1e-4)
     close(pdg.Cometric(gamma.factor, gamma.floor, gamma.blocks, gamma.null).dense(), exact, 1e-8)
+
+
+def test_replacing_a_part_is_as_for_any_cometric():
+    gamma = made_up(12)
+    general = pdg.Cometric(gamma.factor, gamma.floor, gamma.blocks, gamma.null)
+    for change in ({}, {"floor": gamma.floor + 0.5}, {"factor": 2 * gamma.factor}, {"null": None}):
+        close(replace(gamma, **change).dense(), replace(general, **change).dense(), 1e-8)
+
+
+def test_traces_between_groups(route):
+    gamma, atoms = made_up(sets=1), torch.randperm(40)[:30]
+    groups = torch.arange(30) % 7
+    member = torch.zeros(7, 40).double().index_put((groups, atoms), torch.ones(30).double())
+    exact = member @ torch.einsum("aibi->ab", plain(gamma).view(40, 3, 40, 3)) @ member.T
+    for form in (gamma, pdg.Cometric.from_dense(plain(gamma))):
+        close(group_traces(form, atoms, groups), exact, 1e-6)
+
+
+@pytest.mark.parametrize("sampled", [False, True])
+def test_mobility_and_its_gradient(route, sampled, monkeypatch):
+    gamma, weights = made_up(20, 1), randn(20).exp()
+    springs = gamma.stiffness.springs.requires_grad_()
+    exact = gamma.dense()[0].diagonal().view(20, 3).sum(1)
+    if sampled:
+        monkeypatch.setattr(matching, "_EXACT_MOBILITY_POINTS", 0)
+        monkeypatch.setattr(matching, "_MOBILITY_SAMPLES", 8000)
+    found = matching.mobility(gamma._rows(slice(None)), 0)
+    close(found, exact, 1e-8)
+    slopes = [torch.autograd.grad(x @ weights, springs, retain_graph=True) for x in (found, exact)]
+    close(slopes[0][0], slopes[1][0], 0.06 if sampled else 1e-7)
 
 
 def test_gradients(route):

@@ -182,7 +182,7 @@ def test_the_command_writes_what_viewers_read(lines, saved, tmp_path):
     atoms = [site.atom for site in written[0].all()]
     np.testing.assert_allclose(
         [a.b_iso for a in atoms],
-        (8 * np.pi**2 / 3 * found.rmsf**2).clip(max=999.99),
+        found.b_factors,
         rtol=1e-3,
         atol=0.01,
     )
@@ -199,7 +199,7 @@ def test_the_command_writes_what_viewers_read(lines, saved, tmp_path):
     )
     assert (out / "modes.nmd").read_text().count("\nmode ") == 10
     body, console = rendered(out / "report.html", tmp_path)
-    assert (body.count("js-plotly-plot"), "&lt;b&gt;.pdb" in body) == (3, True)
+    assert (body.count("js-plotly-plot"), "&lt;b&gt;.pdb" in body) == (4, True)
     assert not [line for line in console if "Uncaught" in line]
     assert "--overwrite" in run("flex", file, "--out", out).stderr
     assert "its input" in run("flex", out / "structure.pdb", "--out", out, "--overwrite").stderr

@@ -1,3 +1,4 @@
+import math
 import pickle
 
 import pytest
@@ -64,6 +65,40 @@ def test_rotating_and_renumbering(alanine):
     )
     close(moved.mobility, plain.mobility[order], 1e-3)
     close(moved.modes, plain.modes[order] @ turn, 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("z", "length", "angle"), [(8, 0.96, 1.824), (16, 1.34, 1.607)], ids=["water", "H2S"]
+)
+def test_a_flat_molecule_has_mobilities_whose_log_is_finite(z, length, angle):
+    pos = length * torch.tensor([[0, 0, 0], [1, 0, 0], [math.cos(angle), math.sin(angle), 0]])
+    found = [
+        TRANSFORM(Data(z=torch.tensor([z, 1, 1]), pos=pos @ rotation(seed).float())).mobility.log()
+        for seed in range(4)
+    ]
+    assert found[0].isfinite().all()
+    for other in found[1:]:
+        close(other, found[0], 1e-3)
+
+
+def test_exact_methane_gives_the_same_in_any_pose():
+    pos = 0.63 * torch.tensor([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1.0]])
+    z = torch.tensor([6, 1, 1, 1, 1])
+    plain = TRANSFORM(Data(z=z, pos=pos))
+    close(plain.mobility[2:], plain.mobility[1].expand(3, 3), 1e-3)
+    for seed in range(4):
+        turned = TRANSFORM(Data(z=z, pos=pos @ rotation(seed).float()))
+        for name in ("mobility", "participation", "graph_spectrum"):
+            close(turned[name], plain[name], 1e-3)
+
+
+@pytest.mark.parametrize("with_bonds", [False, True])
+def test_coordinates_in_bohr_are_refused(alanine, with_bonds):
+    data = pdg.molecules.TrajectoryDataset(alanine)[0]
+    with pytest.raises(InputError, match="Bohr"):
+        TRANSFORM(
+            Data(z=data.z, pos=1.89 * data.pos, edge_index=data.edge_index if with_bonds else None)
+        )
 
 
 def test_bad_input():
