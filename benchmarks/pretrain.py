@@ -22,7 +22,7 @@ from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
 
 LEARNING_RATE = 0.01
 STEPS = {"steps": 4000, "teacher": 500, "residues": 1500, "adjustment": 1200, "crystals": 250}
-TEACHERS = 5
+TEACHERS = 3
 
 
 def model_of(kind, molecule, seed):

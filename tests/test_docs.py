@@ -52,11 +52,19 @@ def test_no_example_is_left_out():
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*EXAMPLES, *others}
 
 
+def check_what_the_loops_learned(names):
+    normals = pdg.datasets.sphere(100, seed=99).pos
+    planes = pdg.Cometric(names["network"](normals).view(-1, 3, 3)).tangents(2)
+    assert (normals[:, None] @ planes).norm(dim=2).mean() < 0.3
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_code_runs_and_links_lead_somewhere(page):
     text, names = page.read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, names)
+    if page.name == "own-loop.md":
+        check_what_the_loops_learned(names)
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 

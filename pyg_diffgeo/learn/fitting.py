@@ -68,7 +68,7 @@ def fit_igm(
         validation: held-out runs, or the share of the pairs to hold out as time blocks. Training
             stops early when their loss no longer falls, and the best weights are kept.
         backbone: the network to train; by default a ``ResidualMLP`` or a ``UNet``, and for a
-            molecule the pretrained ``StiffnessGNN``, which is then tuned.
+            molecule the pretrained network, which is then tuned.
             ``docs/learning.md`` says what one of your own must do.
         steps: the most optimiser steps to take.
         batch_size: samples per step; by default fewer for larger ones.

@@ -75,6 +75,10 @@ class AddLearnedGeometry(CloudTransform):
             raise InputError("Only the pretrained model, or one tuned from it, has an embedding.")
         self.embedding = embedding
 
+    def __repr__(self) -> str:
+        """Without the default ``embedding``, so that PyG accepts datasets that lack that option."""
+        return super().__repr__().replace(", embedding=False", "")
+
     def _shown(self, name: str) -> str:
         if name != "model":
             return super()._shown(name)

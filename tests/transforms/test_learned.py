@@ -115,3 +115,8 @@ def test_the_repr_tells_lags_apart(alanine):
     other = pdg.molecules.pretrained().for_molecule(alanine.molecule, 100)
     assert repr(pdg.transforms.AddLearnedGeometry()) == repr(TRANSFORM)
     assert repr(pdg.transforms.AddLearnedGeometry(other)) != repr(TRANSFORM)
+
+
+def test_the_repr_names_the_embedding_only_if_it_is_added():
+    assert repr(TRANSFORM).endswith("count=3, cat=False)")
+    assert repr(pdg.transforms.AddLearnedGeometry(embedding=True)).endswith("embedding=True)")
