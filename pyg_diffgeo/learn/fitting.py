@@ -162,10 +162,11 @@ def fit_rmm(
     batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
     share, times = _share(validation), None if t is None else _range(t)
     source: Source | Clouds
+    info: dict[str, Any]
     if _are_clouds(points, molecule, backbone):
         if center != "mean":
             raise InputError("RMM over many clouds learns the mean. Leave center out.")
-        k = NEIGHBORS if backbone is None else backbone.options["k"]  # type: ignore[index]
+        k = backbone.options["k"] if isinstance(backbone, CloudGNN) else NEIGHBORS
         clouds = read_clouds(points)
         source, usual = Clouds.of(clouds, times, share, batch_size, k), _median_time(clouds)
         info = {"clouds": "given times" if times else "own times"}

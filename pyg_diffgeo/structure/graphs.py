@@ -55,8 +55,8 @@ class MolecularGraph:
             raise InputError(
                 f"Give a Molecule, or a PyG Data with z and pos, not this {type(data).__name__}."
             )
-        names = ("z", "pos", "edge_index", "residue_type")
-        whole = cls.of(*(getattr(data, name, None) for name in names), prefix="data.")
+        z, edges, types = (getattr(data, key, None) for key in ("z", "edge_index", "residue_type"))
+        whole = cls.of(z, data.pos, edges, types, prefix="data.")
         return whole.take(rows.cpu().numpy()) if isinstance(rows, Tensor) else whole
 
     def take(self, nodes: np.ndarray) -> MolecularGraph:
