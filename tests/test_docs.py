@@ -54,8 +54,9 @@ def test_no_example_is_left_out():
 
 def check_what_the_loops_learned(names):
     normals = pdg.datasets.sphere(100, seed=99).pos
-    planes = pdg.Cometric(names["network"](normals).view(-1, 3, 3)).tangents(2)
-    assert (normals[:, None] @ planes).norm(dim=2).mean() < 0.3
+    planes = pdg.Cometric(names["network"](normals)[:, :9].view(-1, 3, 3)).tangents(2)
+    assert (normals[:, None] @ planes).norm(dim=2).mean() < 0.2
+    assert names["auxiliary"] < -2.5  # it starts above that
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

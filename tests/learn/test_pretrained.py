@@ -74,7 +74,7 @@ def test_a_pyg_graph_is_a_molecule_and_its_gamma_can_be_replaced(alanine):
     gamma = pretrained().for_molecule(data, 1.0).cometric(data.pos[None])
     exact = pretrained().for_molecule(alanine.molecule, 1.0).cometric(data.pos[None])
     close(gamma.dense(), exact.dense(), 1e-5)
-    raised = replace(gamma, floor=gamma.floor + 0.5)
+    raised = replace(gamma, floor=torch.tensor([0.5]))
     close(raised.spectrum(3), gamma.spectrum(3) + 0.5, 1e-4)
 
 

@@ -101,7 +101,7 @@ def test_scaling_joining_and_the_released_parts():
 def test_replacing_a_part_is_as_for_any_cometric():
     gamma = made_up(12)
     general = pdg.Cometric(gamma.factor, gamma.floor, gamma.blocks, gamma.null)
-    for change in ({}, {"floor": gamma.floor + 0.5}, {"factor": 2 * gamma.factor}, {"null": None}):
+    for change in ({}, {"floor": randn(2).exp()}, {"factor": 2 * gamma.factor}, {"null": None}):
         close(replace(gamma, **change).dense(), replace(general, **change).dense(), 1e-8)
 
 

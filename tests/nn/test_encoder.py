@@ -74,7 +74,7 @@ def test_it_trains_and_leaves_the_shipped_weights_alone(encoder, graphs):
     before = encoder(batch.z, batch.pos, batch.batch).detach()
     optimizer, losses = torch.optim.Adam(encoder.parameters(), 1e-3), []
     for _ in range(15):
-        guess = global_mean_pool(encoder(batch.z, batch.pos, batch.batch), batch.batch).mean(1)
+        guess = global_mean_pool(encoder(batch.z, batch.pos, batch.batch), batch.batch)[:, 0]
         losses.append((guess - labels).square().mean())
         optimizer.zero_grad()
         losses[-1].backward()

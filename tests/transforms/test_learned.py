@@ -60,7 +60,7 @@ def test_rotating_and_renumbering(alanine):
         rotation().float(),
     )
     plain, moved = (
-        TRANSFORM(data),
+        TRANSFORM(Data(pos=data.pos, z=data.z)),
         TRANSFORM(Data(pos=(data.pos @ turn + 9)[order], z=data.z[order])),
     )
     close(moved.mobility, plain.mobility[order], 1e-3)
