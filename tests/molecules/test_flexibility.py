@@ -10,6 +10,7 @@ import torch
 from browser import rendered
 from MDAnalysisTests import datafiles
 from scipy.linalg import null_space
+from scipy.spatial.distance import pdist, squareform
 from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
 
@@ -221,3 +222,19 @@ def test_several_structures_are_all_checked_first(lines, saved, tmp_path):
 def test_analyze_points_to_flex(lines, saved, tmp_path):
     result = run("analyze", saved(lines), "--out", tmp_path / "out")
     assert (result.exit_code, "pyg-diffgeo flex" in result.stderr) == (1, True)
+
+
+def test_b_factors_follow_a_crystal_and_no_lag():
+    atoms = MDAnalysis.Universe(datafiles.PDB_full).select_atoms("protein and name CA")
+    found, later = (flexibility(MDAnalysis.Merge(atoms), lag=lag) for lag in ("2ns", "50ns"))
+    measured = [residue.atoms.select_atoms("name CA").tempfactors[0] for residue in atoms.residues]
+    squares = squareform(pdist(found.structure) ** 2) + np.diag(np.full(len(measured), np.inf))
+    ours, by_contacts = np.corrcoef([measured, found.b_factors, 1 / (1 / squares).sum(1)])[0, 1:]
+    assert ours > by_contacts + 0.1
+    assert 0.5 < np.median(found.b_factors / measured) < 2
+    np.testing.assert_array_equal(found.b_factors, later.b_factors)
+
+
+def test_the_ends_of_a_peptide_have_the_largest_b_factors(lines, saved):
+    b_factors = flexibility(saved([x for x in lines if x[12:16] == " CA "][:8])).b_factors
+    assert b_factors[[0, -1]].min() > b_factors[2:-2].max()

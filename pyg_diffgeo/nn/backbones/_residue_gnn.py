@@ -44,13 +44,15 @@ class ResidueFeatures:
 
 
 def residues_of(
-    molecule: Molecule, device: torch.device, batch: Tensor | None = None
+    molecule: Molecule, device: torch.device, batch: Tensor | None = None, peptides: bool = False
 ) -> Residues | None:
-    """None if there is no protein."""
+    """None if there is no protein. With ``peptides``, those count as the smallest proteins do."""
     trace = trace_of(molecule)
     members = np.zeros(len(molecule), int) if batch is None else batch.cpu().numpy()
     members = np.unique(members[trace.atoms], return_inverse=True)[1]
     count = np.bincount(members)[members]
+    if peptides:
+        count = np.where(count > 1, count.clip(min=_PROTEIN_RESIDUES), count)
     if not (count > _PEPTIDE_RESIDUES).any():
         return None
     ends = np.exp(-steps_to_end(trace.chain)[:, None] / _END_REACHES)

@@ -15,11 +15,13 @@ from pyg_diffgeo.nn.backbones._residue_gnn import (
     ResidueFeatures,
     ResidueGNN,
     encode_residues,
+    residues_of,
 )
 from pyg_diffgeo.nn.backbones.stiffness_gnn import USUAL_LAG, StiffnessGNN, lag_code
 from pyg_diffgeo.structure.molecule import Molecule
 
 LABELS = ("simulation", "nmr", "crystal")  # the kinds of evidence, with an output each
+_CRYSTAL = LABELS.index("crystal")
 B_PER_MOBILITY = 8 * math.pi**2 / 3
 _EMPHASIS = 3.0  # of the few inputs that matter most, beside the many features
 # In ps. The labels are of slow motions, so the factors set in between these two lags.
@@ -78,7 +80,12 @@ class ProteinGNN(StiffnessGNN):
 
     def b_factors(self, pos: Tensor, molecule: Molecule) -> Tensor:
         """In Å², as a crystal would show them, ``[M, atoms]``."""
-        atoms, residues = self.features(pos, molecule)
+        atoms = self._features(pos, molecule)
+        # Γ of a peptide needs no residues, but B-factors were learned from them alone.
+        trace = residues_of(molecule, pos.device, peptides=True)
+        residues = self.residues(atoms.around.pos, trace)
+        if trace is not None and len(trace.atoms) == len(molecule):  # each atom is a residue
+            return B_PER_MOBILITY * self.log_mobility(residues)[..., _CRYSTAL].exp()
         return B_PER_MOBILITY * self.log_crystal_mobility(atoms.scalar, residues).exp()
 
     def features(self, pos: Tensor, molecule: Molecule) -> tuple[AtomFeatures, ResidueFeatures]:
@@ -92,7 +99,7 @@ class ProteinGNN(StiffnessGNN):
     def log_crystal_mobility(self, scalar: Tensor, residues: ResidueFeatures) -> Tensor:
         """That of each atom in a crystal: its residue's, and a difference of its own."""
         difference = self.crystal(torch.cat([scalar, residues.scalar, residues.share], 2))
-        return self.log_mobility(residues)[..., LABELS.index("crystal")] + difference[..., 0]
+        return self.log_mobility(residues)[..., _CRYSTAL] + difference[..., 0]
 
     def _of_residues(self, atoms: AtomFeatures, molecule: Molecule) -> ResidueFeatures:
         pos = atoms.around.pos
