@@ -13,7 +13,7 @@ from torch_geometric.loader import DataLoader
 NETWORKS = {"Pretrained": Ours, "Untrained": partial(Ours, pretrained=False), "SchNet": Peer}
 SEEDS = range(3)
 LEARNING_RATE = 2e-3
-EPOCHS, BATCH_SIZE = 50, 32
+EPOCHS, BATCH_SIZE = 20, 32
 LABELLED_RESIDUES, RESIDUE_STEPS = 60, 100
 
 
@@ -66,5 +66,6 @@ def compare(title, task, data):
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)  # or subnormal numbers in its Gaussians slow SchNet down
     compare("Secondary structure (%)", secondary_structure, secondary_structures())
     compare("FreeSolv, RMSE (kcal/mol)", hydration, freesolv())

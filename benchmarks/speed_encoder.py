@@ -18,6 +18,7 @@ def epoch(network, batches):
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)  # or subnormal numbers in its Gaussians slow SchNet down
     torch.manual_seed(0)
     batches = [*DataLoader(freesolv(), 64, shuffle=True, drop_last=True)]
     ours, peer = side_by_side(epoch(Ours(1), batches), epoch(Peer(1), batches))
