@@ -10,6 +10,7 @@ import pytest
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import FormatError
 from pyg_diffgeo.io.formats import ANALYSIS, BACKBONE_KEYS, Format
+from pyg_diffgeo.nn.backbones.catalog import BACKBONES
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -28,7 +29,7 @@ def test_migrations_run_in_turn_from_the_stored_version(tmp_path):
 
 @pytest.mark.parametrize("name", BACKBONE_KEYS)
 def test_the_schema_lists_each_networks_options(name):
-    assert BACKBONE_KEYS[name].split() == list(inspect.signature(getattr(pdg.nn, name)).parameters)
+    assert BACKBONE_KEYS[name].split() == list(inspect.signature(BACKBONES[name]).parameters)
 
 
 def test_an_analysis_has_the_keys_of_its_schema(analysis):

@@ -135,6 +135,8 @@ def test_given_edges_keep_their_order_and_attributes():
 
 def test_every_argument_is_in_the_repr_and_pyg_notices(tmp_path):
     for transform in everything():
+        if isinstance(transform, T.AddLearnedGeometry):
+            transform.embedding = True  # it shows only when it is set
         assert all(
             f"{name}=" in repr(transform) for name in inspect.signature(type(transform)).parameters
         )

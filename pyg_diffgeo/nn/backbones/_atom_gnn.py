@@ -39,11 +39,12 @@ class AtomFeatures:
 class AtomGNN(nn.Module):
     """Features of atoms, from their elements, residue types, bonds and ``k`` nearest neighbours."""
 
+    options: dict[str, Any]
     _sees_burial = True
 
     def __init__(self, channels: int, layers: int, k: int) -> None:
         super().__init__()
-        self.options: dict[str, Any] = {
+        self.options = {
             "channels": as_count(channels, "channels", least=4),
             "layers": as_count(layers, "layers"),
             "k": as_count(k, "k", least=3),
