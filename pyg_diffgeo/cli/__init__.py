@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from pyg_diffgeo.cli._console import Commands, refusals
+from pyg_diffgeo.cli._console import Commands, ManyAgainst, refusals
 
 _DEMO_STEPS = 70
 
@@ -31,6 +31,9 @@ _WEIGHTS = "A table with each frame's log weight in its last column, or with PLU
 _KELVIN = "In K. It turns the bias in --log-weights, or in the analysed tables, into weights."
 _SURFACE = "Coordinates for a free energy, such as 'Ala2 phi,Ala2 psi'. May be repeated."
 _ALIGN = "Atoms to superpose on, in MDAnalysis syntax. Default: all but ligands."
+_WITHOUT = "A ligand, chain or domain in MDAnalysis syntax. Shows what changes without it."
+_AGAINST = "Crystal structures, ensembles, trajectories or other conformations to compare with."
+_AGAINST_TOP = "The topology of the trajectories in --against. Default: the structure."
 States = Annotated[
     int | None, typer.Option(help="Their number. Default: as many as have barriers.")
 ]
@@ -139,7 +142,7 @@ def export(analysis: Saved, out: Out, overwrite: Overwrite = False) -> None:
         _saved.export(analysis, out, overwrite)
 
 
-@app.command()
+@app.command(cls=ManyAgainst)
 def flex(
     structures: Annotated[list[Path], typer.Argument(help="PDB or mmCIF files.")],
     out: Out,
@@ -149,12 +152,43 @@ def flex(
     ] = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
+    samples: Annotated[int, typer.Option(min=0, help="Write so many conformations.")] = 0,
+    seed: Annotated[int, typer.Option(min=0, help="Seed of the samples.")] = 0,
+    without: Annotated[str | None, typer.Option(help=_WITHOUT)] = None,
+    against: Annotated[list[Path] | None, typer.Option(help=_AGAINST)] = None,
+    top: Annotated[Path | None, typer.Option(help=_AGAINST_TOP)] = None,
+    assembly: Annotated[
+        bool, typer.Option("--assembly", help="Build the file's first biological assembly.")
+    ] = False,
 ) -> None:
-    """Predict RMSF, ellipsoids, modes and residue couplings from single structures."""
+    """Predict RMSF, modes, couplings and ensembles from single structures."""
     with refusals():
         from pyg_diffgeo.cli import _flex
 
-        _flex.flex(structures, select, lag, device, out, overwrite)
+        options = _flex.Options(
+            select=select, without=without, against=against or (), top=top, assembly=assembly
+        )
+        _flex.flex(
+            structures, options, lag=lag, samples=samples, seed=seed, device=device, out=out,
+            overwrite=overwrite,
+        )  # fmt: skip
+
+
+@app.command()
+def morph(
+    start: Annotated[Path, typer.Argument(help="A PDB or mmCIF file.")],
+    end: Annotated[Path, typer.Argument(help="Another structure of the same protein.")],
+    out: Out,
+    select: Annotated[str | None, typer.Option(help=_ATOMS)] = None,
+    count: Annotated[int, typer.Option(min=2, help="Frames, with the two ends.")] = 40,
+    device: Device = "cpu",
+    overwrite: Overwrite = False,
+) -> None:
+    """Make a path of valid conformations between two structures."""
+    with refusals():
+        from pyg_diffgeo.cli import _flex
+
+        _flex.morph(start, end, select, count, device, out, overwrite)
 
 
 @app.command()

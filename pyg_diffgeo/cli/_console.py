@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning, InputError
 
@@ -69,6 +69,18 @@ class Commands(TyperGroup):
             return super().main(*args, **kwargs)
         finally:
             signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+class ManyAgainst(TyperCommand):
+    """``--against`` takes all the files that follow it, so that a shell's pattern can give them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if words[-2:-1] == ["--against"] and not word.startswith("-"):
+                words.append("--against")
+            words += word.split("=", 1) if word.startswith("--against=") else [word]
+        return super().parse_args(ctx, words)
 
 
 def _stop(number: int, _: Any) -> None:

@@ -1,24 +1,30 @@
-"""The command ``flex``."""
+"""The commands on single structures: ``flex`` and ``morph``."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 import typer
 
-from pyg_diffgeo import plot
+from pyg_diffgeo import molecules, plot
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import check_free, staged
-from pyg_diffgeo.io.formats import FLEXIBILITY
-from pyg_diffgeo.molecules.flex import LAG, checked, predict, write
+from pyg_diffgeo.io.formats import FLEXIBILITY, MORPH, Format
+from pyg_diffgeo.molecules.flex import saving
+from pyg_diffgeo.molecules.flex.inputs import Options, read_request
+from pyg_diffgeo.molecules.flex.prediction import LAG, predict
+from pyg_diffgeo.molecules.morphing.result import write as write_morph
 from pyg_diffgeo.series.clock import duration_ps
 
 
 def flex(
     files: Sequence[Path],
-    select: str | None,
+    options: Options,
+    *,
     lag: str | None,
+    samples: int,
+    seed: int,
     device: str,
     out: Path,
     overwrite: bool,
@@ -26,22 +32,41 @@ def flex(
     """Several structures get a folder each. All are checked before any is computed."""
     time, where = duration_ps(lag or LAG, "--lag"), as_device(device)
     folders = [out / name for name in _names(files)] if len(files) > 1 else [out]
-    inputs = {file.resolve() for file in files}
+    inputs = [*files, *options.against, *([options.top] if options.top else [])]
     for folder in folders:
-        if (folder / "features.npz").exists():
-            raise InputError(
-                f"{folder} holds an analysis, which this would damage. Choose another --out."
-            )
-        if any((folder / name).resolve() in inputs for name in FLEXIBILITY.entries):
-            raise InputError(f"A result in {folder} would replace its input. Choose another --out.")
-        check_free(folder, FLEXIBILITY.entries, overwrite)
-    for structure, folder in zip([checked(file, select) for file in files], folders, strict=True):
-        typer.echo(f"{structure.name}: {structure.selection}", err=True)
+        _check_folder(folder, FLEXIBILITY, inputs, overwrite)
+    requests = [read_request(file, options, progress=True) for file in files]
+    for request in requests:
+        saving.check_samples(samples, "--samples", len(request.structure.atoms))
+    for request, folder in zip(requests, folders, strict=True):
+        typer.echo(f"{request.structure.name}: {request.structure.selection}", err=True)
         with staged(folder, FLEXIBILITY.entries, overwrite) as scratch:
-            found = predict(structure, time, where, progress=True)
-            write(found, scratch)
+            found = predict(request, time, where, progress=True)
+            saving.write(found, scratch, samples, seed, progress=True)
             plot.report(found, scratch / "report.html")
         conclude(found.summary, f"Report: {(folder / 'report.html').resolve()}")
+
+
+def morph(
+    start: Path, end: Path, select: str | None, count: int, device: str, out: Path, overwrite: bool
+) -> None:
+    _check_folder(out, MORPH, [start, end], overwrite)
+    with staged(out, MORPH.entries, overwrite) as scratch:
+        found = molecules.morph(start, end, select, count, device=device, progress=True)
+        write_morph(found, scratch)
+        plot.report(found, scratch / "report.html")
+    conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
+
+
+def _check_folder(folder: Path, kind: Format, inputs: Sequence[Path], overwrite: bool) -> None:
+    if (folder / "features.npz").exists():
+        raise InputError(
+            f"{folder} holds an analysis, which this would damage. Choose another --out."
+        )
+    entries = [(folder / name).resolve() for name in kind.entries]
+    if any(file.resolve().is_relative_to(entry) for file in inputs for entry in entries):
+        raise InputError(f"A result in {folder} would replace its input. Choose another --out.")
+    check_free(folder, kind.entries, overwrite)
 
 
 def _names(files: Sequence[Path]) -> list[str]:

@@ -28,9 +28,10 @@ def beads(atoms: Any) -> np.ndarray:
 
 
 def virtual_sites(atoms: Any) -> np.ndarray:
-    """A mask of the dummy masses, lone pairs and Drude particles."""
+    """A mask of the dummy masses, lone pairs, Drude particles and markers of a membrane."""
     named = [name for name in set(atoms.names) if _VIRTUAL.fullmatch(name.upper())]
-    return (atoms.elements == "") & np.isin(atoms.names, named) & ~beads(atoms)
+    is_marker = column(atoms, "resnames", "") == "DUM"
+    return is_marker | ((atoms.elements == "") & np.isin(atoms.names, named) & ~beads(atoms))
 
 
 def settle(universe: Any, positions: np.ndarray, box: np.ndarray | None) -> None:

@@ -58,6 +58,7 @@ class System:
         bonds = bonds[~spare[bonds].any(1)]
         chosen = _topology.select_atoms(group[~spare[group.indices]], select, bonds)
         self.positions, self.box, self.chosen = positions, box, chosen.indices
+        self.universe = universe
         self._group, self._spare, self._all_bonds = chosen, spare, bonds
         self.molecule = _topology.describe(chosen, bonds, positions, box)
         if not np.isfinite(positions[self.chosen]).all():

@@ -18,6 +18,7 @@ _WATER = {"HOH", "WAT", "SOL", "H2O", "DOD", "TIP", "TIP3", "TIP4", "TIP5", "T3P
           "W"}  # fmt: skip
 _SOLVENT_COPIES = 20  # a kind of free molecule this common is solvent or lipid, not a ligand
 _BEADS = ("CA", "BB")
+_CHAIN_LINKS, _DISULFIDE = ({"C", "N"}, {"O3'", "P"}), {"SG"}
 _MOST_BEADS, _BEAD_BOND = 7, 5.2  # in a Martini residue; Å between its backbone beads
 
 
@@ -88,8 +89,25 @@ def find_bonds(universe: Any, positions: np.ndarray, box: np.ndarray | None) -> 
         pairs, length = self_capped_distance(positions[able], reach, min_cutoff=0.4, box=box)
         pairs = able[pairs]
         light = atoms.elements[pairs] == "H"
-        found.append(pairs[(length < radius[pairs].sum(1) + BOND_SLACK) & ~light.all(1)])
-    return np.unique(np.sort(np.concatenate(found), 1), axis=0)
+        pairs = pairs[(length < radius[pairs].sum(1) + BOND_SLACK) & ~light.all(1)]
+        crosses = np.linalg.norm(np.diff(positions[pairs], axis=1)[:, 0], axis=1) > 2 * reach
+        found.append(pairs if _is_split(atoms, pairs[crosses]) else pairs[~crosses])
+    bonds = np.unique(np.sort(np.concatenate(found), 1), axis=0)
+    water = [name for name in set(column(atoms.residues, "resnames", "")) if name.upper() in _WATER]
+    has_water = np.isin(column(atoms, "resnames", ""), water)[bonds].any(1)
+    return bonds[~has_water | (np.ptp(atoms.resindices[bonds], axis=1) == 0)]
+
+
+def _is_split(atoms: Any, crossing: np.ndarray) -> bool:
+    """Whether some pair that only the box brings together is surely a bond.
+
+    If none is, the box cuts no molecule. The pairs are then a crystal's chains that overlap their
+    images, as they do once the structure is turned in its cell.
+    """
+    apart = np.ptp(atoms.resindices[crossing], axis=1)
+    ends = [set(pair) for pair in atoms.names[crossing]]
+    is_link = np.array([pair in _CHAIN_LINKS for pair in ends], bool) & (apart == 1)
+    return bool(((apart == 0) | is_link).any()) or _DISULFIDE in ends
 
 
 def _bead_bonds(

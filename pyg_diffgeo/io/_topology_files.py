@@ -25,8 +25,8 @@ def open_topology(item: Any) -> Any:
     if is_mdtraj(item):
         return _from_mdtraj_topology(item).atoms
     path = existing(item)
-    if {".cif", ".mmcif", ".pdbx"} & {ending.lower() for ending in path.suffixes[-2:]}:
-        return _from_mmcif(path).atoms
+    if is_mmcif(path):
+        return from_gemmi(read_mmcif(path)[0]).atoms
     try:
         if (kind := kind_of(path)) in FRAMES_ALONE:
             raise InputError(f"{path} does not name its atoms. Give a topology file with --top.")
@@ -40,17 +40,28 @@ def open_topology(item: Any) -> Any:
     return atoms
 
 
-def _from_mmcif(path: Path) -> Any:
-    """Its first model, with the atoms in the file's order, as a trajectory has them."""
+def is_mmcif(path: Path) -> bool:
+    return bool({".cif", ".mmcif", ".pdbx"} & {ending.lower() for ending in path.suffixes[-2:]})
+
+
+def read_mmcif(path: Path) -> Any:
+    """A gemmi ``Structure``, with the atoms in the file's order, as a trajectory has them."""
     import gemmi
 
+    remedy = "Check that it is complete, and that it holds atoms"
     try:
-        model = gemmi.read_structure(
+        structure = gemmi.read_structure(
             str(path), merge_chain_parts=False, format=gemmi.CoorFormat.Mmcif
-        )[0]
+        )
     except READ_ERRORS as error:
-        remedy = "Check that it is complete, and that it holds atoms"
         raise unreadable(path, "mmCIF", error, remedy) from error
+    if len(structure) == 0:
+        raise InputError(f"{path} cannot be read as mmCIF. {remedy}.")
+    return structure
+
+
+def from_gemmi(model: Any) -> Any:
+    """A gemmi ``Model`` as a Universe."""
     residues = [(chain.name, residue) for chain in model for residue in chain]
     owner = [number for number, (_, residue) in enumerate(residues) for _ in residue]
     atoms = [atom for _, residue in residues for atom in residue]
@@ -60,6 +71,7 @@ def _from_mmcif(path: Path) -> Any:
         "elements": [atom.element.name.replace("X", "") for atom in atoms],
         "altLocs": [atom.altloc.strip("\0") for atom in atoms],
         "occupancies": [atom.occ for atom in atoms],
+        "tempfactors": [atom.b_iso for atom in atoms],
         "chainIDs": [residues[number][0] for number in owner],
         "resnames": [residue.name for _, residue in residues],
         "resids": [residue.seqid.num for _, residue in residues],

@@ -23,6 +23,7 @@ _INSIDE = {  # the names that a result may write in each of its sub-folders
     "model": r"model\.json|weights\.safetensors",
     "states": r"state_\d+(\.nmd|(_frames)?\.pdb)",
     "channels": r"path_\d+\.(pdb|csv)",
+    "movies": r"mode_\d+\.pdb",
     "poses": r"ligand_\d+_pose_\d+\.pdb",
     "surfaces": r"surface_\d+\.csv",
 }

@@ -130,15 +130,21 @@ EXPORT = Format(
 
 
 def _flexibility_2(old: Manifest) -> Manifest:
-    """Version 2 has a crystal's B-factors, where version 1 has those of its RMSF."""
+    """Version 2 has a crystal's B-factors, where version 1 has those of its RMSF; and more."""
     return old
 
 
 FLEXIBILITY = Format(
     "flexibility",
-    ("residues.csv", "structure.pdb", "modes.nmd", "motion.npz", "report.html", "summary.json"),
+    ("residues.csv", "structure.pdb", "rmsf.pdb", "tube.pml", "modes.nmd", "movies", "samples.pdb",
+     "without.csv", "evidence.csv", "motion.npz", "report.html", "summary.json"),
     "findings warnings file selection atoms residues lag_ps",
     (_flexibility_2,),
+)  # fmt: skip
+MORPH = Format(
+    "morph",
+    ("morph.pdb", "residues.csv", "report.html", "summary.json"),
+    "findings warnings start end atoms residues frames rmsd overlap left_out",
 )
 CLOUD = Format(
     "cloud",

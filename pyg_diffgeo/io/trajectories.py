@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import tempfile
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +17,7 @@ from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io import _sources
 from pyg_diffgeo.io._periodic import cell_vectors
+from pyg_diffgeo.io._readers import FRAMES_ALONE, kind_of
 from pyg_diffgeo.io._system import System
 from pyg_diffgeo.io.tables import Table, is_table, read_table
 from pyg_diffgeo.series import clock, jumps
@@ -101,6 +103,13 @@ def read(
     last = None if stop is None else clock.frame_number(stop, "stop", step)
     window = Window(clock.frame_number(start, "start", step), last, as_count(stride, "stride"))
     return read_start(files, top, select, dt, None, progress, window)[0]
+
+
+def names_its_atoms(item: Any) -> bool:
+    """Whether a run can be read with no topology beside it."""
+    if isinstance(item, str | os.PathLike):
+        return kind_of(_sources.existing(item)) not in FRAMES_ALONE
+    return not hasattr(item, "shape")
 
 
 def read_start(

@@ -10,6 +10,7 @@ from pyg_diffgeo.molecules.analysis import Analysis
 from pyg_diffgeo.molecules.comparing import compare
 from pyg_diffgeo.molecules.exporting import export
 from pyg_diffgeo.molecules.flex import flexibility
+from pyg_diffgeo.molecules.morphing import morph
 from pyg_diffgeo.molecules.pipeline import analyze, train
 from pyg_diffgeo.molecules.slow.coordinates import slow_coordinates
 from pyg_diffgeo.structure.coordinates import dihedrals, distances
@@ -30,6 +31,7 @@ __all__ = [
     "encoder",
     "export",
     "flexibility",
+    "morph",
     "motion",
     "pretrained",
     "read",

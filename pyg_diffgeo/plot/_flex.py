@@ -1,4 +1,4 @@
-"""The figures of a structure's flexibility."""
+"""The figures of a structure's flexibility, and of a morph."""
 
 from __future__ import annotations
 
@@ -8,60 +8,158 @@ from typing import TYPE_CHECKING
 import numpy as np
 import plotly.graph_objects as go
 
-from pyg_diffgeo.plot._molecule import drawn
-from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, as_text, figure
-from pyg_diffgeo.structure.molecule import TRACE_BOND, alpha_carbons, first_atoms
+from pyg_diffgeo.io.viewers import tube_range
+from pyg_diffgeo.plot._molecule import drawn, movie
+from pyg_diffgeo.plot._profiles import Profiles
+from pyg_diffgeo.plot._style import ACCENT, MUTED, WARM, figure
+from pyg_diffgeo.plot._tube import tube
+from pyg_diffgeo.series.spacing import spaced
+from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residues
+from pyg_diffgeo.structure.trace import are_linked, linked_trace
 
 if TYPE_CHECKING:
     from pyg_diffgeo.molecules.flex import Flexibility
+    from pyg_diffgeo.molecules.flex.evidence import Evidence
+    from pyg_diffgeo.molecules.flex.removal import Removal
+    from pyg_diffgeo.molecules.morphing import Morph
 
-_MOST_ATOMS, _MOST_CELLS = 300, 500  # more make the page slow and add nothing to the eye
+_MOST_ATOMS, _MOST_FRAMES = 300, 40  # more make the page slow and add nothing to the eye
+_OBSERVED = {
+    "B-factors": "B-factor (Å²)",
+    "ensemble": "RMSF (Å)",
+    "conformation": "Displacement (Å)",
+}
 
 
 def figures(found: Flexibility) -> dict[str, go.Figure]:
-    chains = np.array(found.molecule.chains)[first_atoms(found.molecule)]
-    named = zip(chains, found.residues, strict=True)
-    labels = [as_text(f"{chain}:" * (len(set(chains)) > 1) + name) for chain, name in named]
-    ticks = np.arange(0, len(labels), -(-len(labels) // 7))
-    axis = {"title": "Residue", "tickvals": ticks, "ticktext": [labels[tick] for tick in ticks]}
-    hover = "%{text}: %{y:.2f} Å<extra></extra>"
-    curve = go.Scatter(y=found.residue_rmsf, text=labels, hovertemplate=hover, line_color=ACCENT)
-    every = go.Scatter(y=found.residue_mobility**0.5, line={"color": MUTED, "width": 1})
-    every.update(hoverinfo="skip")
-    rmsf = figure(
-        [every, curve], height=320, xaxis=axis, yaxis={"title": "RMSF (Å)", "rangemode": "tozero"}
-    )
-    crystal = go.Scatter(y=found.residue_b_factors, text=labels, line_color=WARM)
-    crystal.update(hovertemplate="%{text}: %{y:.0f} Å²<extra></extra>")
-    b_factors = figure(
-        [crystal], height=260, xaxis=axis, yaxis={"title": "B-factor (Å²)", "rangemode": "tozero"}
-    )
-    for end in np.flatnonzero(chains[1:] != chains[:-1])[:60]:
-        for curves in (rmsf, b_factors):
-            curves.add_vline(end + 0.5, line={"color": MUTED, "width": 1})
-    step = -(-len(labels) // _MOST_CELLS)
-    cells = go.Heatmap(z=found.coupling[::step, ::step], dx=step, dy=step, zmin=-1, zmax=1)
-    cells.update(colorscale="RdBu_r", colorbar={"title": "Correlation", "thickness": 12})
-    square = axis | {"constrain": "domain"}
-    coupling = figure([cells], height=560, xaxis=square, yaxis=square | {"scaleanchor": "x"})
-    return {
-        "rmsf": rmsf,
-        "b_factors": b_factors,
+    over, rmsf = Profiles(found.molecule), found.residue_rmsf
+    limits = tube_range(rmsf[found.core])
+    b_factors = over.curve(found.residue_b_factors, "Predicted", WARM)
+    shown = {
+        "tube": tube(found.molecule, found.structure, rmsf, over.labels, limits, "RMSF (Å)"),
+        "rmsf": _fluctuations(found, over),
+        "b_factors": over.figure([b_factors], "B-factor (Å²)"),
         "molecule": _in_space(found),
-        "coupling": coupling,
+        "coupling": over.matrix(
+            found.coupling, "Correlation", colorscale="RdBu_r", zmin=-1, zmax=1
+        ),
+    }
+    if found.summary["effectors"] is not None:
+        shown["response"] = _response(found, over)
+    if found.without is not None:
+        shown |= _removal(found.without, over)
+    for number, evidence in enumerate(found.evidence):
+        shown[f"evidence-{number}"] = _evidence(evidence, over)
+    return shown
+
+
+def morph_figures(found: Morph) -> dict[str, go.Figure]:
+    over, distances = Profiles(found.molecule), found.displacement
+    trace, atoms = _as_trace(found.molecule, found.frames[0], alpha_carbons(found.molecule))
+    frames = found.frames[spaced(len(found.frames), _MOST_FRAMES)]
+    title = "Displacement (Å)"
+    shown = {
+        "movie": movie(trace, frames[:, atoms]),
+        "tube": tube(
+            found.molecule, frames[0], distances, over.labels, tube_range(distances), title
+        ),
+        "displacement": over.figure([over.curve(distances, title, ACCENT)], title),
+    }
+    if not np.isnan(found.overlap).any():
+        ends = zip(found.overlap, ("Of the start", "Of the end"), (ACCENT, WARM), strict=True)
+        shown["overlap"] = figure(
+            [
+                go.Scatter(x0=1, y=each**2, name=name, line_color=color)
+                for each, name, color in ends
+            ],
+            height=300,
+            xaxis={"title": "Number of softest modes", "dtick": 1},
+            yaxis={"title": "Share of the change", "range": [0, 1], "tickformat": ".0%"},
+            showlegend=True,
+        )
+    return shown
+
+
+def _fluctuations(found: Flexibility, over: Profiles) -> go.Figure:
+    """Residues of low confidence are shaded, and do not set the scale."""
+    every = found.residue_mobility**0.5
+    curves = [
+        over.curve(every, "All atoms", MUTED, line_width=1),
+        over.curve(found.residue_rmsf, "C-alpha", ACCENT),
+    ]
+    result = over.figure(curves, "RMSF (Å)")
+    unsure = ~found.core & ~over.is_ligand
+    if unsure.any():
+        top = 1.5 * every[found.core].max()
+        shade = {"fill": "tozeroy", "line": {"width": 0, "shape": "hvh"}, "hoverinfo": "skip"}
+        result.add_scatter(
+            y=top * unsure, name="Low pLDDT", fillcolor="rgba(224,160,0,.2)", **shade
+        )
+        result.update_yaxes(range=[0, top])
+    return result
+
+
+def _response(found: Flexibility, over: Profiles) -> go.Figure:
+    """Each profile is divided by its mean."""
+    profiles = {
+        "Effectiveness": (found.effectiveness, WARM),
+        "Sensitivity": (found.sensitivity, ACCENT),
+    }
+    curves = [
+        over.curve(values[found.core] / values[found.core].mean(), name, color, found.core)
+        for name, (values, color) in profiles.items()
+    ]
+    return over.figure(curves, "Over its mean")
+
+
+def _removal(removal: Removal, over: Profiles) -> dict[str, go.Figure]:
+    curves = [
+        over.curve(removal.rmsf_with, "With it", ACCENT, removal.residues),
+        over.curve(removal.rmsf_without, "Without it", WARM, removal.residues),
+    ]
+    change = removal.coupling_change
+    return {
+        "without": over.figure(curves, "RMSF (Å)"),
+        "without_coupling": over.matrix(
+            change, "Change", removal.residues, colorscale="RdBu_r", zmid=0
+        ),
     }
 
 
-def _in_space(found: Flexibility) -> go.Figure:
-    """A protein is drawn as its trace."""
-    molecule, x = found.molecule, found.structure
-    atoms = alpha_carbons(molecule)
-    if len(x) <= _MOST_ATOMS or len(atoms) < 3:
-        return drawn(molecule, x, found)
-    joined = np.flatnonzero(np.linalg.norm(np.diff(x[atoms], axis=0), axis=1) < TRACE_BOND)
-    trace = replace(molecule.take(atoms), bonds=np.c_[joined, joined + 1].tolist())
-    return drawn(
-        trace,
-        x[atoms],
-        replace(found, ellipsoids=found.ellipsoids[atoms], modes=found.modes[:, atoms]),
+def _evidence(evidence: Evidence, over: Profiles) -> go.Figure:
+    """Only an RMSF has the prediction's scale; beside the other kinds, it gets their mean."""
+    predicted, name = evidence.predicted, "Predicted"
+    if evidence.kind != "ensemble":
+        predicted, name = (
+            predicted * evidence.observed.mean() / predicted.mean(),
+            "Predicted, scaled",
+        )
+    curves = [
+        over.curve(evidence.observed, "Observed", WARM, evidence.residues),
+        over.curve(predicted, name, ACCENT, evidence.residues),
+    ]
+    apart = evidence.disagreement != 0
+    marker = {"color": "#20262b", "symbol": "circle-open", "size": 8}
+    return over.figure(curves, _OBSERVED[evidence.kind]).add_scatter(
+        x=evidence.residues[apart],
+        y=evidence.observed[apart],
+        mode="markers",
+        marker=marker,
+        name="Disagreement",
+        hoverinfo="skip",
     )
+
+
+def _as_trace(molecule: Molecule, x: np.ndarray, alpha: np.ndarray) -> tuple[Molecule, np.ndarray]:
+    """What is drawn of a molecule, and its atoms: of a protein, the C-alpha atoms ``alpha``."""
+    if len(x) <= _MOST_ATOMS or len(alpha) < 3:
+        return molecule, np.arange(len(x))
+    return linked_trace(molecule.take(alpha), are_linked(x[alpha])), alpha
+
+
+def _in_space(found: Flexibility) -> go.Figure:
+    alpha = alpha_carbons(found.molecule)
+    confident = alpha[found.core[residues(found.molecule)[0][alpha]]]
+    trace, atoms = _as_trace(found.molecule, found.structure, confident)
+    moves = replace(found, ellipsoids=found.ellipsoids[atoms], modes=found.modes[:, atoms])
+    return drawn(trace, found.structure[atoms], moves)

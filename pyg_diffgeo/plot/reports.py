@@ -19,16 +19,21 @@ if TYPE_CHECKING:
     from pyg_diffgeo.molecules import Analysis
     from pyg_diffgeo.molecules.comparing import Comparison
     from pyg_diffgeo.molecules.flex import Flexibility
+    from pyg_diffgeo.molecules.morphing import Morph
 
 
-def report(analysis: Analysis | Flexibility | Comparison, path: PathLike) -> None:
-    """Write an analysis, a comparison or a flexibility as one HTML page that needs no network."""
+def report(analysis: Analysis | Flexibility | Morph | Comparison, path: PathLike) -> None:
+    """Write an analysis, comparison, flexibility or morph as an HTML page that needs no network."""
     if isinstance(analysis, Motion):
         return write_page("flex.html", path, _flex.figures(analysis), summary=analysis.summary)
     from pyg_diffgeo.molecules.comparing import Comparison
+    from pyg_diffgeo.molecules.morphing import Morph
     from pyg_diffgeo.molecules.report import phrases
     from pyg_diffgeo.plot import _trajectory_page
 
+    if isinstance(analysis, Morph):
+        figures = _flex.morph_figures(analysis)
+        return write_page("morph.html", path, figures, summary=analysis.summary)
     # Of the summary, a page prints only the sentences.
     sentences = {key: analysis.summary[key] for key in ("findings", "warnings")}
     values = {"summary": sentences, "percent": phrases.percent}

@@ -13,7 +13,7 @@ _STRETCHED = 0.4  # Å more, up to which a given edge is still a bond
 _SYMBOLS = {0: "", 1: "H", 6: "C", 7: "N", 8: "O", 9: "F", 15: "P", 16: "S", 17: "Cl", 34: "Se",
             35: "Br", 53: "I"}  # fmt: skip
 _CLASH, _HYDROGEN_CLASH = 0.8, 0.4  # Å; the shortest bonds are 1.1 and 0.74
-_LEAST_TRACE_SPACING = 2.5  # Å: no chemical bond is this long, and a cis peptide spans 2.9
+LEAST_TRACE_SPACING = 2.5  # Å: no chemical bond is this long, and a cis peptide spans 2.9
 _TRACE_SPACING = (3.2, TRACE_BOND)  # Å, of the median: a C–C bond in Bohr is at most 3.0
 _NAMED = 3
 
@@ -26,7 +26,7 @@ def from_numbers(z: np.ndarray, pos: np.ndarray, edges: np.ndarray | None) -> Mo
     elements = [_SYMBOLS.get(number, f"Z{number}") for number in z.tolist()]
     radius = np.array([COVALENT_RADIUS.get(symbol or "C", 0) for symbol in elements])
     tree = scipy.spatial.cKDTree(pos)
-    trace = np.median(tree.query(pos, [2])[0]) > _LEAST_TRACE_SPACING
+    trace = np.median(tree.query(pos, [2])[0]) > LEAST_TRACE_SPACING
 
     def bonded(pairs: np.ndarray, slack: float) -> np.ndarray:
         length = np.linalg.norm(pos[pairs[:, 0]] - pos[pairs[:, 1]], axis=1)

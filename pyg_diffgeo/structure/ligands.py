@@ -8,9 +8,10 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from pyg_diffgeo.structure.molecule import Molecule, amino_acid
+from pyg_diffgeo.structure.molecule import Molecule, amino_acid, residues
 
 TOUCHING = 7.0  # Å: a bound ligand has an atom this near some C-alpha atom
+_MAIN_CHAIN = ("N", "CA", "C", "BB", "P", "O3'")  # the atoms at which residues of a chain join
 _SMALL = 0.5  # of the largest molecule's atoms
 
 
@@ -34,6 +35,16 @@ def pieces(molecule: Molecule) -> np.ndarray:
     bonds = np.array(molecule.bonds, int).reshape(-1, 2)
     graph = sparse.csr_matrix((np.ones(len(bonds)), bonds.T), (len(molecule),) * 2)
     return connected_components(graph, directed=False)[1]
+
+
+def ligand_residues(molecule: Molecule) -> np.ndarray:
+    """A mask of the residues that are no amino acid, and no link of a chain. It needs a chain."""
+    owner = residues(molecule)[0]
+    bonds = np.array(molecule.bonds, int).reshape(-1, 2)
+    links = owner[bonds[np.isin(molecule.names, _MAIN_CHAIN)[bonds].all(1)]]
+    in_chain = np.bincount(owner, [bool(amino_acid(name)) for name in molecule.residue_names]) > 0
+    in_chain[links[links[:, 0] != links[:, 1]]] = True
+    return ~in_chain & in_chain.any()
 
 
 def gap(x: Tensor, atoms: np.ndarray, others: np.ndarray) -> Tensor:

@@ -1,30 +1,45 @@
 """Γ of a molecule, seen at some of its atoms."""
 
+from __future__ import annotations
+
 import functools
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.cometric import group_traces
 from pyg_diffgeo.metric.eigen import eigh_descending, fix_signs, leading_subspace
+from pyg_diffgeo.metric.sparse import SparseCometric
 from pyg_diffgeo.structure.rigid import rigid_motions
 
 _DENSE_DIM = 200
 
 
 class Marginal:
-    """P R Γ Rᵀ P at one conformation.
+    """P R Γ Rᵀ Pᵀ at one conformation.
 
-    R gives each point of ``x`` ``[1, points, 3]`` the step of the atom ``carrier``, and P removes
-    the rigid motions of those points.
+    R gives each point of ``x`` ``[points, 3]`` the step of the atom ``carrier``. P = I − QᵀF
+    superposes on the points of the mask ``core``: Q holds the rigid motions, and F fits them.
     """
 
-    def __init__(self, gamma: Cometric, carrier: Tensor, x: Tensor) -> None:
-        self.gamma, self.carrier, self.null = gamma, carrier, rigid_motions(x)
+    def __init__(self, gamma: SparseCometric, carrier: Tensor, x: Tensor, core: Tensor) -> None:
+        self.gamma, self.carrier, self.x, self.core = gamma, carrier, x, core
+        rigid = rigid_motions(x[None].double())
+        on_core = rigid * core.repeat_interleave(3)
+        self.null = rigid.to(x)
+        self.fit = (torch.linalg.pinv(on_core @ rigid.mT, hermitian=True) @ on_core).to(x)
+
+    def take(self, points: Tensor | np.ndarray) -> Marginal:
+        """At these points, and superposed on them alone."""
+        return Marginal(self.gamma, self.carrier[points], self.x[points], self.core[points])
+
+    def release(self) -> None:
+        """Free the factors of Γ, which are large. They are made again when they are needed."""
+        self.gamma = self.gamma * 1.0  # type: ignore[assignment]
 
     def _project(self, columns: Tensor) -> Tensor:
-        return columns - self.null.mT @ (self.null @ columns)
+        return columns - self.null.mT @ (self.fit @ columns)
 
     def _carried(self, columns: Tensor) -> Tensor:
         """R Γ Rᵀ."""
@@ -34,13 +49,20 @@ class Marginal:
         return steps[self.carrier].flatten(0, 1)[None]
 
     def apply(self, columns: Tensor) -> Tensor:
-        return self._project(self._carried(self._project(columns)))
+        return self._project(self._carried(columns - self.fit.mT @ (self.null @ columns)))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        """Gaussian steps ``[count, points, 3]`` of this covariance."""
+        shape = (1, count, self.gamma.shape[1] + self.gamma.factor.shape[1])
+        steps = self.gamma.color(torch.from_numpy(rng.standard_normal(shape)).to(self.x))
+        carried = steps.unflatten(2, (-1, 3))[:, :, self.carrier].flatten(2)
+        return self._project(carried.mT)[0].mT.unflatten(1, (-1, 3))
 
     @functools.cached_property
     def _rigid_image(self) -> Tensor:
-        """W ``[1, 3·points, 6]``, for which P C P = C − W Q − QᵀWᵀ, with C = R Γ Rᵀ."""
-        image = self._carried(self.null.mT)
-        return image - self.null.mT @ (self.null @ image) / 2
+        """W ``[1, 3·points, 6]``, for which P C Pᵀ = C − W Q − QᵀWᵀ, with C = R Γ Rᵀ."""
+        image = self._carried(self.fit.mT)
+        return image - self.null.mT @ (self.fit @ image) / 2
 
     def group_traces(self, groups: Tensor) -> Tensor:
         """Its sum over the points of two groups and the three axes, ``[R, R]``."""
@@ -58,7 +80,18 @@ class Marginal:
         cross = self._rigid_image.unflatten(1, (-1, 3)) @ self.null.mT.unflatten(1, (-1, 3)).mT
         return (self.gamma.diagonal_blocks(3)[:, self.carrier] - cross - cross.mT)[0]
 
-    def eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
+    def rmsf(self) -> Tensor:
+        return torch.einsum("aii->a", self.blocks()).sqrt()
+
+    def modes(self, count: int) -> tuple[Tensor, Tensor]:
+        """The core's largest variances, and their directions ``[count, points, 3]``; 0 off it."""
+        count = min(count, 3 * int(self.core.sum()) - 6)
+        values, vectors = self.take(self.core)._eigenpairs(count)
+        modes = self.x.new_zeros(count, *self.x.shape)
+        modes[:, self.core] = vectors[0].T.unflatten(1, (-1, 3))
+        return values[0], modes
+
+    def _eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
         def multiply(rows: Tensor) -> Tensor:
             return self.apply(rows.mT).mT
 

@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,37 +42,48 @@ class Motion:
 def describe(gamma: Cometric, molecule: Molecule, x: Tensor, count: int) -> Motion:
     """From Γ at the conformations ``x`` when they are fitted on the first."""
     first = gamma[0]  # one object, which keeps its factors
-    every = itertools.chain([first], (gamma[i] for i in range(1, len(x))))
-    blocks, modes = gamma.diagonal_blocks(3).mean(0), (first.spectrum(count), first.tangents(count))
-    return _motion(molecule, x[0], blocks, modes, every, _MOST_COUPLED)
+    owner, coupling = torch.from_numpy(residues(molecule)[0]), x.new_zeros(0, 0)
+    if owner.max() < _MOST_COUPLED:
+        every = itertools.chain([first], (gamma[i] for i in range(1, len(x))))
+        products = (group_traces(each, torch.arange(len(owner)), owner) for each in every)
+        coupling = _correlations(functools.reduce(torch.add, products))
+    modes = first.spectrum(count)[0], first.tangents(count)[0].T.unflatten(1, (-1, 3))
+    return _motion(molecule, x[0], gamma.diagonal_blocks(3).mean(0), modes, coupling)
 
 
-def describe_marginal(gamma: Marginal, molecule: Molecule, x: Tensor, count: int) -> Motion:
-    return _motion(molecule, x, gamma.blocks(), gamma.eigenpairs(count), [gamma], len(molecule))
+def describe_marginal(gamma: Marginal, molecule: Molecule, count: int) -> Motion:
+    coupling = residue_coupling(gamma, molecule)
+    return _motion(molecule, gamma.x, gamma.blocks(), gamma.modes(count), coupling)
+
+
+def residue_coupling(gamma: Marginal, molecule: Molecule) -> Tensor:
+    """The correlation of the steps of residue centres, ``[R, R]``."""
+    return _correlations(gamma.group_traces(torch.from_numpy(residues(molecule)[0])))
+
+
+def mode_overlap(modes: np.ndarray, change: np.ndarray) -> np.ndarray:
+    """The cosine between a change ``[atoms, 3]`` and the span of the first 1, 2, ... ``modes``."""
+    parts = np.einsum("kai,ai->k", modes, change)
+    return np.sqrt(np.cumsum(parts**2)) / np.linalg.norm(change)
+
+
+def _correlations(products: Tensor) -> Tensor:
+    size = products.diagonal().clamp(min=1e-30).sqrt()
+    return (products + products.T) / 2 / size / size[:, None]
 
 
 def _motion(
-    molecule: Molecule,
-    x: Tensor,
-    blocks: Tensor,
-    modes: tuple[Tensor, Tensor],
-    gammas: Iterable[Cometric | Marginal],
-    most_coupled: int,
+    molecule: Molecule, x: Tensor, blocks: Tensor, modes: tuple[Tensor, Tensor], coupling: Tensor
 ) -> Motion:
     numbers, labels = residues(molecule)
-    owner, coupling = torch.from_numpy(numbers), x.new_zeros(0, 0)
-    if len(labels) <= most_coupled:
-        coupling = functools.reduce(torch.add, (_center_products(gamma, owner) for gamma in gammas))
-        size = coupling.diagonal().clamp(min=1e-30).sqrt()
-        coupling = (coupling + coupling.T) / 2 / size / size[:, None]
+    owner = torch.from_numpy(numbers)
     mobility = torch.bincount(owner, blocks.diagonal(dim1=1, dim2=2).sum(1)) / torch.bincount(owner)
-    vectors = modes[1][0].T.unflatten(1, (-1, 3))
-    a, b, c, d = (part.numpy() for part in (x, blocks, vectors, modes[0][0]))
-    return Motion(a, b, c, d, labels, mobility.numpy(), coupling.numpy())
-
-
-def _center_products(gamma: Cometric | Marginal, owner: Tensor) -> Tensor:
-    """Σ Γ(a, b) over the atoms of two residues and the three axes, ``[R, R]``, at one point."""
-    if isinstance(gamma, Marginal):
-        return gamma.group_traces(owner)
-    return group_traces(gamma, torch.arange(len(owner)), owner)
+    return Motion(
+        structure=x.numpy(),
+        ellipsoids=blocks.numpy(),
+        modes=modes[1].numpy(),
+        eigenvalues=modes[0].numpy(),
+        residues=labels,
+        residue_mobility=mobility.numpy(),
+        coupling=coupling.numpy(),
+    )

@@ -1,11 +1,11 @@
 """A protein as a chain of residues, found from its atoms and bonds in any order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy  # its parts load on first use, which keeps the import of layers quick
 
-from pyg_diffgeo.structure.molecule import Molecule, adjacency, alpha_carbons
+from pyg_diffgeo.structure.molecule import TRACE_BOND, Molecule, adjacency, alpha_carbons
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,17 @@ def trace_of(molecule: Molecule) -> Trace:
         residue_names=[molecule.residue_names[atom] for atom in atoms],
     )
     return Trace(atoms, owner, chain)
+
+
+def are_linked(x: np.ndarray) -> np.ndarray:
+    """Whether each of the C-alpha atoms ``[R, 3]`` is followed by its neighbour, ``[R − 1]``."""
+    return np.linalg.norm(np.diff(x, axis=0), axis=1) < TRACE_BOND
+
+
+def linked_trace(trace: Molecule, links: np.ndarray) -> Molecule:
+    """C-alpha atoms with a bond wherever the mask ``links`` of :func:`are_linked` says."""
+    first = np.flatnonzero(links)
+    return replace(trace, bonds=np.c_[first, first + 1].tolist())
 
 
 def steps_to_end(chain: Molecule) -> np.ndarray:

@@ -153,7 +153,7 @@ def test_refusals_name_the_atoms(lines, saved, monkeypatch):
         flexibility(saved([lines[0], at(lines[1], [np.nan] * 3), *lines[2:]]))
     with pytest.raises(InputError, match="mmCIF"):
         flexibility(saved(["data_nothing\n"], "a.cif"))
-    monkeypatch.setattr(flex, "_MOST_ATOMS", 100)
+    monkeypatch.setattr(flex.inputs, "_MOST_ATOMS", 100)
     with pytest.raises(LimitError, match="name CA"):
         flexibility(saved(lines))
 

@@ -14,7 +14,7 @@ NUMBERS = {"H": 1, "C": 6, "N": 7, "O": 8, "S": 16}
 
 
 def protein(select):
-    found = read_structure(PDB_small, select)
+    found = read_structure(PDB_small, select).atoms
     z = torch.tensor([NUMBERS[element] for element in found.molecule.elements])
     bonds, types = torch.tensor(found.molecule.bonds).T, residue_types(found.molecule)
     return Data(z=z, pos=torch.tensor(found.pos), edge_index=bonds, residue_type=types)
@@ -63,7 +63,7 @@ def test_it_is_invariant_but_tells_mirror_images_apart(encoder, graphs):
 
 def test_residue_types_count_as_names_or_numbers(encoder, graphs):
     data = graphs[2]
-    names = read_structure(PDB_small, "name CA and resid 1:50").molecule.residue_names
+    names = read_structure(PDB_small, "name CA and resid 1:50").atoms.molecule.residue_names
     by_number = encoder(data.z, data.pos, residue_type=data.residue_type)
     close(encoder(data.z, data.pos, residue_type=list(names)), by_number, 1e-6)
     assert (encoder(data.z, data.pos) - by_number).abs().max() > 0.1

@@ -9,7 +9,7 @@ from pyg_diffgeo.structure.trace import steps_to_end, trace_of
 
 
 def test_bonds_alone_give_the_trace_that_the_file_names():
-    named = read_structure(PDB_small, "(resid 1:20 or resid 31:40) and not name H*").molecule
+    named = read_structure(PDB_small, "(resid 1:20 or resid 31:40) and not name H*").atoms.molecule
     alpha = np.flatnonzero(np.array(named.names) == "CA")
     for molecule in (named, replace(named, names=())):
         trace = trace_of(molecule)

@@ -16,7 +16,7 @@ NAMES = ("mobility", "participation", "modes", "graph_spectrum")
 
 
 def trace():
-    found = read_structure(PDB_small, "name CA and resid 1:60")
+    found = read_structure(PDB_small, "name CA and resid 1:60").atoms
     return Data(pos=torch.tensor(found.pos), z=torch.full((60,), 6)), found.molecule
 
 

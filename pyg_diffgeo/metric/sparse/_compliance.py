@@ -71,6 +71,10 @@ class Compliance:
     def multiply(self, rows: Tensor) -> Tensor:
         return self.local(rows) + rows @ self.factor.mT @ self.factor
 
+    def color(self, noise: Tensor) -> Tensor:
+        local, soft = noise.split([self.null.shape[2], self.factor.shape[1]], 2)
+        return self.local.sample(local) + soft @ self.factor
+
     @functools.cached_property
     def dense(self) -> Tensor:
         assert isinstance(self.local.factor, DenseFactor)

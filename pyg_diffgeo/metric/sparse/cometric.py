@@ -135,6 +135,11 @@ class SparseCometric(Cometric):
         return result[:, 0] if single else result.mT
 
     @full_precision
+    def color(self, noise: Tensor) -> Tensor:
+        """White noise ``[M, s, D + rank]`` turned into samples ``[M, s, D]`` of covariance Γ."""
+        return self._on_rows(Compliance.color, noise)
+
+    @full_precision
     def solve(self, v: Array, damping: float = 0.0) -> Tensor:
         (rows, single), damping = self._as_rows(v), as_positive(damping, "damping", zero=True)
         result = self._on_rows(lambda piece, part: piece.solve(part, damping)[0], rows)

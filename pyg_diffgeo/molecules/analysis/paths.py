@@ -9,6 +9,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
+from pyg_diffgeo._threads import each
 from pyg_diffgeo.kinetics.free_energy import LEAST_FRAMES
 from pyg_diffgeo.kinetics.tpt import Committor
 from pyg_diffgeo.learn import LearnedCometric
@@ -17,8 +18,10 @@ from pyg_diffgeo.metric import paths
 from pyg_diffgeo.molecules.analysis.channels import Channel, channels, halfway
 from pyg_diffgeo.molecules.projection import map_plane
 from pyg_diffgeo.molecules.records import RESOLVED_FRAMES, Study, TransitionPath
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.descriptors import waves
 from pyg_diffgeo.structure.molecule import Molecule
+from pyg_diffgeo.structure.repair import Restraints, repair
 
 _DAMPING = 0.1
 _COLD = 3.0  # at the real temperature, paths cut the corners at saddles
@@ -26,8 +29,6 @@ _MOST_NODES = 2000
 _MOST_NODE_ATOMS = 100_000  # Γ_θ is evaluated at every node
 _ROUGH_NODE_ATOMS = 25_000
 _FINE = 4  # points for each step of the result, while it is spaced
-_SPREAD = 1.0  # standard deviations that a bond may be off its mean
-_REPAIR_ROUNDS = 200
 _MEASURED_FRAMES = 500
 
 
@@ -137,7 +138,7 @@ class PathSearch:
         reference, density = self.study.reference, self.study.ensemble.density
         path = paths.smoothed(visited, self._sample, _FINE * self.count).double()
         if reference.molecule is not None and reference.molecule.bonds:
-            path[1:-1] = _repaired(path[1:-1], self._sample, reference.molecule)
+            path[1:-1] = _repaired(path[1:-1], self._sample, reference.molecule, self.fixed)
         committor = self._committor_along(path)
         rise = None if committor is None else torch.from_numpy(np.maximum.accumulate(committor))
         path = paths.resampled(path, self.count, rise)
@@ -161,24 +162,11 @@ def _only(edges: sparse.coo_matrix, kept: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix((edges.data[kept], (edges.row[kept], edges.col[kept])), edges.shape)
 
 
-def _repaired(path: Tensor, sample: Tensor, molecule: Molecule) -> Tensor:
-    """Averaging shortens bonds. Move atoms until bonds and angles are as they are in the data."""
-    bonds = sparse.csr_matrix(
-        (np.ones(len(molecule.bonds)), np.array(molecule.bonds).T), (len(molecule),) * 2
-    )
-    bonds = bonds + bonds.T
-    i, j = (
-        torch.from_numpy(ends).long() for ends in sparse.triu(bonds + bonds @ bonds, 1).nonzero()
-    )
-    some = sample[:: math.ceil(len(sample) / _MEASURED_FRAMES)].double()
-    seen = (some[:, i] - some[:, j]).norm(dim=2)
-    bonded = torch.from_numpy(np.asarray(bonds[i.numpy().copy(), j.numpy().copy()]).ravel() > 0)
-    low = torch.where(bonded, seen.mean(0) - _SPREAD * seen.std(0), seen.amin(0))
-    high = torch.where(bonded, seen.mean(0) + _SPREAD * seen.std(0), seen.amax(0))
-    for _ in range(_REPAIR_ROUNDS):
-        step = path[:, j] - path[:, i]
-        length = step.norm(dim=2).clamp(min=1e-6)
-        excess = 1 - length.clamp(low, high) / length
-        pull = step * (torch.where(bonded, 0.3, 0.1) * excess)[..., None]
-        path = path.index_add(1, i, pull).index_add(1, j, -pull)
-    return path
+def _repaired(path: Tensor, sample: Tensor, molecule: Molecule, fixed: np.ndarray) -> Tensor:
+    """Averaging shortens bonds and squeezes rings. Restore the geometry that the data have."""
+    free = np.setdiff1d(np.arange(len(molecule)), fixed)
+    references = sample[spaced(len(sample), _MEASURED_FRAMES)][:, free].numpy()
+    restraints = Restraints.of(molecule.take(free), references)
+    frames = path.numpy().copy()
+    frames[:, free] = each(lambda x: repair(restraints, x, x), frames[:, free])
+    return torch.from_numpy(frames)

@@ -1,0 +1,59 @@
+"""Conformations with valid geometry, from a covariance: samples, and movies of its modes."""
+
+import numpy as np
+
+from pyg_diffgeo._options import as_count
+from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo._threads import each
+from pyg_diffgeo.errors import LimitError
+from pyg_diffgeo.structure.marginal import Marginal
+from pyg_diffgeo.structure.repair import Restraints, repair
+
+_MOST_POSITIONS = 50_000_000  # 600 MB
+_BATCH = 32  # samples that are drawn at once
+
+
+def checked_count(
+    count: int, name: str, atoms: int, least: int = 1, most: int | None = None
+) -> int:
+    """A number of conformations that can be held."""
+    count = as_count(count, name, least, most)
+    if count * atoms > _MOST_POSITIONS:
+        raise LimitError(
+            f"{count:,} conformations of {atoms:,} atoms are over the limit of "
+            f"{_MOST_POSITIONS:,} positions. Ask for at most {_MOST_POSITIONS // atoms:,} at once."
+        )
+    return count
+
+
+def samples(
+    covariance: Marginal, restraints: Restraints, count: int, seed: int, progress: bool
+) -> np.ndarray:
+    """The structure is drawn towards each Gaussian sample, as far as its geometry allows."""
+    x, rng = covariance.x.numpy(), np.random.default_rng(seed)
+    frames = np.empty((count, *x.shape), np.float32)
+    with progress_bar("Samples", count, progress) as advance:
+
+        def repaired(step: np.ndarray) -> np.ndarray:
+            frame = repair(restraints, x, x + step)
+            advance()
+            return frame
+
+        for start in range(0, count, _BATCH):
+            steps = covariance.sample(min(_BATCH, count - start), rng).numpy()
+            frames[start : start + _BATCH] = each(repaired, steps)
+    return frames
+
+
+def swing(restraints: Restraints, x: np.ndarray, step: np.ndarray, count: int) -> np.ndarray:
+    """``count`` frames from x − step to x + step. Each starts from its inner neighbour."""
+
+    def outwards(shares: np.ndarray) -> list[np.ndarray]:
+        frames = [x]
+        for share in shares:
+            frames.append(repair(restraints, frames[-1], x + share * step))
+        return frames[1:]
+
+    shares = np.linspace(-1, 1, count)
+    before, after = each(outwards, [shares[shares < 0][::-1], shares[shares >= 0]])
+    return np.array([*before[::-1], *after], np.float32)

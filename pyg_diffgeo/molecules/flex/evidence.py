@@ -1,0 +1,67 @@
+"""The prediction beside the evidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import zscore
+
+from pyg_diffgeo.molecules.flex.observations import Kind, Observation
+from pyg_diffgeo.structure.marginal import Marginal
+from pyg_diffgeo.structure.motion import mode_overlap
+
+OVERLAP_MODES = 5
+_DISAGREEMENT = 1.5  # standard deviations between the two profiles
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One kind of evidence from one file, at the C-alpha atoms that it shares with the structure.
+
+    Attributes:
+        source: the file.
+        kind: ``"B-factors"``, ``"ensemble"`` (models or a trajectory), or ``"conformation"``.
+        residues: places in ``Flexibility.residues``.
+        observed: the B-factor in Å², the RMSF in Å, or the distance to the other conformation in Å.
+        predicted: the B-factor, or else the RMSF when superposed on these atoms.
+        frames: how many conformations were used.
+        overlap: of a change of conformation with the five softest modes, from 0 to 1; else None.
+    """
+
+    source: str
+    kind: Kind
+    residues: np.ndarray
+    observed: np.ndarray
+    predicted: np.ndarray
+    frames: int
+    overlap: float | None
+
+    @property
+    def correlation(self) -> float:
+        """Pearson's."""
+        return float(np.corrcoef(self.observed, self.predicted)[0, 1])
+
+    @property
+    def disagreement(self) -> np.ndarray:
+        """Observed less predicted, each in its own standard deviations; 0 where under 1.5."""
+        difference = zscore(self.observed) - zscore(self.predicted)
+        return np.where(np.abs(difference) > _DISAGREEMENT, difference, 0)
+
+
+def compared(
+    observation: Observation, covariance: Marginal, b_factors: np.ndarray, owner: np.ndarray
+) -> Evidence:
+    """``owner`` has each atom's residue."""
+    shared, overlap = covariance.take(observation.atoms), None
+    is_crystal = observation.kind == "B-factors"
+    if observation.change is not None:
+        modes = shared.modes(OVERLAP_MODES)[1].numpy()
+        overlap = float(mode_overlap(modes, observation.change)[-1])
+    return Evidence(
+        source=observation.source,
+        kind=observation.kind,
+        residues=owner[observation.atoms],
+        observed=observation.values,
+        predicted=b_factors[observation.atoms] if is_crystal else shared.rmsf().numpy(),
+        frames=observation.frames,
+        overlap=overlap,
+    )

@@ -1,0 +1,189 @@
+"""A ``Flexibility`` in words, and its ``summary.json``."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pyg_diffgeo.molecules._stretches import Stretches, shortened
+from pyg_diffgeo.molecules.flex.confidence import LOW_PLDDT
+from pyg_diffgeo.molecules.flex.evidence import Evidence
+from pyg_diffgeo.molecules.flex.removal import Removal
+from pyg_diffgeo.series.clock import duration
+from pyg_diffgeo.structure.molecule import Molecule, first_atoms, residues
+
+if TYPE_CHECKING:
+    from pyg_diffgeo.molecules.flex.result import Flexibility
+
+MOST_IN_FULL = 1000  # residues. Above it the response and the movies cost more than all the rest
+_MOBILE = 1.5  # times the median RMSF
+_CHANGED = 0.1  # of a residue's RMSF
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a prediction was made from, and the warnings about that."""
+
+    file: str
+    selection: str
+    lag: float
+    warnings: list[str]
+
+
+def is_in_full(found: Flexibility) -> bool:
+    """Whether the files and the page have the response and the movies."""
+    return len(found.residues) <= MOST_IN_FULL
+
+
+def summary(found: Flexibility, origin: Origin) -> dict[str, Any]:
+    names = Stretches(found.molecule)
+    ligands = names.each(np.flatnonzero(names.is_ligand))
+    hinges = [*map(names.each, found.hinges)]
+    effectors = sensors = None
+    if is_in_full(found):
+        effectors, sensors = names.each(found.effectors), names.each(found.sensors)
+    findings = [
+        *_fluctuations(found, names, origin.lag),
+        *_ligands(found, names),
+        *_removal(found.without, names),
+        *(_evidence(each, names) for each in found.evidence),
+        _hinges(hinges),
+        _response(effectors, sensors),
+    ]
+    warnings = list(origin.warnings)
+    if ligands:
+        warnings.append(
+            "No ligand was in the training data. How a ligand moves, and how it holds the protein, "
+            "follow from packing alone: charges and binding strength play no part."
+        )
+    evidence = [
+        {"residues": len(each.residues)}
+        | {
+            key: getattr(each, key)
+            for key in ("source", "kind", "frames", "correlation", "overlap")
+        }
+        for each in found.evidence
+    ]
+    return {
+        "findings": findings,
+        "warnings": warnings,
+        "file": origin.file,
+        "selection": origin.selection,
+        "atoms": len(found.molecule),
+        "residues": len(found.residues),
+        "lag_ps": origin.lag,
+        "ligands": ligands,
+        "hinges": hinges,
+        "effectors": effectors,
+        "sensors": sensors,
+        "without": found.without and found.without.selection,
+        "evidence": evidence,
+    }
+
+
+def low_confidence(molecule: Molecule, core: np.ndarray) -> str:
+    """The warning for a predicted structure, from the mask of its confident atoms."""
+    low = np.flatnonzero(~core[first_atoms(molecule)])
+    return (
+        f"This looks like a predicted structure, with a pLDDT below {LOW_PLDDT:g} at {len(low)} "
+        f"residues: {Stretches(molecule).listed(low)}. Their motion is a guess. It is measured "
+        "against the confident part, and is no part of the modes. To leave them out, give --select "
+        "'protein and prop tempfactor > 50', or 0.5 if the file's pLDDT is from 0 to 1."
+    )
+
+
+def _fluctuations(found: Flexibility, names: Stretches, lag: float) -> list[str]:
+    rmsf = found.residue_rmsf * found.core
+    median = np.median(rmsf[found.core])
+    mobile = np.flatnonzero((rmsf > _MOBILE * median) | (rmsf == rmsf.max()))
+    in_modes = found.modes.any((0, 2))
+    shares = found.eigenvalues / np.square(found.rmsf[in_modes]).sum()
+    return [
+        f"Over {duration(lag, 1.0)}, the median residue has an RMSF of {median:.2f} Å.",
+        "The most mobile parts, with their peak RMSF: "
+        f"{names.strongest(mobile, rmsf, ' ({:.1f} Å)')}.",
+        f"The softest mode holds {shares[0]:.0%} of the variance, and the first {len(shares)} "
+        f"hold {shares.sum():.0%}.",
+    ]
+
+
+def _ligands(found: Flexibility, names: Stretches) -> list[str]:
+    """The largest come first."""
+    members = np.flatnonzero(names.is_ligand)
+    members = members[np.argsort(-np.bincount(residues(found.molecule)[0])[members], kind="stable")]
+    sizes = zip(names.each(members), found.residue_rmsf[members], strict=True)
+    listed = shortened([f"{name} ({rmsf:.1f} Å)" for name, rmsf in sizes])
+    return [f"Ligands, with their RMSF: {listed}."] if listed else []
+
+
+def _spread(values: np.ndarray, members: np.ndarray, names: Stretches) -> np.ndarray:
+    """Values of some residues, as those of all."""
+    every = np.zeros(len(names.labels))
+    every[members] = values
+    return every
+
+
+def _removal(removal: Removal | None, names: Stretches) -> list[str]:
+    if removal is None:
+        return []
+    change = _spread(removal.rmsf_change, removal.residues, names)
+    relative = removal.rmsf_change / removal.rmsf_with
+    looser = names.strongest(removal.residues[relative > _CHANGED], change, " (+{:.2f} Å)")
+    tighter = names.strongest(removal.residues[relative < -_CHANGED], -change, " (−{:.2f} Å)")
+    text = f"Without {removal.selection!r}, the median RMSF changes by {np.median(relative):+.0%}."
+    if looser:
+        text += f" It rises most at {looser}."
+    if tighter:
+        text += f" It falls most at {tighter}."
+    if not looser and not tighter:
+        return [f"{text} No residue's changes by over {_CHANGED:.0%}."]
+    sizes = np.abs(removal.coupling_change)
+    pair = np.array(np.unravel_index(sizes.argmax(), sizes.shape))
+    first, second = names.each(removal.residues[pair])
+    largest = removal.coupling_change[*pair]
+    return [f"{text} The coupling of {first} and {second} changes most, by {largest:+.2f}."]
+
+
+def _evidence(evidence: Evidence, names: Stretches) -> str:
+    subject = {
+        "B-factors": f"The B-factors of {evidence.source} correlate with the predicted ones",
+        "ensemble": f"The RMSF of the {evidence.frames:,} conformations of {evidence.source} "
+        "correlates with the predicted one",
+        "conformation": f"The change to the conformation of {evidence.source} correlates with the "
+        "predicted RMSF",
+    }[evidence.kind]
+    text = f"{subject} at {evidence.correlation:.2f}, over {len(evidence.residues)} residues."
+    if evidence.kind == "ensemble":
+        text += f" It is {np.median(evidence.observed / evidence.predicted):.2g} times as large."
+    if evidence.overlap is not None:
+        rmsd = np.sqrt(np.mean(evidence.observed**2))
+        text += (
+            f" It has an RMSD of {rmsd:.1f} Å, and the five softest modes explain "
+            f"{evidence.overlap**2:.0%} of it (an overlap of {evidence.overlap:.2f})."
+        )
+    for sign, word in ((1, "more"), (-1, "less")):
+        excess = _spread(sign * evidence.disagreement, evidence.residues, names)
+        if places := names.strongest(np.flatnonzero(excess > 0), excess):
+            text += f" Beside the rest, these move {word} than predicted: {places}."
+    return text
+
+
+def _hinges(hinges: list[list[str]]) -> str:
+    listed = [f"mode {n} at {shortened(places)}" for n, places in enumerate(hinges, 1) if places]
+    if not listed:
+        return "None of the softest modes bends a chain at a hinge between two rigid bodies."
+    return f"Hinges: {'; '.join(listed)}."
+
+
+def _response(effectors: list[str] | None, sensors: list[str] | None) -> str:
+    if effectors is None or sensors is None:
+        return (
+            f"Above {MOST_IN_FULL:,} residues, the response and the movies are left out for their "
+            "cost. Ask for flex.response and flex.movie in Python, or select a part."
+        )
+    return (
+        f"The strongest effectors, whose push moves the rest: {', '.join(effectors)}. The "
+        f"strongest sensors, which a push elsewhere moves: {', '.join(sensors)}."
+    )

@@ -1,0 +1,127 @@
+"""The user's evidence of motion, as one value for each C-alpha atom of the structure."""
+
+import os
+import warnings
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.io.structures import Structure, is_structure_file, read_structure
+from pyg_diffgeo.io.tables import is_table
+from pyg_diffgeo.io.trajectories import names_its_atoms, read
+from pyg_diffgeo.molecules.flex.confidence import confident_atoms, plddt
+from pyg_diffgeo.series.spacing import spaced
+from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons
+from pyg_diffgeo.structure.rigid import centered, mean_structure, superpose
+from pyg_diffgeo.structure.sequences import match_residues
+
+Kind = Literal["B-factors", "ensemble", "conformation"]
+
+_LEAST_RESIDUES = 5  # for a correlation
+_LEAST_MODELS = 3  # for a spread
+_SAME = 0.1  # Å of RMSD, which the errors of coordinates explain
+_MOST_FRAMES = 2000  # evenly spaced; more would not change an RMSF
+
+
+@dataclass(frozen=True)
+class Observation:
+    """``values`` at the selected ``atoms``. A conformation has the ``change`` to it as well."""
+
+    source: str
+    kind: Kind
+    atoms: np.ndarray
+    values: np.ndarray
+    frames: int = 1
+    change: np.ndarray | None = None
+
+
+def of_input(structure: Structure, core: np.ndarray, is_predicted: bool) -> list[Observation]:
+    """What the structure's own file holds."""
+    alpha = _trace(structure, core)
+    b_column = None if is_predicted else structure.atoms.b_column[alpha]
+    return _observed(structure.name, structure, alpha, structure.models[:, alpha], b_column)
+
+
+def of_file(
+    file: Any, top: Any, structure: Structure, core: np.ndarray, progress: bool
+) -> list[Observation]:
+    """What another file holds, on the residues that match by sequence."""
+    name = str(file) if isinstance(file, str | os.PathLike) else f"a {type(file).__name__}"
+    alpha = _trace(structure, core)
+    if is_table(file) or len(alpha) < _LEAST_RESIDUES:
+        raise InputError(
+            f"{structure.name} cannot be set against {name}. That takes the C-alpha atoms of at "
+            f"least {_LEAST_RESIDUES} residues, in a structure or a trajectory."
+        )
+    if is_structure_file(file):
+        trace, frames, b_column = _of_structure(file)
+    else:
+        (trace, frames), b_column = _of_trajectory(file, top, progress), None
+    traces = structure.atoms.molecule.take(alpha), trace
+    ours, theirs = match_residues(
+        traces, structure.atoms.pos[alpha], frames[0], (structure.name, name)
+    ).T
+    b_column = None if b_column is None else b_column[theirs]
+    found = _observed(name, structure, alpha[ours], frames[:, theirs], b_column)
+    if not found:
+        raise InputError(
+            f"{name} holds no evidence of motion: it has no B-factors, and the conformation of "
+            f"{structure.name}. Give a crystal structure, an ensemble, a trajectory or another "
+            "conformation."
+        )
+    return found
+
+
+def _trace(structure: Structure, core: np.ndarray) -> np.ndarray:
+    alpha = alpha_carbons(structure.atoms.molecule)
+    return alpha[core[alpha]]
+
+
+def _of_structure(file: Any) -> tuple[Molecule, np.ndarray, np.ndarray | None]:
+    other = read_structure(file, "name CA")
+    confidence = plddt(other.atoms)
+    alpha = _trace(other, confident_atoms(other.atoms, confidence))
+    b_column = other.atoms.b_column[alpha] if confidence is None else None
+    return other.atoms.molecule.take(alpha), other.models[:, alpha], b_column
+
+
+def _of_trajectory(file: Any, top: Any, progress: bool) -> tuple[Molecule, np.ndarray]:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DiffGeoWarning)  # they are about time, which is not used
+        found = read(file, None if names_its_atoms(file) else top, "name CA", progress=progress)
+    assert found.molecule is not None
+    alpha, total = alpha_carbons(found.molecule), sum(map(len, found.runs))
+    parts = [run[spaced(len(run), -(-_MOST_FRAMES * len(run) // total))] for run in found.runs]
+    return found.molecule.take(alpha), np.concatenate(parts)[:, alpha]
+
+
+def _observed(
+    name: str,
+    structure: Structure,
+    atoms: np.ndarray,
+    frames: np.ndarray,
+    b_column: np.ndarray | None,
+) -> list[Observation]:
+    if len(atoms) < _LEAST_RESIDUES:
+        return []
+    if not np.isfinite(frames).all():
+        raise InputError(f"{name} has coordinates that are not finite. Remove those models.")
+    found = []
+    if b_column is not None and len(frames) == 1:
+        measured = b_column > 0  # modelled loops have none
+        if measured.sum() >= _LEAST_RESIDUES and np.ptp(b_column[measured]) > 0:
+            found.append(Observation(name, "B-factors", atoms[measured], b_column[measured]))
+    y = torch.from_numpy(frames).double()
+    if len(y) >= _LEAST_MODELS:
+        rmsf = superpose(y, mean_structure(y)).var(0, correction=0).sum(1).sqrt()
+        if rmsf.square().mean() > _SAME**2:
+            return [Observation(name, "ensemble", atoms, rmsf.numpy(), len(y))]
+    x = centered(torch.from_numpy(structure.atoms.pos[atoms]).double())
+    change = max((superpose(y, x) - x).numpy(), key=np.linalg.norm)
+    distances = np.linalg.norm(change, axis=1)
+    if np.mean(distances**2) > _SAME**2:
+        found.append(Observation(name, "conformation", atoms, distances, change=change))
+    return found

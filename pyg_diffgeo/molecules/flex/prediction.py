@@ -1,0 +1,149 @@
+"""From a structure to its ``Flexibility``, by the pretrained Γ."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.sparse.csgraph import connected_components
+from scipy.spatial import cKDTree
+
+from pyg_diffgeo._inputs import as_device, full_precision
+from pyg_diffgeo._progress import progress_bar
+from pyg_diffgeo.errors import DiffGeoWarning
+from pyg_diffgeo.io.structures import Atoms
+from pyg_diffgeo.learn.limits import beyond_range
+from pyg_diffgeo.learn.model import LearnedCometric, pretrained
+from pyg_diffgeo.metric.sparse import SparseCometric
+from pyg_diffgeo.molecules.flex import findings
+from pyg_diffgeo.molecules.flex.evidence import compared
+from pyg_diffgeo.molecules.flex.hinges import hinges
+from pyg_diffgeo.molecules.flex.inputs import Options, Request, read_request
+from pyg_diffgeo.molecules.flex.removal import removal
+from pyg_diffgeo.molecules.flex.result import Flexibility
+from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
+from pyg_diffgeo.series.clock import duration_ps
+from pyg_diffgeo.structure.marginal import Marginal
+from pyg_diffgeo.structure.molecule import alpha_carbons, residue_rmsf, residues
+from pyg_diffgeo.structure.motion import describe_marginal
+from pyg_diffgeo.structure.rigid import centered
+
+LAG = "2ns"
+_MODES, _HINGE_MODES = 10, 3
+_APART = 8.0  # Å between two parts, beyond which neither holds the other
+
+
+def flexibility(
+    structure: Any,
+    select: str | None = None,
+    *,
+    lag: float | str = LAG,
+    without: str | None = None,
+    against: Any = (),
+    top: Any = None,
+    assembly: bool = False,
+    device: str | torch.device = "cpu",
+    progress: bool = False,
+) -> Flexibility:
+    """RMSF, modes, couplings, B-factors and samples from one structure, by the pretrained Γ_θ.
+
+    Args:
+        structure: a PDB or mmCIF file, or an MDAnalysis Universe. Of an ensemble, the first
+            model is used.
+        select: the atoms, in MDAnalysis syntax; by default the solute's heavy atoms. Their
+            residues are taken to be alone in water. Hydrogens move with their nearest heavy atom.
+        lag: the time over which motions count, in ps or as text. The covariance of the
+            fluctuations is half that of a step of this length, which is lag·Γ.
+        without: a ligand, chain or domain, in MDAnalysis syntax. The result's ``without`` says
+            what changes when it is taken away.
+        against: files or Universes of the same protein, to set the prediction against: crystal
+            structures, ensembles, trajectories or other conformations.
+        top: the topology of those trajectories that name no atoms; by default ``structure``.
+        assembly: build the file's first biological assembly.
+        device: where the network runs.
+        progress: show progress on standard error.
+    """
+    time, where = duration_ps(lag, "lag"), as_device(device)
+    others = against if isinstance(against, list | tuple) else [against]
+    options = Options(select=select, without=without, against=others, top=top, assembly=assembly)
+    found = predict(read_request(structure, options, progress), time, where, progress)
+    found._covariance.release()  # so that many results can be held
+    return found
+
+
+@torch.no_grad()
+def predict(request: Request, lag: float, device: torch.device, progress: bool) -> Flexibility:
+    atoms, seen, remainder = request.structure.atoms, request.seen, request.remainder
+    molecule, owner = atoms.molecule, residues(atoms.molecule)[0]
+    model = pretrained().to(device)
+    field, notes = model.for_molecule(seen.molecule, lag), _notes(request)
+    for note in notes:
+        warnings.warn(note, DiffGeoWarning, stacklevel=3)
+    with progress_bar("Flexibility", 2 if remainder is None else 3, progress) as advance:
+        covariance = _covariance(field, lag, seen, atoms, request.core)
+        b_factors = _b_factors(field, seen)[covariance.carrier.numpy()]
+        advance()
+        moves = describe_marginal(covariance, molecule, _MODES)
+        evidence = [compared(each, covariance, b_factors, owner) for each in request.observations]
+        advance()
+        without = None
+        if remainder is not None:
+            rest, rest_seen = atoms.take(remainder.atoms), seen.take(remainder.seen)
+            field = model.for_molecule(rest_seen.molecule, lag)
+            alone = _covariance(field, lag, rest_seen, rest, request.core[remainder.atoms])
+            without = removal(molecule, remainder, covariance, alone)
+            advance()
+    rmsf = np.einsum("aii->a", moves.ellipsoids) ** 0.5
+    trace = np.intersect1d(alpha_carbons(molecule), np.flatnonzero(request.core))
+    bends = [hinges(atoms.pos[trace], mode[trace]) for mode in moves.modes[:_HINGE_MODES]]
+    notes = beyond_range(seen.molecule, lag) + notes
+    return Flexibility(
+        **vars(moves),
+        rmsf=rmsf,
+        residue_rmsf=residue_rmsf(molecule, rmsf),
+        molecule=molecule,
+        b_factors=b_factors,
+        hinges=[owner[trace[places]] for places in bends],
+        plddt=request.confidence,
+        evidence=evidence,
+        without=without,
+        _covariance=covariance,
+        _origin=findings.Origin(request.structure.name, request.structure.selection, lag, notes),
+    )
+
+
+def _covariance(
+    field: LearnedCometric, lag: float, seen: Atoms, atoms: Atoms, core: np.ndarray
+) -> Marginal:
+    """Of the ``atoms``, each of which moves as the nearest that the network has ``seen``."""
+    gamma = field.cometric(torch.from_numpy(seen.pos).float()[None]) * lag
+    assert isinstance(gamma, SparseCometric)
+    carrier = torch.from_numpy(cKDTree(seen.pos).query(atoms.pos)[1])
+    return Marginal(gamma, carrier, torch.from_numpy(atoms.pos).float(), torch.from_numpy(core))
+
+
+@full_precision
+def _b_factors(field: LearnedCometric, seen: Atoms) -> np.ndarray:
+    assert isinstance(field.backbone, ProteinGNN)
+    frame = centered(torch.from_numpy(seen.pos).float()[None]).to(field.rate.device)
+    return field.backbone.b_factors(frame, seen.molecule)[0].cpu().numpy()
+
+
+def _notes(request: Request) -> list[str]:
+    """What is in doubt about the input."""
+    notes = list(request.structure.notes)
+    if not request.core.all():
+        notes.append(findings.low_confidence(request.structure.atoms.molecule, request.core))
+    parts = {"The selection": request.seen.pos}
+    if request.remainder is not None:
+        parts["What --without leaves"] = request.seen.pos[request.remainder.seen]
+    for subject, pos in parts.items():
+        near = cKDTree(pos)
+        count = connected_components(near.sparse_distance_matrix(near, _APART))[0]
+        if count > 1:
+            notes.append(
+                f"{subject} falls into {count} parts that are over {_APART:g} Å apart. Their "
+                "motion against each other means nothing, and inflates the rest. Select one part "
+                "at a time."
+            )
+    return notes

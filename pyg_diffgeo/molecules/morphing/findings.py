@@ -1,0 +1,75 @@
+"""A morph in words, and its ``summary.json``."""
+
+from typing import Any
+
+import numpy as np
+
+from pyg_diffgeo.molecules._stretches import Stretches
+from pyg_diffgeo.molecules.morphing.ends import Ends
+from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf, residues
+from pyg_diffgeo.structure.repair import Restraints
+
+SAME = 0.1  # Å of RMSD, which the errors of coordinates explain
+_FAR = 1.5  # times the RMSD
+_JUMP = 3.8  # Å in one step, which is enough to pass through another chain
+
+
+def rmsd(frames: np.ndarray) -> float:
+    """Between the first and the last."""
+    return float(np.sqrt(np.square(frames[-1] - frames[0]).sum(1).mean()))
+
+
+def cautions(molecule: Molecule, restraints: Restraints, path: np.ndarray) -> list[str]:
+    """Where the frames of a ``path`` in fine steps cannot all be valid, or be joined."""
+    names, owner, trace = Stretches(molecule), residues(molecule)[0], alpha_carbons(molecule)
+    notes = []
+    if len(restraints.isomerising):
+        places = names.listed(np.unique(owner[restraints.isomerising[:, 2]]))
+        notes.append(
+            f"The two structures differ by cis and trans, or by handedness, at {places}. The "
+            "frames between them are twisted there."
+        )
+    steps = np.linalg.norm(np.diff(path[:, trace], axis=0), axis=2).max(0)
+    if steps.max() > _JUMP:
+        notes.append(
+            f"The morph jumps by up to {steps.max():.0f} Å between two frames, at "
+            f"{names.listed(owner[trace[steps > _JUMP]])}. These residues refold, or other atoms "
+            "are in their way. Leave them out with --select, or ask for more frames."
+        )
+    return notes
+
+
+def summary(
+    ends: Ends, frames: np.ndarray, overlap: np.ndarray, warnings: list[str]
+) -> dict[str, Any]:
+    names = Stretches(ends.molecule)
+    change = rmsd(frames[:, alpha_carbons(ends.molecule)])
+    findings = [
+        f"The two structures share {len(ends.molecule):,} atoms in {len(names.labels):,} residues, "
+        f"with a C-alpha RMSD of {change:.2f} Å."
+    ]
+    if np.isnan(overlap).any():
+        findings.append(
+            "Their backbones have the same conformation, so there is no change to explain."
+        )
+    else:
+        distances = residue_rmsf(ends.molecule, np.linalg.norm(frames[-1] - frames[0], axis=1))
+        far = np.flatnonzero(distances >= min(_FAR * change, distances.max()))
+        findings.append(f"These move furthest: {names.strongest(far, distances, ' ({:.1f} Å)')}.")
+        findings += [
+            f"The softest mode of the {which} explains {shares[0]:.0%} of the change, and its "
+            f"first {len(shares)} explain {shares[-1]:.0%}."
+            for which, shares in zip(("start", "end"), overlap**2, strict=True)
+        ]
+    return {
+        "findings": findings + (ends.left_out or ["Nothing was left out of either."]),
+        "warnings": warnings,
+        "start": ends.names[0],
+        "end": ends.names[1],
+        "atoms": len(ends.molecule),
+        "residues": len(names.labels),
+        "frames": len(frames),
+        "rmsd": change,
+        "overlap": None if np.isnan(overlap).any() else overlap.tolist(),
+        "left_out": ends.left_out,
+    }

@@ -1,0 +1,238 @@
+"""What valid geometry is for one molecule, read from conformations that have it.
+
+No residue library is used, so ligands, modified residues and C-alpha traces are all covered.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.spatial import cKDTree
+
+from pyg_diffgeo.structure.bonds import COVALENT_RADIUS, LEAST_TRACE_SPACING
+from pyg_diffgeo.structure.coordinates import dihedrals
+from pyg_diffgeo.structure.molecule import Molecule, adjacency
+
+# In Å. Two of these add up to the closest contact that well refined structures have.
+_CONTACT_RADIUS = {"H": 0.6, "C": 1.5, "N": 1.35, "O": 1.25, "F": 1.25, "": 1.25}
+_LARGE_RADIUS = 1.5  # of sulfur and the other non-metals
+_METAL_RADIUS = 0.6  # which leaves room for its bonds to ligands
+_BEAD_RADIUS = 1.9  # of an atom that stands for a residue
+_BEAD_ANGLES = np.radians([80, 150])  # from a tight helix to a stretched strand
+_STRAIGHT = np.radians(160)  # a torsion across a wider angle is not defined
+_FLAT = np.radians(18)  # half the improper torsion of a tetrahedral centre
+_CONJUGATED = 0.07  # Å shorter than a single bond
+_TWISTED = np.radians(30)  # a short bond that is further from planar is no double bond
+_ISOMER = np.radians(60)  # mirror images are 70° apart, and cis and trans 180°
+_AMIDES = ({"C", "N"}, {"CZ", "NE"})  # by name, since a snapshot may stretch one
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """Rows of atoms, with the least and the greatest value of what each measures, ``[P, 2]``.
+
+    Two atoms measure a distance in Å, and three an angle in radians.
+    """
+
+    atoms: np.ndarray
+    bounds: np.ndarray
+
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        """How far each is out of its range at ``x`` ``[atoms, 3]``."""
+        values = (_lengths if self.atoms.shape[1] == 2 else _angles)(x, self.atoms)
+        return np.abs(values - values.clip(*self.bounds.T))
+
+
+@dataclass(frozen=True)
+class Torsions:
+    """Rows of four atoms ``[Q, 4]``, with the dihedral of each in radians, ``[Q]``."""
+
+    atoms: np.ndarray
+    angles: np.ndarray
+
+    def excess(self, x: np.ndarray) -> np.ndarray:
+        return np.abs(wrapped(torsion_angles(x, self.atoms) - self.angles))
+
+
+@dataclass(frozen=True)
+class Restraints:
+    """The geometry that every conformation of a molecule shares.
+
+    Attributes:
+        bonds: their lengths.
+        angles: those between two bonds of an atom.
+        torsions: those that hold each centre's handedness, each planar group, and cis or trans.
+        isomerising: the atoms ``[Q, 4]`` of such torsions that differ among the references, and
+            so are not held.
+        rotatable: the atoms ``[Q, 4]`` of one torsion about each of the other bonds.
+        radii: two atoms clash if they are closer than the sum of these, ``[atoms]``.
+        exempt: the sorted ``pair_keys`` of atoms that are too few bonds apart to clash. It
+            ends with the largest integer, so that every search finds a place.
+    """
+
+    bonds: Ranges
+    angles: Ranges
+    torsions: Torsions
+    isomerising: np.ndarray
+    rotatable: np.ndarray
+    radii: np.ndarray
+    exempt: np.ndarray
+
+    @classmethod
+    def of(cls, molecule: Molecule, references: np.ndarray) -> Restraints:
+        """From one or more valid conformations ``[M, atoms, 3]`` in Å."""
+        x = references.astype(float)
+        bonded = adjacency(molecule)
+        pairs = np.stack(bonded.nonzero(), 1).astype(np.int64)
+        is_virtual = _lengths(x[0], pairs) > LEAST_TRACE_SPACING
+        bonds = _one_way(pairs)
+        corners = _one_way(_extended(pairs, bonded))
+
+        chemical = pairs[~is_virtual]
+        linked = sparse.csr_matrix((np.ones(len(chemical)), chemical.T), bonded.shape)
+        chains = _extended(_extended(chemical, linked), linked)
+        exempt = np.concatenate([bonds, corners[:, [0, 2]], chains[:, [0, 3]]])
+
+        proper = _one_about_each_bond(chains, x[0])
+        is_planar = _is_conjugated(molecule, proper, x[0])
+        is_planar |= _in_flat_ring(proper, chains, linked, x[0])
+        torsions, isomerising = _held(proper[is_planar], _centres(linked, x[0]), x)
+
+        is_bead = np.isin(np.arange(len(molecule)), np.setdiff1d(pairs, chemical))
+        radii = np.array([_contact_radius(symbol) for symbol in molecule.elements])
+        return cls(
+            bonds=_bond_ranges(bonds, x),
+            angles=_angle_ranges(corners, x),
+            torsions=torsions,
+            isomerising=isomerising,
+            rotatable=proper[~is_planar],
+            radii=np.where(is_bead, _BEAD_RADIUS, radii),
+            exempt=np.unique(np.r_[pair_keys(exempt), np.iinfo(np.int64).max]),
+        )
+
+    def contacts(self, x: np.ndarray, margin: float) -> Ranges:
+        """The pairs that clash at ``x`` ``[atoms, 3]``, or are within ``margin`` Å of that."""
+        pairs = cKDTree(x).query_pairs(2 * self.radii.max() + margin, output_type="ndarray")
+        keys = pair_keys(pairs)
+        pairs = pairs[self.exempt[np.searchsorted(self.exempt, keys)] != keys]
+        least = self.radii[pairs[:, 0]] + self.radii[pairs[:, 1]]
+        return Ranges(pairs, np.c_[least, np.full(len(pairs), np.inf)])
+
+
+def pair_keys(pairs: np.ndarray) -> np.ndarray:
+    """One integer for each pair of atoms, in either order."""
+    first, second = pairs.T
+    return np.minimum(first, second) << 32 | np.maximum(first, second)
+
+
+def torsion_angles(x: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """Dihedrals ``[..., Q]`` in radians, where Q may be 0."""
+    if len(atoms) == 0:
+        return np.zeros((*x.shape[:-2], 0))
+    return dihedrals(torch.from_numpy(x), atoms).numpy()
+
+
+def wrapped(angles: np.ndarray) -> np.ndarray:
+    """Between −π and π."""
+    return (angles + np.pi) % (2 * np.pi) - np.pi
+
+
+def _lengths(x: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(x[..., pairs[:, 0], :] - x[..., pairs[:, 1], :], axis=-1)
+
+
+def _angles(x: np.ndarray, corners: np.ndarray) -> np.ndarray:
+    u, v = (x[..., corners[:, end], :] - x[..., corners[:, 1], :] for end in (0, 2))
+    return np.arctan2(np.linalg.norm(np.cross(u, v), axis=-1), (u * v).sum(-1))
+
+
+def _extended(paths: np.ndarray, bonded: sparse.csr_matrix) -> np.ndarray:
+    """All paths that are one bond longer, and visit no atom twice."""
+    rows, following = bonded[paths[:, -1]].nonzero()
+    is_new = (paths[rows] != following[:, None]).all(1)
+    return np.c_[paths[rows], following][is_new]
+
+
+def _one_way(paths: np.ndarray) -> np.ndarray:
+    return paths[paths[:, 0] < paths[:, -1]]
+
+
+def _contact_radius(element: str) -> float:
+    other = _LARGE_RADIUS if element in COVALENT_RADIUS else _METAL_RADIUS
+    return _CONTACT_RADIUS.get(element, other)
+
+
+def _bond_ranges(bonds: np.ndarray, x: np.ndarray) -> Ranges:
+    """Within a standard deviation of the mean. For two references that is their range."""
+    seen = _lengths(x, bonds)
+    return Ranges(bonds, np.c_[seen.mean(0) - seen.std(0), seen.mean(0) + seen.std(0)])
+
+
+def _angle_ranges(corners: np.ndarray, x: np.ndarray) -> Ranges:
+    """The range of the references. An angle of a trace follows the torsions, so it gets more."""
+    seen = _angles(x, corners)
+    bounds = np.c_[seen.min(0), seen.max(0)]
+    longer = np.maximum(_lengths(x[0], corners[:, :2]), _lengths(x[0], corners[:, 1:]))
+    wide = np.c_[bounds[:, 0].clip(max=_BEAD_ANGLES[0]), bounds[:, 1].clip(min=_BEAD_ANGLES[1])]
+    return Ranges(corners, np.where(longer[:, None] > LEAST_TRACE_SPACING, wide, bounds))
+
+
+def _is_defined(torsions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.maximum(_angles(x, torsions[:, :3]), _angles(x, torsions[:, 1:])) < _STRAIGHT
+
+
+def _one_about_each_bond(chains: np.ndarray, x: np.ndarray) -> np.ndarray:
+    defined = chains[_is_defined(chains, x)]
+    return defined[np.unique(pair_keys(defined[:, 1:3]), return_index=True)[1]]
+
+
+def _centres(linked: sparse.csr_matrix, x: np.ndarray) -> np.ndarray:
+    """An improper torsion for each atom with three neighbours or more: itself, and the first."""
+    atoms = np.flatnonzero(np.diff(linked.indptr) >= 3)
+    neighbours = linked.indices[linked.indptr[atoms, None] + np.arange(3)]
+    improper = np.c_[atoms, neighbours]
+    return improper[_is_defined(improper, x)]
+
+
+def _is_conjugated(molecule: Molecule, torsions: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Whether each turns about an amide, or a short and planar bond among C, N and O."""
+    middle = torsions[:, 1:3]
+    radius = [COVALENT_RADIUS[e] if e in ("C", "N", "O") else np.nan for e in molecule.elements]
+    is_short = _lengths(x, middle) < np.array(radius)[middle].sum(1) - _CONJUGATED
+    is_planar = np.abs(np.sin(torsion_angles(x, torsions))) < np.sin(_TWISTED)
+    names = np.array(molecule.names)[middle]
+    is_amide = np.array([set(pair) in _AMIDES for pair in names], bool)
+    is_amide &= "CA" in molecule.names  # atoms that have no names go by their elements
+    return is_amide | (is_short & is_planar)
+
+
+def _in_flat_ring(
+    torsions: np.ndarray, chains: np.ndarray, linked: sparse.csr_matrix, x: np.ndarray
+) -> np.ndarray:
+    """Whether each turns about a bond of a flat ring of five or six atoms."""
+    bond_keys = pair_keys(np.stack(linked.nonzero(), 1).astype(np.int64))
+    is_inside = np.zeros(len(torsions), bool)
+    paths = chains
+    for size in (5, 6):
+        paths = _extended(paths, linked)
+        rings = paths[np.isin(pair_keys(paths[:, [0, -1]]), bond_keys)]  # from each of its atoms
+        around = rings[:, (np.arange(size)[:, None] + np.arange(4)) % size]
+        twists = torsion_angles(x, around.reshape(-1, 4)).reshape(-1, size)
+        flat = rings[(np.abs(twists) < _FLAT).all(1)]
+        is_inside |= np.isin(pair_keys(torsions[:, 1:3]), pair_keys(flat[:, :2]))
+    return is_inside
+
+
+def _held(planar: np.ndarray, centres: np.ndarray, x: np.ndarray) -> tuple[Torsions, np.ndarray]:
+    """The torsions on which the references agree, with planar ones made exact; and the others."""
+    atoms = np.concatenate([planar, centres])
+    seen = torsion_angles(x, atoms)
+    offsets = wrapped(seen - seen[0])
+    mean = seen[0] + offsets.mean(0)
+    is_flat = (np.arange(len(atoms)) < len(planar)) | (np.abs(mean) < _FLAT)
+    angles = np.where(is_flat, np.pi * np.round(mean / np.pi), mean)
+    agree = (np.abs(offsets) < _ISOMER).all(0)
+    return Torsions(atoms[agree], angles[agree]), atoms[~agree]
