@@ -54,9 +54,21 @@ def close_pairs(molecule, x, distance):
     return cKDTree(x).query_pairs(distance) - set(molecule.bonds)
 
 
+def angle_ends(molecule):
+    """Pairs that are bonded to one atom. The oxygens of a carboxylate are 2.2 Å apart."""
+    partners = defaultdict(list)
+    for a, b in molecule.bonds:
+        partners[a].append(b)
+        partners[b].append(a)
+    return {
+        pair for atoms in partners.values() for pair in itertools.combinations(sorted(atoms), 2)
+    }
+
+
 def faults(molecule, references, frames):
     """The worst of each kind, against the range of the ``references`` ``[M, atoms, 3]``."""
     planes, centres, peptides = groups(molecule)
+    exempt = angle_ends(molecule)
     seen, found = (lengths(x, molecule.bonds) for x in (references, frames))
 
     def handedness(x):
@@ -76,5 +88,5 @@ def faults(molecule, references, frames):
         "mirrored": changed(handedness),
         "isomerised": changed(is_trans),
         "planarity": float(max(itertools.chain([0], bends))),
-        "clashes": float(np.mean([len(close_pairs(molecule, x, 2.2)) for x in frames])),
+        "clashes": float(np.mean([len(close_pairs(molecule, x, 2.2) - exempt) for x in frames])),
     }

@@ -10,6 +10,8 @@ from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.repair import Restraints, repair
 
 _MOST_POSITIONS = 50_000_000  # 600 MB
+_TRIALS = 8  # each is compared with its own repair, so a few give the factor within 2%
+_MOST_AMPLITUDE = 1.4  # a rigid molecule has no way to make up for its bonds
 _BATCH = 32  # samples that are drawn at once
 
 
@@ -26,8 +28,25 @@ def checked_count(
     return count
 
 
+def amplitude(covariance: Marginal, restraints: Restraints) -> float:
+    """The factor on Gaussian steps that gives the median atom its RMSF after the repair.
+
+    A part of each step only stretches bonds, and the repair takes that part away.
+    """
+    x, core = covariance.x.numpy(), covariance.core.numpy()
+    steps = covariance.sample(_TRIALS, np.random.default_rng(0)).numpy()
+    frames = np.array(each(lambda step: repair(restraints, x, x + step), steps))
+    before, after = (part[:, core].var(0).sum(1) for part in (steps, frames))
+    return min(float(np.median(before / after)) ** 0.5, _MOST_AMPLITUDE)
+
+
 def samples(
-    covariance: Marginal, restraints: Restraints, count: int, seed: int, progress: bool
+    covariance: Marginal,
+    restraints: Restraints,
+    factor: float,
+    count: int,
+    seed: int,
+    progress: bool,
 ) -> np.ndarray:
     """The structure is drawn towards each Gaussian sample, as far as its geometry allows."""
     x, rng = covariance.x.numpy(), np.random.default_rng(seed)
@@ -35,7 +54,7 @@ def samples(
     with progress_bar("Samples", count, progress) as advance:
 
         def repaired(step: np.ndarray) -> np.ndarray:
-            frame = repair(restraints, x, x + step)
+            frame = repair(restraints, x, x + factor * step)
             advance()
             return frame
 

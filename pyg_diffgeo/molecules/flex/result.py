@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pyg_diffgeo._options import as_count
+from pyg_diffgeo._threads import each
+from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import FLEXIBILITY
 from pyg_diffgeo.molecules.flex import ensembles, findings, response, saving
@@ -19,7 +22,7 @@ from pyg_diffgeo.structure.ligands import ligand_residues
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
 from pyg_diffgeo.structure.motion import Motion
-from pyg_diffgeo.structure.repair import Restraints, warn_of_strain
+from pyg_diffgeo.structure.repair import Restraints, strain, strain_notes
 
 _SWING = 3.0  # standard deviations to either side, so that the eye can follow a mode
 
@@ -108,18 +111,17 @@ class Flexibility(Motion):
         """
         count = ensembles.checked_count(count, "count", len(self.molecule))
         seed = as_count(seed, "seed", 0)
-        frames = ensembles.samples(self._covariance, self._restraints, count, seed, progress)
-        warn_of_strain(self._restraints, frames)
-        return frames
+        frames = ensembles.samples(
+            self._covariance, self._restraints, self._amplitude, count, seed, progress
+        )
+        return self._checked(frames)
 
     def movie(self, mode: int = 0, count: int = 11) -> np.ndarray:
         """Frames ``[count, atoms, 3]`` with valid geometry, along a mode from −3σ to 3σ."""
         mode = as_count(mode, "mode", 0, len(self.modes) - 1)
         count = ensembles.checked_count(count, "count", len(self.molecule), least=2)
         step = _SWING * self.eigenvalues[mode] ** 0.5 * self.modes[mode]
-        frames = ensembles.swing(self._restraints, self.structure, step, count)
-        warn_of_strain(self._restraints, frames)
-        return frames
+        return self._checked(ensembles.swing(self._restraints, self.structure, step, count))
 
     def save(
         self, folder: PathLike, overwrite: bool = False, *, samples: int = 0, seed: int = 0
@@ -132,3 +134,12 @@ class Flexibility(Motion):
     @functools.cached_property
     def _restraints(self) -> Restraints:
         return Restraints.of(self.molecule, self.structure[None])
+
+    @functools.cached_property
+    def _amplitude(self) -> float:
+        return ensembles.amplitude(self._covariance, self._restraints)
+
+    def _checked(self, frames: np.ndarray) -> np.ndarray:
+        for note in strain_notes(each(functools.partial(strain, self._restraints), frames)):
+            warnings.warn(note, DiffGeoWarning, stacklevel=3)
+        return frames

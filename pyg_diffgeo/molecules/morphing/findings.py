@@ -1,5 +1,6 @@
 """A morph in words, and its ``summary.json``."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from pyg_diffgeo.molecules._stretches import Stretches
 from pyg_diffgeo.molecules.morphing.ends import Ends
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf, residues
-from pyg_diffgeo.structure.repair import Restraints
+from pyg_diffgeo.structure.repair import Restraints, strain, strain_notes
+from pyg_diffgeo.structure.repair.restraints import ISOMER
 
 SAME = 0.1  # Å of RMSD, which the errors of coordinates explain
 _FAR = 1.5  # times the RMSD
@@ -19,15 +21,18 @@ def rmsd(frames: np.ndarray) -> float:
     return float(np.sqrt(np.square(frames[-1] - frames[0]).sum(1).mean()))
 
 
-def cautions(molecule: Molecule, restraints: Restraints, path: np.ndarray) -> list[str]:
-    """Where the frames of a ``path`` in fine steps cannot all be valid, or be joined."""
+def cautions(molecule: Molecule, restraints: Sequence[Restraints], path: np.ndarray) -> list[str]:
+    """Where a ``path`` in fine steps is not valid, or not smooth. Each half has its restraints."""
     names, owner, trace = Stretches(molecule), residues(molecule)[0], alpha_carbons(molecule)
-    notes = []
-    if len(restraints.isomerising):
-        places = names.listed(np.unique(owner[restraints.isomerising[:, 2]]))
+    halves = zip(restraints, np.array_split(path[1:-1], 2), strict=True)
+    notes = strain_notes([strain(own, x) for own, half in halves for x in half])
+    held = restraints[0].torsions
+    isomers = held.atoms[held.excess(path[-1]) > ISOMER]
+    if len(isomers):
         notes.append(
-            f"The two structures differ by cis and trans, or by handedness, at {places}. The "
-            "frames between them are twisted there."
+            "The two structures differ by cis and trans, or by handedness, at "
+            f"{names.listed(np.unique(owner[isomers[:, 2]]))}. No valid conformation lies between, "
+            "so the morph switches there at its middle."
         )
     steps = np.linalg.norm(np.diff(path[:, trace], axis=0), axis=2).max(0)
     if steps.max() > _JUMP:

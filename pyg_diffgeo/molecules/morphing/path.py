@@ -1,12 +1,14 @@
 """The path of a morph: both ends step towards each other, along what Γ finds soft."""
 
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
+from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import cKDTree
-from torch import Tensor
 
 from pyg_diffgeo._threads import each
 from pyg_diffgeo.learn.model import LearnedCometric
@@ -18,9 +20,8 @@ from pyg_diffgeo.structure.rigid import best_rotation, superpose_on
 
 _LEAST_STEPS = 39  # a morph of fewer frames is taken from a finer one
 _STALE = 0.25  # Å of RMSD, after which Γ is evaluated again
-_LEAST_COSINE = 0.7  # between a step and the straight line
-_KRYLOV = 24  # products with Γ, which then serve for every damping
-_DAMPINGS = 10.0 ** np.arange(2, -8, -0.1)  # times the top eigenvalue
+_DAMPING = 0.1  # directions that are stiffer than this, beside the gap's, are closed in a line
+_TOLERANCE = 1e-3
 _NEIGHBOURS = 8  # C-alpha atoms that say how a residue's surroundings turn
 
 
@@ -32,20 +33,28 @@ def step_count(count: int) -> int:
 def meeting_path(
     field: LearnedCometric,
     molecule: Molecule,
-    restraints: Restraints,
+    restraints: Sequence[Restraints],
     ends: np.ndarray,
     steps: int,
-    advance: Callable[[], None],
+    advance: Callable[[int], None],
 ) -> np.ndarray:
-    """Frames ``[steps + 1, atoms, 3]``, superposed on the start. ``field`` is the trace's Γ."""
-    start, end = (_Front(field, molecule, restraints, x) for x in ends)
+    """Frames ``[steps + 1, atoms, 3]``, superposed on the start. ``field`` is the trace's Γ.
+
+    Each half keeps the ``restraints`` of its end. The start's has ``steps // 2`` new frames.
+    """
+    trace = alpha_carbons(molecule)
+    start = _Front(field, molecule, restraints[0], ends[0])
+    end = _Front(field, molecule, restraints[1], _fitted(ends[1], ends[0], trace))
     for left in range(steps, 1, -2):
-        moves = [(start, end.frames[-1], left), (end, start.frames[-1], left)]
-        for _ in each(lambda move: move[0].step(*move[1:]), moves[: left - 1]):
-            advance()
-    advance()
-    frames = np.array(start.frames + end.frames[::-1])
-    return _fitted(frames, ends[0], start.trace)
+        here, there = start.frames[-1], end.frames[-1]
+        ways = likeliest_steps([start.gamma, end.gamma], there[trace] - here[trace])
+        moves = [
+            partial(start.step, 2 * ways[0] / left, there, 1 / left),
+            partial(end.step, 2 * ways[1] / left, here, 1 / left),
+        ]
+        advance(len(each(operator.call, moves[: left - 1])))  # two steps have one frame between
+    advance(1)
+    return _fitted(np.array(start.frames + end.frames[::-1]), ends[0], trace)
 
 
 class _Front:
@@ -67,25 +76,21 @@ class _Front:
         self.evaluated_at = trace
         self.gamma = self.field.cometric(torch.from_numpy(trace).float()[None])
 
-    def step(self, goal: np.ndarray, left: int) -> None:
-        """Take one of the ``left`` steps to the ``goal``."""
-        x = self.frames[-1]
-        goal = _fitted(goal, x, self.trace)
-        trace = x[self.trace]
+    def step(self, shift: np.ndarray, goal: np.ndarray, share: float) -> None:
+        """``shift`` the trace, and bring all else a ``share`` nearer to how the ``goal`` has it."""
+        x, turning = self.frames[-1], self.restraints.rotatable
+        now, then = torsion_angles(np.stack([x, goal]), turning)
+        guides = Torsions(turning, now + share * wrapped(then - now))
+        target = self._carried(x, goal, x[self.trace] + shift, share)
+        self.frames.append(repair(self.restraints, x, target, guides))
+        trace = self.frames[-1][self.trace]
         if np.square(trace - self.evaluated_at).sum(1).mean() > _STALE**2:
             self._evaluate(trace)
-        difference = torch.from_numpy(goal[self.trace] - trace).flatten()
-        moved = trace + soft_step(self.gamma, difference).view(-1, 3).numpy() / left
-        turning = self.restraints.rotatable
-        now, then = torsion_angles(np.stack([x, goal]), turning)
-        guides = Torsions(turning, now + wrapped(then - now) / left)
-        target = self._carried(x, goal, moved, 1 / left)
-        self.frames.append(repair(self.restraints, x, target, guides))
 
     def _carried(
         self, x: np.ndarray, goal: np.ndarray, moved: np.ndarray, share: float
     ) -> np.ndarray:
-        """All atoms about the ``moved`` trace, a ``share`` nearer to how the goal has them."""
+        """All atoms about the ``moved`` trace. Each turns with its residue's surroundings."""
         trace, aim = x[self.trace], goal[self.trace]
         near = cKDTree(trace).query(trace, min(_NEIGHBOURS, len(trace)))[1]
 
@@ -98,25 +103,28 @@ class _Front:
         return moved[self.carrier] + turned(offsets, trace, moved)
 
 
-def soft_step(gamma: Cometric, difference: Tensor) -> Tensor:
-    """Γ(Γ + λ)⁻¹d, for the largest λ that keeps it near d, scaled to get as far along d as d does.
+def likeliest_steps(gammas: Sequence[Cometric], gap: np.ndarray) -> list[np.ndarray]:
+    """The most likely steps from two ends that close the ``gap`` ``[R, 3]`` between them.
 
-    A large λ leaves only the softest modes, and λ = 0 gives the straight line.
+    They are C₁p and −C₂p, where (C₁ + C₂)p is the gap. Each C is that end's Γ, scaled to be 1
+    along the gap, and damped. If a domain turns on a hinge, both are tangents of its arc.
     """
-    if not difference.any():
-        return difference
-    basis = (difference / difference.norm())[:, None]
-    images = gamma.apply(basis[None])[0]
-    for _ in range(min(_KRYLOV, len(difference)) - 1):
-        new = torch.linalg.qr(torch.cat([basis, images[:, -1:]], 1)).Q[:, -1:]
-        basis = torch.cat([basis, new], 1)
-        images = torch.cat([images, gamma.apply(new[None])[0]], 1)
-    values, vectors = torch.linalg.eigh(basis.T @ images)
-    values, parts = values.clamp(min=0), vectors[0]
-    filtered = parts * values / (values + values[-1] * torch.from_numpy(_DAMPINGS)[:, None])
-    is_near = filtered @ parts > _LEAST_COSINE * filtered.norm(dim=1)
-    chosen = torch.cat([filtered[is_near], parts[None]])[0]
-    return basis @ vectors @ chosen * difference.norm() / (chosen @ parts)
+    if not gap.any():
+        return [gap, gap]
+    d = gap.ravel()
+
+    def covariance(gamma: Cometric) -> LinearOperator:
+        def multiply(v: np.ndarray) -> np.ndarray:
+            return gamma.apply(torch.from_numpy(v)[None])[0].numpy()
+
+        scale = d @ d / (d @ multiply(d))
+        return LinearOperator(
+            (d.size,) * 2, lambda v: scale * multiply(v) + _DAMPING * v, dtype=float
+        )
+
+    first, second = map(covariance, gammas)
+    step = (first @ cg(first + second, d, rtol=_TOLERANCE)[0]).reshape(-1, 3)
+    return [step, step - gap]
 
 
 def _fitted(moving: np.ndarray, fixed: np.ndarray, atoms: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from pyg_diffgeo.molecules.morphing.ends import Ends, read_ends
 from pyg_diffgeo.molecules.morphing.path import meeting_path, step_count
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf
 from pyg_diffgeo.structure.motion import mode_overlap
-from pyg_diffgeo.structure.repair import Restraints, warn_of_strain
+from pyg_diffgeo.structure.repair import Restraints
 from pyg_diffgeo.structure.trace import are_linked, linked_trace
 
 _MODES = 10
@@ -89,7 +89,7 @@ def morph(
     molecule, trace = ends.molecule, alpha_carbons(ends.molecule)
     count = checked_count(count, "count", len(molecule), least=2, most=_MOST_FRAMES)
     field, steps = _trace_field(ends, where), step_count(count)
-    restraints = Restraints.of(molecule, ends.pos)
+    restraints = [Restraints.of(molecule, x[None]) for x in ends.pos]
     with progress_bar("Morph", steps, progress) as advance:
         path = meeting_path(field, molecule, restraints, ends.pos, steps, advance)
     frames = path[:: steps // (count - 1)].astype(np.float32)
@@ -97,7 +97,6 @@ def morph(
     notes = ends.notes + findings.cautions(molecule, restraints, path)
     for note in notes:
         warnings.warn(note, DiffGeoWarning, stacklevel=3)
-    notes += warn_of_strain(restraints, frames[1:-1])
     summary = findings.summary(ends, frames, overlap, notes)
     return Morph(frames, molecule, overlap, ends.end_labels, summary)
 

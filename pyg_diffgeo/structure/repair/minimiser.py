@@ -4,23 +4,22 @@ The atoms move in small steps, and the pull is too weak to break anything. So fr
 centre is mirrored, and no chain passes through another, however far away the target is.
 """
 
-import warnings
+from collections.abc import Sequence
 
 import numpy as np
 
-from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.structure.repair._fire import MARGIN, descend
 from pyg_diffgeo.structure.repair.restraints import Restraints, Torsions
 
 # Stiffnesses, in units of the pull's. Higher ones take more steps for no better geometry.
-_BOND, _ANGLE, _CONTACT, _TORSION = 80.0, 20.0, 15.0, 40.0
+_BOND, _ANGLE, _CONTACT, _TORSION = 80.0, 20.0, 15.0, 50.0
 _GUIDE = 10.0  # of torsions that are only asked for
 _LEAP = 0.4  # Å that an atom goes at once, which is too short to pass another
 _MOST_STEPS = 1500
 _RELEASE = (0.5, 0.1, 0.02)  # ever weaker pulls to where the atoms are, while strain remains
 _BOND_TOLERANCE, _CONTACT_TOLERANCE = 0.05, 0.2  # Å
-_ANGLE_TOLERANCE = np.radians(8)  # twice the thermal spread of an angle
-_USABLE = 2.0  # times those: bonds within 0.1 Å, and planar groups within 16°
+_ANGLE_TOLERANCE = np.radians(7)  # twice the thermal spread of an angle
+_USABLE = 2.0  # times those: bonds within 0.1 Å, and planar groups within 14°
 
 
 def repair(
@@ -51,17 +50,15 @@ def strain(restraints: Restraints, x: np.ndarray) -> float:
     return float(np.concatenate(faults).max(initial=0))
 
 
-def warn_of_strain(restraints: Restraints, frames: np.ndarray) -> list[str]:
-    """Warn if some ``frames`` could not be repaired. Gives the warning's text, if there is one."""
-    count = sum(not strain(restraints, x.astype(float)) < _USABLE for x in frames)
+def strain_notes(strains: Sequence[float]) -> list[str]:
+    """A warning's text, if some conformations have a :func:`strain` that could not be repaired."""
+    count = sum(not value < _USABLE for value in strains)
     if count == 0:
         return []
-    note = (
-        f"{count} of {len(frames)} conformations keep a clash or a strained group. Look for "
+    return [
+        f"{count} of {len(strains)} conformations keep a clash or a strained group. Look for "
         "tangled or overlapping atoms in the input, and minimise them before use."
-    )
-    warnings.warn(note, DiffGeoWarning, stacklevel=3)
-    return [note]
+    ]
 
 
 def _settle(

@@ -26,7 +26,7 @@ _STRAIGHT = np.radians(160)  # a torsion across a wider angle is not defined
 _FLAT = np.radians(18)  # half the improper torsion of a tetrahedral centre
 _CONJUGATED = 0.07  # Å shorter than a single bond
 _TWISTED = np.radians(30)  # a short bond that is further from planar is no double bond
-_ISOMER = np.radians(60)  # mirror images are 70° apart, and cis and trans 180°
+ISOMER = np.radians(60)  # mirror images are 70° apart, and cis and trans 180°
 _AMIDES = ({"C", "N"}, {"CZ", "NE"})  # by name, since a snapshot may stretch one
 
 
@@ -65,8 +65,7 @@ class Restraints:
         bonds: their lengths.
         angles: those between two bonds of an atom.
         torsions: those that hold each centre's handedness, each planar group, and cis or trans.
-        isomerising: the atoms ``[Q, 4]`` of such torsions that differ among the references, and
-            so are not held.
+            One is left free if the references differ in it.
         rotatable: the atoms ``[Q, 4]`` of one torsion about each of the other bonds.
         radii: two atoms clash if they are closer than the sum of these, ``[atoms]``.
         exempt: the sorted ``pair_keys`` of atoms that are too few bonds apart to clash. It
@@ -76,7 +75,6 @@ class Restraints:
     bonds: Ranges
     angles: Ranges
     torsions: Torsions
-    isomerising: np.ndarray
     rotatable: np.ndarray
     radii: np.ndarray
     exempt: np.ndarray
@@ -97,17 +95,21 @@ class Restraints:
         exempt = np.concatenate([bonds, corners[:, [0, 2]], chains[:, [0, 3]]])
 
         proper = _one_about_each_bond(chains, x[0])
+        centres = _centres(linked, x[0])
+        is_flat = np.abs(_mean_angles(torsion_angles(x, centres))) < _FLAT
         is_planar = _is_conjugated(molecule, proper, x[0])
-        is_planar |= _in_flat_ring(proper, chains, linked, x[0])
-        torsions, isomerising = _held(proper[is_planar], _centres(linked, x[0]), x)
+        is_planar |= _in_flat_ring(proper, chains, linked, centres[~is_flat, 0], x[0])
+        # The nitrogen of an amide is soft, and a snapshot may show it as a pyramid.
+        nitrogens = np.flatnonzero(np.array(molecule.elements) == "N")
+        is_flat |= np.isin(centres[:, 0], np.intersect1d(proper[is_planar, 1:3], nitrogens))
+        planar = np.concatenate([proper[is_planar], centres[is_flat]])
 
         is_bead = np.isin(np.arange(len(molecule)), np.setdiff1d(pairs, chemical))
         radii = np.array([_contact_radius(symbol) for symbol in molecule.elements])
         return cls(
             bonds=_bond_ranges(bonds, x),
             angles=_angle_ranges(corners, x),
-            torsions=torsions,
-            isomerising=isomerising,
+            torsions=_held(planar, centres[~is_flat], x),
             rotatable=proper[~is_planar],
             radii=np.where(is_bead, _BEAD_RADIUS, radii),
             exempt=np.unique(np.r_[pair_keys(exempt), np.iinfo(np.int64).max]),
@@ -166,7 +168,7 @@ def _contact_radius(element: str) -> float:
 
 
 def _bond_ranges(bonds: np.ndarray, x: np.ndarray) -> Ranges:
-    """Within a standard deviation of the mean. For two references that is their range."""
+    """Within a standard deviation of the mean."""
     seen = _lengths(x, bonds)
     return Ranges(bonds, np.c_[seen.mean(0) - seen.std(0), seen.mean(0) + seen.std(0)])
 
@@ -210,7 +212,11 @@ def _is_conjugated(molecule: Molecule, torsions: np.ndarray, x: np.ndarray) -> n
 
 
 def _in_flat_ring(
-    torsions: np.ndarray, chains: np.ndarray, linked: sparse.csr_matrix, x: np.ndarray
+    torsions: np.ndarray,
+    chains: np.ndarray,
+    linked: sparse.csr_matrix,
+    tetrahedral: np.ndarray,
+    x: np.ndarray,
 ) -> np.ndarray:
     """Whether each turns about a bond of a flat ring of five or six atoms."""
     bond_keys = pair_keys(np.stack(linked.nonzero(), 1).astype(np.int64))
@@ -221,18 +227,20 @@ def _in_flat_ring(
         rings = paths[np.isin(pair_keys(paths[:, [0, -1]]), bond_keys)]  # from each of its atoms
         around = rings[:, (np.arange(size)[:, None] + np.arange(4)) % size]
         twists = torsion_angles(x, around.reshape(-1, 4)).reshape(-1, size)
-        flat = rings[(np.abs(twists) < _FLAT).all(1)]
+        flat = rings[(np.abs(twists).mean(1) < _FLAT) & ~np.isin(rings, tetrahedral).any(1)]
         is_inside |= np.isin(pair_keys(torsions[:, 1:3]), pair_keys(flat[:, :2]))
     return is_inside
 
 
-def _held(planar: np.ndarray, centres: np.ndarray, x: np.ndarray) -> tuple[Torsions, np.ndarray]:
-    """The torsions on which the references agree, with planar ones made exact; and the others."""
-    atoms = np.concatenate([planar, centres])
+def _mean_angles(seen: np.ndarray) -> np.ndarray:
+    return np.angle(np.exp(1j * seen).sum(0))
+
+
+def _held(planar: np.ndarray, tetrahedral: np.ndarray, x: np.ndarray) -> Torsions:
+    """The torsions on which the references agree, with the planar ones made exact."""
+    atoms = np.concatenate([planar, tetrahedral])
     seen = torsion_angles(x, atoms)
-    offsets = wrapped(seen - seen[0])
-    mean = seen[0] + offsets.mean(0)
-    is_flat = (np.arange(len(atoms)) < len(planar)) | (np.abs(mean) < _FLAT)
-    angles = np.where(is_flat, np.pi * np.round(mean / np.pi), mean)
-    agree = (np.abs(offsets) < _ISOMER).all(0)
-    return Torsions(atoms[agree], angles[agree]), atoms[~agree]
+    angles = _mean_angles(seen)
+    angles[: len(planar)] = np.pi * np.round(angles[: len(planar)] / np.pi)
+    agree = (np.abs(wrapped(seen - seen[0])) < ISOMER).all(0)
+    return Torsions(atoms[agree], angles[agree])
