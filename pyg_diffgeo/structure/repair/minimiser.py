@@ -19,7 +19,8 @@ _MOST_STEPS = 1500
 _RELEASE = (0.5, 0.1, 0.02)  # ever weaker pulls to where the atoms are, while strain remains
 _BOND_TOLERANCE, _CONTACT_TOLERANCE = 0.05, 0.2  # Å
 _ANGLE_TOLERANCE = np.radians(7)  # twice the thermal spread of an angle
-_USABLE = 2.0  # times those: bonds within 0.1 Å, and planar groups within 14°
+_TORSION_TOLERANCE = np.radians(6)  # at which a peptide is within 0.08 Å of its plane
+_USABLE = 2.0  # times those tolerances, beyond which the user is warned
 
 
 def repair(
@@ -45,7 +46,7 @@ def strain(restraints: Restraints, x: np.ndarray) -> float:
         restraints.bonds.excess(x) / _BOND_TOLERANCE,
         restraints.contacts(x, 0).excess(x) / _CONTACT_TOLERANCE,
         restraints.angles.excess(x) / _ANGLE_TOLERANCE,
-        restraints.torsions.excess(x) / _ANGLE_TOLERANCE,
+        restraints.torsions.excess(x) / _TORSION_TOLERANCE,
     )
     return float(np.concatenate(faults).max(initial=0))
 

@@ -23,7 +23,9 @@ _METAL_RADIUS = 0.6  # which leaves room for its bonds to ligands
 _BEAD_RADIUS = 1.9  # of an atom that stands for a residue
 _BEAD_ANGLES = np.radians([80, 150])  # from a tight helix to a stretched strand
 _STRAIGHT = np.radians(160)  # a torsion across a wider angle is not defined
-_FLAT = np.radians(18)  # half the improper torsion of a tetrahedral centre
+_TETRAHEDRAL = np.radians(35)  # the improper torsion of such a centre
+_TRIGONAL_SHORTENING = 0.1  # Å: the mean of the three bonds at an aromatic or a carbonyl carbon
+_FLAT_RING = np.radians(18)  # the mean torsion of a puckered ring is from 25° up
 _CONJUGATED = 0.07  # Å shorter than a single bond
 _TWISTED = np.radians(30)  # a short bond that is further from planar is no double bond
 ISOMER = np.radians(60)  # mirror images are 70° apart, and cis and trans 180°
@@ -96,7 +98,7 @@ class Restraints:
 
         proper = _one_about_each_bond(chains, x[0])
         centres = _centres(linked, x[0])
-        is_flat = np.abs(_mean_angles(torsion_angles(x, centres))) < _FLAT
+        is_flat = _is_trigonal(molecule, centres, x)
         is_planar = _is_conjugated(molecule, proper, x[0])
         is_planar |= _in_flat_ring(proper, chains, linked, centres[~is_flat, 0], x[0])
         # The nitrogen of an amide is soft, and a snapshot may show it as a pyramid.
@@ -199,11 +201,27 @@ def _centres(linked: sparse.csr_matrix, x: np.ndarray) -> np.ndarray:
     return improper[_is_defined(improper, x)]
 
 
+def _shortening(molecule: Molecule, bonds: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """How much shorter than a single bond each is, in Å; NaN unless it is among C, N and O."""
+    radius = [COVALENT_RADIUS[e] if e in ("C", "N", "O") else np.nan for e in molecule.elements]
+    return np.array(radius)[bonds].sum(1) - _lengths(x, bonds)
+
+
+def _is_trigonal(molecule: Molecule, centres: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Whether each is nearer to a flat centre with short bonds than to a tetrahedral one.
+
+    The angle alone is not enough: a snapshot may bend the first, or flatten the second.
+    """
+    pyramidal = np.abs(_mean_angles(torsion_angles(x, centres))) / _TETRAHEDRAL
+    shortenings = [_shortening(molecule, centres[:, [0, end]], x[0]) for end in (1, 2, 3)]
+    conjugated = np.mean(shortenings, axis=0) / _TRIGONAL_SHORTENING
+    return pyramidal < np.nan_to_num(conjugated, nan=0.5)  # unknown lengths favour neither
+
+
 def _is_conjugated(molecule: Molecule, torsions: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Whether each turns about an amide, or a short and planar bond among C, N and O."""
     middle = torsions[:, 1:3]
-    radius = [COVALENT_RADIUS[e] if e in ("C", "N", "O") else np.nan for e in molecule.elements]
-    is_short = _lengths(x, middle) < np.array(radius)[middle].sum(1) - _CONJUGATED
+    is_short = _shortening(molecule, middle, x) > _CONJUGATED
     is_planar = np.abs(np.sin(torsion_angles(x, torsions))) < np.sin(_TWISTED)
     names = np.array(molecule.names)[middle]
     is_amide = np.array([set(pair) in _AMIDES for pair in names], bool)
@@ -227,7 +245,7 @@ def _in_flat_ring(
         rings = paths[np.isin(pair_keys(paths[:, [0, -1]]), bond_keys)]  # from each of its atoms
         around = rings[:, (np.arange(size)[:, None] + np.arange(4)) % size]
         twists = torsion_angles(x, around.reshape(-1, 4)).reshape(-1, size)
-        flat = rings[(np.abs(twists).mean(1) < _FLAT) & ~np.isin(rings, tetrahedral).any(1)]
+        flat = rings[(np.abs(twists).mean(1) < _FLAT_RING) & ~np.isin(rings, tetrahedral).any(1)]
         is_inside |= np.isin(pair_keys(torsions[:, 1:3]), pair_keys(flat[:, :2]))
     return is_inside
 
