@@ -41,10 +41,10 @@ def flex(
     for request, folder in zip(requests, folders, strict=True):
         typer.echo(f"{request.structure.name}: {request.structure.selection}", err=True)
         with staged(folder, FLEXIBILITY.entries, overwrite) as scratch:
-            found = predict(request, time, where, progress=True)
-            saving.write(found, scratch, samples, seed, progress=True)
-            plot.report(found, scratch / "report.html")
-        conclude(found.summary, f"Report: {(folder / 'report.html').resolve()}")
+            result = predict(request, time, where, progress=True)
+            saving.write(result, scratch, samples, seed, progress=True)
+            plot.report(result, scratch / "report.html")
+        conclude(result.summary, f"Report: {(folder / 'report.html').resolve()}")
 
 
 def morph(
@@ -52,10 +52,10 @@ def morph(
 ) -> None:
     _check_folder(out, MORPH, [start, end], overwrite)
     with staged(out, MORPH.entries, overwrite) as scratch:
-        found = molecules.morph(start, end, select, count, device=device, progress=True)
-        write_morph(found, scratch)
-        plot.report(found, scratch / "report.html")
-    conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
+        result = molecules.morph(start, end, select, count, device=device, progress=True)
+        write_morph(result, scratch)
+        plot.report(result, scratch / "report.html")
+    conclude(result.summary, f"Report: {(out / 'report.html').resolve()}")
 
 
 def _check_folder(folder: Path, kind: Format, inputs: Sequence[Path], overwrite: bool) -> None:

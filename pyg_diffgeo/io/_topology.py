@@ -192,4 +192,8 @@ def spare_locations(atoms: Any) -> np.ndarray:
         found = marks[members]
         best = max(dict.fromkeys(found), key=lambda mark: shares[members[found == mark]].mean())
         spare[members[found != best]] = True
+    # Old entries give an atom twice in a row with no mark, and share its occupancy out.
+    names, owner = column(atoms, "names", ""), atoms.resindices
+    is_shared = (marks == "") & (shares > 0) & (shares < 1)
+    spare[1:] |= is_shared[1:] & (names[1:] == names[:-1]) & (owner[1:] == owner[:-1])
     return spare

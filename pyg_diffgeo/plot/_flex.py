@@ -31,42 +31,40 @@ _OBSERVED = {
 }
 
 
-def figures(found: Flexibility) -> dict[str, go.Figure]:
-    over, rmsf = Profiles(found.molecule), found.residue_rmsf
-    limits = tube_range(rmsf[found.core])
-    b_factors = over.curve(found.residue_b_factors, "Predicted", WARM)
+def figures(flex: Flexibility) -> dict[str, go.Figure]:
+    over, rmsf = Profiles(flex.molecule), flex.residue_rmsf
+    limits = tube_range(rmsf[flex.core])
+    b_factors = over.curve(flex.residue_b_factors, "Predicted", WARM)
     shown = {
-        "tube": tube(found.molecule, found.structure, rmsf, over.labels, limits, "RMSF (Å)"),
-        "rmsf": _fluctuations(found, over),
+        "tube": tube(flex.molecule, flex.structure, rmsf, over.labels, limits, "RMSF (Å)"),
+        "rmsf": _fluctuations(flex, over),
         "b_factors": over.figure([b_factors], "B-factor (Å²)"),
-        "molecule": _in_space(found),
-        "coupling": over.matrix(
-            found.coupling, "Correlation", colorscale="RdBu_r", zmin=-1, zmax=1
-        ),
+        "molecule": _in_space(flex),
+        "coupling": over.matrix(flex.coupling, "Correlation", colorscale="RdBu_r", zmin=-1, zmax=1),
     }
-    if found.summary["effectors"] is not None:
-        shown["response"] = _response(found, over)
-    if found.without is not None:
-        shown |= _removal(found.without, over)
-    for number, evidence in enumerate(found.evidence):
+    if flex.summary["effectors"] is not None:
+        shown["response"] = _response(flex, over)
+    if flex.without is not None:
+        shown |= _removal(flex.without, over)
+    for number, evidence in enumerate(flex.evidence):
         shown[f"evidence-{number}"] = _evidence(evidence, over)
     return shown
 
 
-def morph_figures(found: Morph) -> dict[str, go.Figure]:
-    over, distances = Profiles(found.molecule), found.displacement
-    trace, atoms = _as_trace(found.molecule, found.frames[0], alpha_carbons(found.molecule))
-    frames = found.frames[spaced(len(found.frames), _MOST_FRAMES)]
+def morph_figures(morph: Morph) -> dict[str, go.Figure]:
+    over, distances = Profiles(morph.molecule), morph.displacement
+    trace, atoms = _as_trace(morph.molecule, morph.frames[0], alpha_carbons(morph.molecule))
+    frames = morph.frames[spaced(len(morph.frames), _MOST_FRAMES)]
     title = "Displacement (Å)"
     shown = {
         "movie": movie(trace, frames[:, atoms]),
         "tube": tube(
-            found.molecule, frames[0], distances, over.labels, tube_range(distances), title
+            morph.molecule, frames[0], distances, over.labels, tube_range(distances), title
         ),
         "displacement": over.figure([over.curve(distances, title, ACCENT)], title),
     }
-    if not np.isnan(found.overlap).any():
-        ends = zip(found.overlap, ("Of the start", "Of the end"), (ACCENT, WARM), strict=True)
+    if not np.isnan(morph.overlap).any():
+        ends = zip(morph.overlap, ("Of the start", "Of the end"), (ACCENT, WARM), strict=True)
         shown["overlap"] = figure(
             [
                 go.Scatter(x0=1, y=each**2, name=name, line_color=color)
@@ -80,17 +78,17 @@ def morph_figures(found: Morph) -> dict[str, go.Figure]:
     return shown
 
 
-def _fluctuations(found: Flexibility, over: Profiles) -> go.Figure:
+def _fluctuations(flex: Flexibility, over: Profiles) -> go.Figure:
     """Residues of low confidence are shaded, and do not set the scale."""
-    every = found.residue_mobility**0.5
+    every = flex.residue_mobility**0.5
     curves = [
         over.curve(every, "All atoms", MUTED, line_width=1),
-        over.curve(found.residue_rmsf, "C-alpha", ACCENT),
+        over.curve(flex.residue_rmsf, "C-alpha", ACCENT),
     ]
     result = over.figure(curves, "RMSF (Å)")
-    unsure = ~found.core & ~over.is_ligand
+    unsure = ~flex.core & ~over.is_ligand
     if unsure.any():
-        top = 1.5 * every[found.core].max()
+        top = 1.5 * every[flex.core].max()
         shade = {"fill": "tozeroy", "line": {"width": 0, "shape": "hvh"}, "hoverinfo": "skip"}
         result.add_scatter(
             y=top * unsure, name="Low pLDDT", fillcolor="rgba(224,160,0,.2)", **shade
@@ -99,14 +97,14 @@ def _fluctuations(found: Flexibility, over: Profiles) -> go.Figure:
     return result
 
 
-def _response(found: Flexibility, over: Profiles) -> go.Figure:
+def _response(flex: Flexibility, over: Profiles) -> go.Figure:
     """Each profile is divided by its mean."""
     profiles = {
-        "Effectiveness": (found.effectiveness, WARM),
-        "Sensitivity": (found.sensitivity, ACCENT),
+        "Effectiveness": (flex.effectiveness, WARM),
+        "Sensitivity": (flex.sensitivity, ACCENT),
     }
     curves = [
-        over.curve(values[found.core] / values[found.core].mean(), name, color, found.core)
+        over.curve(values[flex.core] / values[flex.core].mean(), name, color, flex.core)
         for name, (values, color) in profiles.items()
     ]
     return over.figure(curves, "Over its mean")
@@ -157,9 +155,9 @@ def _as_trace(molecule: Molecule, x: np.ndarray, alpha: np.ndarray) -> tuple[Mol
     return linked_trace(molecule.take(alpha), are_linked(x[alpha])), alpha
 
 
-def _in_space(found: Flexibility) -> go.Figure:
-    alpha = alpha_carbons(found.molecule)
-    confident = alpha[found.core[residues(found.molecule)[0][alpha]]]
-    trace, atoms = _as_trace(found.molecule, found.structure, confident)
-    moves = replace(found, ellipsoids=found.ellipsoids[atoms], modes=found.modes[:, atoms])
-    return drawn(trace, found.structure[atoms], moves)
+def _in_space(flex: Flexibility) -> go.Figure:
+    alpha = alpha_carbons(flex.molecule)
+    confident = alpha[flex.core[residues(flex.molecule)[0][alpha]]]
+    trace, atoms = _as_trace(flex.molecule, flex.structure, confident)
+    moves = replace(flex, ellipsoids=flex.ellipsoids[atoms], modes=flex.modes[:, atoms])
+    return drawn(trace, flex.structure[atoms], moves)

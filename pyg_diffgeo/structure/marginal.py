@@ -102,3 +102,41 @@ class Marginal:
             basis = torch.eye(dim).to(self.null)[None]
         values, mixing = eigh_descending(basis @ multiply(basis).mT)
         return values[:, :count].clamp(min=0), fix_signs(basis.mT @ mixing[..., :count])
+
+
+class SplitMarginal(Marginal):
+    """The core moves as in one marginal, and the other points, independently, as in a second.
+
+    So parts whose place is a guess change nothing in the core. No group may span the two.
+    """
+
+    def __init__(self, inner: Marginal, outer: Marginal) -> None:
+        super().__init__(inner.gamma, inner.carrier, inner.x, inner.core)
+        self.outer = outer
+
+    def take(self, points: Tensor | np.ndarray) -> Marginal:
+        inner = super().take(points)
+        return inner if inner.core.all() else SplitMarginal(inner, self.outer.take(points))
+
+    def release(self) -> None:
+        super().release()
+        self.outer.release()
+
+    def apply(self, columns: Tensor) -> Tensor:
+        in_core = self.core.repeat_interleave(3)[:, None]
+        inner = super().apply(columns * in_core)
+        return inner.where(in_core, self.outer.apply(columns * ~in_core))
+
+    def sample(self, count: int, rng: np.random.Generator) -> Tensor:
+        inner_rng, outer_rng = rng.spawn(2)
+        inner = super().sample(count, inner_rng)
+        return inner.where(self.core[:, None], self.outer.sample(count, outer_rng))
+
+    def group_traces(self, groups: Tensor) -> Tensor:
+        inner = super().group_traces(groups)
+        in_core = torch.isin(torch.arange(len(inner)), groups[self.core])
+        traces = inner.where(in_core, self.outer.group_traces(groups))
+        return traces * (in_core == in_core[:, None])
+
+    def blocks(self) -> Tensor:
+        return super().blocks().where(self.core[:, None, None], self.outer.blocks())

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from pyg_diffgeo.metric.eigen import eigh_descending
 
+SAME_CONFORMATION = 0.1  # Å of RMSD, which the errors of coordinates explain
 _LINEAR = 1e-10  # an axis with less than this share of the inertia is a linear molecule's own
 _MEAN_ROUNDS = 4
 

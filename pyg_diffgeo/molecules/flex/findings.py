@@ -32,23 +32,23 @@ class Origin:
     warnings: list[str]
 
 
-def is_in_full(found: Flexibility) -> bool:
+def is_in_full(flex: Flexibility) -> bool:
     """Whether the files and the page have the response and the movies."""
-    return len(found.residues) <= MOST_IN_FULL
+    return len(flex.residues) <= MOST_IN_FULL
 
 
-def summary(found: Flexibility, origin: Origin) -> dict[str, Any]:
-    names = Stretches(found.molecule)
+def summary(flex: Flexibility, origin: Origin) -> dict[str, Any]:
+    names = Stretches(flex.molecule)
     ligands = names.each(np.flatnonzero(names.is_ligand))
-    hinges = [*map(names.each, found.hinges)]
+    hinges = [*map(names.each, flex.hinges)]
     effectors = sensors = None
-    if is_in_full(found):
-        effectors, sensors = names.each(found.effectors), names.each(found.sensors)
+    if is_in_full(flex):
+        effectors, sensors = names.each(flex.effectors), names.each(flex.sensors)
     findings = [
-        *_fluctuations(found, names, origin.lag),
-        *_ligands(found, names),
-        *_removal(found.without, names),
-        *(_evidence(each, names) for each in found.evidence),
+        *_fluctuations(flex, names, origin.lag),
+        *_ligands(flex, names),
+        *_removal(flex.without, names),
+        *(_evidence(each, names) for each in flex.evidence),
         _hinges(hinges),
         _response(effectors, sensors),
     ]
@@ -64,21 +64,21 @@ def summary(found: Flexibility, origin: Origin) -> dict[str, Any]:
             key: getattr(each, key)
             for key in ("source", "kind", "frames", "correlation", "overlap")
         }
-        for each in found.evidence
+        for each in flex.evidence
     ]
     return {
         "findings": findings,
         "warnings": warnings,
         "file": origin.file,
         "selection": origin.selection,
-        "atoms": len(found.molecule),
-        "residues": len(found.residues),
+        "atoms": len(flex.molecule),
+        "residues": len(flex.residues),
         "lag_ps": origin.lag,
         "ligands": ligands,
         "hinges": hinges,
         "effectors": effectors,
         "sensors": sensors,
-        "without": found.without and found.without.selection,
+        "without": flex.without and flex.without.selection,
         "evidence": evidence,
     }
 
@@ -88,18 +88,18 @@ def low_confidence(molecule: Molecule, core: np.ndarray) -> str:
     low = np.flatnonzero(~core[first_atoms(molecule)])
     return (
         f"This looks like a predicted structure, with a pLDDT below {LOW_PLDDT:g} at {len(low)} "
-        f"residues: {Stretches(molecule).listed(low)}. Their motion is a guess. It is measured "
-        "against the confident part, and is no part of the modes. To leave them out, give --select "
+        f"residues: {Stretches(molecule).listed(low)}. Their motion is a guess, and no part of the "
+        "modes. The rest moves as if they were not there. To leave them out, give --select "
         "'protein and prop tempfactor > 50', or 0.5 if the file's pLDDT is from 0 to 1."
     )
 
 
-def _fluctuations(found: Flexibility, names: Stretches, lag: float) -> list[str]:
-    rmsf = found.residue_rmsf * found.core
-    median = np.median(rmsf[found.core])
+def _fluctuations(flex: Flexibility, names: Stretches, lag: float) -> list[str]:
+    rmsf = flex.residue_rmsf * flex.core
+    median = np.median(rmsf[flex.core])
     mobile = np.flatnonzero((rmsf > _MOBILE * median) | (rmsf == rmsf.max()))
-    in_modes = found.modes.any((0, 2))
-    shares = found.eigenvalues / np.square(found.rmsf[in_modes]).sum()
+    in_modes = flex.modes.any((0, 2))
+    shares = flex.eigenvalues / np.square(flex.rmsf[in_modes]).sum()
     return [
         f"Over {duration(lag, 1.0)}, the median residue has an RMSF of {median:.2f} Å.",
         "The most mobile parts, with their peak RMSF: "
@@ -109,11 +109,11 @@ def _fluctuations(found: Flexibility, names: Stretches, lag: float) -> list[str]
     ]
 
 
-def _ligands(found: Flexibility, names: Stretches) -> list[str]:
+def _ligands(flex: Flexibility, names: Stretches) -> list[str]:
     """The largest come first."""
     members = np.flatnonzero(names.is_ligand)
-    members = members[np.argsort(-np.bincount(residues(found.molecule)[0])[members], kind="stable")]
-    sizes = zip(names.each(members), found.residue_rmsf[members], strict=True)
+    members = members[np.argsort(-np.bincount(residues(flex.molecule)[0])[members], kind="stable")]
+    sizes = zip(names.each(members), flex.residue_rmsf[members], strict=True)
     listed = shortened([f"{name} ({rmsf:.1f} Å)" for name, rmsf in sizes])
     return [f"Ligands, with their RMSF: {listed}."] if listed else []
 

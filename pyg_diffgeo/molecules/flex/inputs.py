@@ -57,6 +57,12 @@ class Request:
     remainder: Remainder | None
     observations: list[Observation]
 
+    @property
+    def seen_core(self) -> np.ndarray:
+        """A mask of the seen atoms whose place is known."""
+        residue = self.structure.universe.atoms.resindices
+        return ~np.isin(residue[self.seen.rows], residue[self.structure.atoms.rows[~self.core]])
+
 
 def read_request(file: Any, options: Options, progress: bool) -> Request:
     structure = read_structure(file, options.select, options.assembly)

@@ -15,14 +15,13 @@ from pyg_diffgeo.io.trajectories import names_its_atoms, read
 from pyg_diffgeo.molecules.flex.confidence import confident_atoms, plddt
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons
-from pyg_diffgeo.structure.rigid import centered, mean_structure, superpose
+from pyg_diffgeo.structure.rigid import SAME_CONFORMATION, centered, mean_structure, superpose
 from pyg_diffgeo.structure.sequences import match_residues
 
 Kind = Literal["B-factors", "ensemble", "conformation"]
 
 _LEAST_RESIDUES = 5  # for a correlation
 _LEAST_MODELS = 3  # for a spread
-_SAME = 0.1  # Å of RMSD, which the errors of coordinates explain
 _MOST_FRAMES = 2000  # evenly spaced; more would not change an RMSF
 
 
@@ -65,14 +64,14 @@ def of_file(
         traces, structure.atoms.pos[alpha], frames[0], (structure.name, name)
     ).T
     b_column = None if b_column is None else b_column[theirs]
-    found = _observed(name, structure, alpha[ours], frames[:, theirs], b_column)
-    if not found:
+    observations = _observed(name, structure, alpha[ours], frames[:, theirs], b_column)
+    if not observations:
         raise InputError(
             f"{name} holds no evidence of motion: it has no B-factors, and the conformation of "
             f"{structure.name}. Give a crystal structure, an ensemble, a trajectory or another "
             "conformation."
         )
-    return found
+    return observations
 
 
 def _trace(structure: Structure, core: np.ndarray) -> np.ndarray:
@@ -91,11 +90,13 @@ def _of_structure(file: Any) -> tuple[Molecule, np.ndarray, np.ndarray | None]:
 def _of_trajectory(file: Any, top: Any, progress: bool) -> tuple[Molecule, np.ndarray]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DiffGeoWarning)  # they are about time, which is not used
-        found = read(file, None if names_its_atoms(file) else top, "name CA", progress=progress)
-    assert found.molecule is not None
-    alpha, total = alpha_carbons(found.molecule), sum(map(len, found.runs))
-    parts = [run[spaced(len(run), -(-_MOST_FRAMES * len(run) // total))] for run in found.runs]
-    return found.molecule.take(alpha), np.concatenate(parts)[:, alpha]
+        trajectory = read(
+            file, None if names_its_atoms(file) else top, "name CA", progress=progress
+        )
+    assert trajectory.molecule is not None
+    alpha, total = alpha_carbons(trajectory.molecule), sum(map(len, trajectory.runs))
+    parts = [run[spaced(len(run), -(-_MOST_FRAMES * len(run) // total))] for run in trajectory.runs]
+    return trajectory.molecule.take(alpha), np.concatenate(parts)[:, alpha]
 
 
 def _observed(
@@ -109,19 +110,19 @@ def _observed(
         return []
     if not np.isfinite(frames).all():
         raise InputError(f"{name} has coordinates that are not finite. Remove those models.")
-    found = []
+    observations = []
     if b_column is not None and len(frames) == 1:
         measured = b_column > 0  # modelled loops have none
         if measured.sum() >= _LEAST_RESIDUES and np.ptp(b_column[measured]) > 0:
-            found.append(Observation(name, "B-factors", atoms[measured], b_column[measured]))
+            observations.append(Observation(name, "B-factors", atoms[measured], b_column[measured]))
     y = torch.from_numpy(frames).double()
     if len(y) >= _LEAST_MODELS:
         rmsf = superpose(y, mean_structure(y)).var(0, correction=0).sum(1).sqrt()
-        if rmsf.square().mean() > _SAME**2:
+        if rmsf.square().mean() > SAME_CONFORMATION**2:
             return [Observation(name, "ensemble", atoms, rmsf.numpy(), len(y))]
     x = centered(torch.from_numpy(structure.atoms.pos[atoms]).double())
     change = max((superpose(y, x) - x).numpy(), key=np.linalg.norm)
     distances = np.linalg.norm(change, axis=1)
-    if np.mean(distances**2) > _SAME**2:
-        found.append(Observation(name, "conformation", atoms, distances, change=change))
-    return found
+    if np.mean(distances**2) > SAME_CONFORMATION**2:
+        observations.append(Observation(name, "conformation", atoms, distances, change=change))
+    return observations

@@ -8,25 +8,21 @@ import torch
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
-from pyg_diffgeo._inputs import as_device, full_precision
+from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning
-from pyg_diffgeo.io.structures import Atoms
 from pyg_diffgeo.learn.limits import beyond_range
-from pyg_diffgeo.learn.model import LearnedCometric, pretrained
-from pyg_diffgeo.metric.sparse import SparseCometric
+from pyg_diffgeo.learn.model import pretrained
 from pyg_diffgeo.molecules.flex import findings
 from pyg_diffgeo.molecules.flex.evidence import compared
 from pyg_diffgeo.molecules.flex.hinges import hinges
 from pyg_diffgeo.molecules.flex.inputs import Options, Request, read_request
+from pyg_diffgeo.molecules.flex.network import Predictor
 from pyg_diffgeo.molecules.flex.removal import removal
 from pyg_diffgeo.molecules.flex.result import Flexibility
-from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
 from pyg_diffgeo.series.clock import duration_ps
-from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import alpha_carbons, residue_rmsf, residues
 from pyg_diffgeo.structure.motion import describe_marginal
-from pyg_diffgeo.structure.rigid import centered
 
 LAG = "2ns"
 _MODES, _HINGE_MODES = 10, 3
@@ -66,9 +62,9 @@ def flexibility(
     time, where = duration_ps(lag, "lag"), as_device(device)
     others = against if isinstance(against, list | tuple) else [against]
     options = Options(select=select, without=without, against=others, top=top, assembly=assembly)
-    found = predict(read_request(structure, options, progress), time, where, progress)
-    found._covariance.release()  # so that many results can be held
-    return found
+    flex = predict(read_request(structure, options, progress), time, where, progress)
+    flex._covariance.release()  # so that many results can be held
+    return flex
 
 
 @torch.no_grad()
@@ -76,21 +72,22 @@ def predict(request: Request, lag: float, device: torch.device, progress: bool) 
     atoms, seen, remainder = request.structure.atoms, request.seen, request.remainder
     molecule, owner = atoms.molecule, residues(atoms.molecule)[0]
     model = pretrained().to(device)
-    field, notes = model.for_molecule(seen.molecule, lag), _notes(request)
+    notes = _notes(request)
     for note in notes:
         warnings.warn(note, DiffGeoWarning, stacklevel=3)
     with progress_bar("Flexibility", 2 if remainder is None else 3, progress) as advance:
-        covariance = _covariance(field, lag, seen, atoms, request.core)
-        b_factors = _b_factors(field, seen)[covariance.carrier.numpy()]
+        whole = Predictor(model, lag, seen, request.seen_core)
+        covariance = whole.covariance(atoms, request.core)
+        b_factors = whole.b_factors(atoms, request.core)
         advance()
         moves = describe_marginal(covariance, molecule, _MODES)
         evidence = [compared(each, covariance, b_factors, owner) for each in request.observations]
         advance()
         without = None
         if remainder is not None:
-            rest, rest_seen = atoms.take(remainder.atoms), seen.take(remainder.seen)
-            field = model.for_molecule(rest_seen.molecule, lag)
-            alone = _covariance(field, lag, rest_seen, rest, request.core[remainder.atoms])
+            kept = remainder.seen
+            rest = Predictor(model, lag, seen.take(kept), request.seen_core[kept])
+            alone = rest.covariance(atoms.take(remainder.atoms), request.core[remainder.atoms])
             without = removal(molecule, remainder, covariance, alone)
             advance()
     rmsf = np.einsum("aii->a", moves.ellipsoids) ** 0.5
@@ -110,23 +107,6 @@ def predict(request: Request, lag: float, device: torch.device, progress: bool) 
         _covariance=covariance,
         _origin=findings.Origin(request.structure.name, request.structure.selection, lag, notes),
     )
-
-
-def _covariance(
-    field: LearnedCometric, lag: float, seen: Atoms, atoms: Atoms, core: np.ndarray
-) -> Marginal:
-    """Of the ``atoms``, each of which moves as the nearest that the network has ``seen``."""
-    gamma = field.cometric(torch.from_numpy(seen.pos).float()[None]) * lag
-    assert isinstance(gamma, SparseCometric)
-    carrier = torch.from_numpy(cKDTree(seen.pos).query(atoms.pos)[1])
-    return Marginal(gamma, carrier, torch.from_numpy(atoms.pos).float(), torch.from_numpy(core))
-
-
-@full_precision
-def _b_factors(field: LearnedCometric, seen: Atoms) -> np.ndarray:
-    assert isinstance(field.backbone, ProteinGNN)
-    frame = centered(torch.from_numpy(seen.pos).float()[None]).to(field.rate.device)
-    return field.backbone.b_factors(frame, seen.molecule)[0].cpu().numpy()
 
 
 def _notes(request: Request) -> list[str]:

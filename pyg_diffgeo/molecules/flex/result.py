@@ -22,7 +22,7 @@ from pyg_diffgeo.structure.ligands import ligand_residues
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
 from pyg_diffgeo.structure.motion import Motion
-from pyg_diffgeo.structure.repair import Restraints, strain, strain_notes
+from pyg_diffgeo.structure.repair import Restraints, attainable, strain, strain_notes
 
 _SWING = 3.0  # standard deviations to either side, so that the eye can follow a mode
 
@@ -133,7 +133,7 @@ class Flexibility(Motion):
 
     @functools.cached_property
     def _restraints(self) -> Restraints:
-        return Restraints.of(self.molecule, self.structure[None])
+        return attainable(Restraints.of(self.molecule, self.structure[None]), self.structure)
 
     @functools.cached_property
     def _amplitude(self) -> float:

@@ -26,65 +26,65 @@ def check_samples(count: int, name: str, atoms: int) -> None:
     checked_count(count, name, atoms, least=0, most=viewers.MOST_MODELS)
 
 
-def write(found: Flexibility, folder: Path, samples: int, seed: int, progress: bool) -> None:
+def write(flex: Flexibility, folder: Path, samples: int, seed: int, progress: bool) -> None:
     """Into an empty folder."""
-    _write_structures(found, folder)
-    arrays = {part.name: getattr(found, part.name) for part in fields(Motion)}
-    arrays |= {"rmsf": found.rmsf, "b_factors": found.b_factors}
-    if is_in_full(found):
+    _write_structures(flex, folder)
+    arrays = {part.name: getattr(flex, part.name) for part in fields(Motion)}
+    arrays |= {"rmsf": flex.rmsf, "b_factors": flex.b_factors}
+    if is_in_full(flex):
         (folder / "movies").mkdir()
-        modes = range(min(_MOVIES, len(found.modes)))
+        modes = range(min(_MOVIES, len(flex.modes)))
         with progress_bar("Response and movies", 1 + len(modes), progress) as advance:
-            arrays["response"] = found.response
+            arrays["response"] = flex.response
             advance()
             for mode in modes:
-                frames = viewers.within_pdb_columns(found.movie(mode))
-                viewers.write_pdb(folder / f"movies/mode_{mode + 1}.pdb", found.molecule, frames)
+                frames = viewers.within_pdb_columns(flex.movie(mode))
+                viewers.write_pdb(folder / f"movies/mode_{mode + 1}.pdb", flex.molecule, frames)
                 advance()
-    if found.without is not None:
-        arrays["coupling_change"] = found.without.coupling_change
+    if flex.without is not None:
+        arrays["coupling_change"] = flex.without.coupling_change
     if samples:
-        frames = viewers.within_pdb_columns(found.sample(samples, seed, progress=progress))
-        viewers.write_pdb(folder / "samples.pdb", found.molecule, frames)
+        frames = viewers.within_pdb_columns(flex.sample(samples, seed, progress=progress))
+        viewers.write_pdb(folder / "samples.pdb", flex.molecule, frames)
     np.savez(folder / "motion.npz", allow_pickle=False, **arrays)
-    _write_tables(found, folder)
+    _write_tables(flex, folder)
     drawn = {"samples": samples, "seed": seed} if samples else {}
-    FLEXIBILITY.write(folder, found.summary | drawn)
+    FLEXIBILITY.write(folder, flex.summary | drawn)
 
 
-def _write_structures(found: Flexibility, folder: Path) -> None:
-    molecule, x = found.molecule, viewers.within_pdb_columns(found.structure)
+def _write_structures(flex: Flexibility, folder: Path) -> None:
+    molecule, x = flex.molecule, viewers.within_pdb_columns(flex.structure)
     remarks = ["B-FACTORS AS IN A CRYSTAL; ANISOU RECORDS AS IN WATER"]
     viewers.write_pdb(
-        folder / "structure.pdb", molecule, x, found.ellipsoids, remarks, b_factors=found.b_factors
+        folder / "structure.pdb", molecule, x, flex.ellipsoids, remarks, b_factors=flex.b_factors
     )
     remarks = ["THE B COLUMN HOLDS THE RMSF IN ANGSTROM"]
-    viewers.write_pdb(folder / "rmsf.pdb", molecule, x, remarks=remarks, b_factors=found.rmsf)
-    scale = viewers.tube_range(found.residue_rmsf[found.core])
+    viewers.write_pdb(folder / "rmsf.pdb", molecule, x, remarks=remarks, b_factors=flex.rmsf)
+    scale = viewers.tube_range(flex.residue_rmsf[flex.core])
     viewers.write_tube_script(folder / "tube.pml", "rmsf.pdb", molecule, *scale)
-    viewers.write_nmd(folder / "modes.nmd", molecule, found)
+    viewers.write_nmd(folder / "modes.nmd", molecule, flex)
 
 
-def _write_tables(found: Flexibility, folder: Path) -> None:
-    labels = residue_columns(found.molecule)
+def _write_tables(flex: Flexibility, folder: Path) -> None:
+    labels = residue_columns(flex.molecule)
 
     def table(name: str, rows: np.ndarray, columns: dict[str, Any]) -> None:
         named = [(title, [values[row] for row in rows]) for title, values in labels]
         write_csv(folder / name, [*named, *columns.items()])
 
     columns = {
-        "rmsf_angstrom": _rounded(found.residue_rmsf),
-        "b_factor": _rounded(found.residue_b_factors, 2),
-        "rmsf_all_atoms": _rounded(found.residue_mobility**0.5),
+        "rmsf_angstrom": _rounded(flex.residue_rmsf),
+        "b_factor": _rounded(flex.residue_b_factors, 2),
+        "rmsf_all_atoms": _rounded(flex.residue_mobility**0.5),
     }
-    if is_in_full(found):
-        columns["effectiveness"] = _rounded(found.effectiveness, 6)
-        columns["sensitivity"] = _rounded(found.sensitivity, 6)
-    if found.plddt is not None:
-        columns["plddt"] = _rounded(found.plddt, 2)
-    table("residues.csv", np.arange(len(found.residues)), columns)
+    if is_in_full(flex):
+        columns["effectiveness"] = _rounded(flex.effectiveness, 6)
+        columns["sensitivity"] = _rounded(flex.sensitivity, 6)
+    if flex.plddt is not None:
+        columns["plddt"] = _rounded(flex.plddt, 2)
+    table("residues.csv", np.arange(len(flex.residues)), columns)
 
-    if (removal := found.without) is not None:
+    if (removal := flex.without) is not None:
         columns = {
             "rmsf_with": _rounded(removal.rmsf_with),
             "rmsf_without": _rounded(removal.rmsf_without),
@@ -93,10 +93,10 @@ def _write_tables(found: Flexibility, folder: Path) -> None:
         }
         table("without.csv", removal.residues, columns)
 
-    if found.evidence:
+    if flex.evidence:
 
         def joined(name: str) -> np.ndarray:
-            parts = (np.broadcast_to(getattr(e, name), e.residues.shape) for e in found.evidence)
+            parts = (np.broadcast_to(getattr(e, name), e.residues.shape) for e in flex.evidence)
             return np.concatenate([*parts])
 
         columns = {name: joined(name) for name in ("source", "kind")}

@@ -126,7 +126,7 @@ def _by_name(molecule: Molecule) -> list[dict[str, int]]:
 def _atom_pairs(first: Atoms, second: Atoms, pairs: np.ndarray) -> np.ndarray:
     """By name, in the first one's order. A mutated residue keeps its backbone and C-beta."""
     tables = _by_name(first.molecule), _by_name(second.molecule)
-    found = []
+    matched = []
     for i, j in pairs:
         ours, theirs = tables[0][i], tables[1][j]
         kind = _kind(first.molecule, min(ours.values()))
@@ -141,8 +141,8 @@ def _atom_pairs(first: Atoms, second: Atoms, pairs: np.ndarray) -> np.ndarray:
             ]
             if abs(wrapped(angles[0] - angles[1])) > np.pi / 2:
                 theirs[torsion[-1]], theirs[twin] = theirs[twin], theirs[torsion[-1]]
-        found += [(ours[name], theirs[name]) for name in shared]
-    return np.array(sorted(found))
+        matched += [(ours[name], theirs[name]) for name in shared]
+    return np.array(sorted(matched))
 
 
 def _missing(atoms: Atoms, kept: np.ndarray, names: Stretches, which: str) -> list[str]:

@@ -11,7 +11,6 @@ from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf
 from pyg_diffgeo.structure.repair import Restraints, strain, strain_notes
 from pyg_diffgeo.structure.repair.restraints import ISOMER
 
-SAME = 0.1  # Å of RMSD, which the errors of coordinates explain
 _FAR = 1.5  # times the RMSD
 _JUMP = 3.8  # Å in one step, which is enough to pass through another chain
 

@@ -23,7 +23,8 @@ from pyg_diffgeo.molecules.morphing.ends import Ends, read_ends
 from pyg_diffgeo.molecules.morphing.path import meeting_path, step_count
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf
 from pyg_diffgeo.structure.motion import mode_overlap
-from pyg_diffgeo.structure.repair import Restraints
+from pyg_diffgeo.structure.repair import Restraints, attainable
+from pyg_diffgeo.structure.rigid import SAME_CONFORMATION
 from pyg_diffgeo.structure.trace import are_linked, linked_trace
 
 _MODES = 10
@@ -32,7 +33,7 @@ _MOST_FRAMES = 1000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Morph:
-    """What :func:`morph` found.
+    """What :func:`morph` morph.
 
     Attributes:
         frames: ``[count, atoms, 3]`` in Å. The first is the start, and the last is the end; all
@@ -89,7 +90,7 @@ def morph(
     molecule, trace = ends.molecule, alpha_carbons(ends.molecule)
     count = checked_count(count, "count", len(molecule), least=2, most=_MOST_FRAMES)
     field, steps = _trace_field(ends, where), step_count(count)
-    restraints = [Restraints.of(molecule, x[None]) for x in ends.pos]
+    restraints = [attainable(Restraints.of(molecule, x[None]), x) for x in ends.pos]
     with progress_bar("Morph", steps, progress) as advance:
         path = meeting_path(field, molecule, restraints, ends.pos, steps, advance)
     frames = path[:: steps // (count - 1)].astype(np.float32)
@@ -110,7 +111,7 @@ def _trace_field(ends: Ends, device: torch.device) -> LearnedCometric:
 def _overlap(field: LearnedCometric, traces: np.ndarray) -> np.ndarray:
     """Of two superposed traces."""
     count = min(_MODES, traces[0].size - 6)
-    if findings.rmsd(traces) < findings.SAME:
+    if findings.rmsd(traces) < SAME_CONFORMATION:
         return np.full((2, count), np.nan)
     modes = (
         field.cometric(torch.from_numpy(traces).float()).tangents(count).mT.unflatten(2, (-1, 3))
@@ -118,13 +119,13 @@ def _overlap(field: LearnedCometric, traces: np.ndarray) -> np.ndarray:
     return np.array([mode_overlap(each, traces[1] - traces[0]) for each in modes.numpy()])
 
 
-def write(found: Morph, folder: Path) -> None:
+def write(morph: Morph, folder: Path) -> None:
     """Into an empty folder."""
-    frames = viewers.within_pdb_columns(found.frames)
-    viewers.write_pdb(folder / "morph.pdb", found.molecule, frames)
+    frames = viewers.within_pdb_columns(morph.frames)
+    viewers.write_pdb(folder / "morph.pdb", morph.molecule, frames)
     columns = {
-        "at_the_end": found.end_residues,
-        "displacement_angstrom": found.displacement.astype(float).round(3),
+        "at_the_end": morph.end_residues,
+        "displacement_angstrom": morph.displacement.astype(float).round(3),
     }
-    write_csv(folder / "residues.csv", [*residue_columns(found.molecule), *columns.items()])
-    MORPH.write(folder, found.summary)
+    write_csv(folder / "residues.csv", [*residue_columns(morph.molecule), *columns.items()])
+    MORPH.write(folder, morph.summary)

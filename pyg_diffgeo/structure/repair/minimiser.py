@@ -5,11 +5,12 @@ centre is mirrored, and no chain passes through another, however far away the ta
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from pyg_diffgeo.structure.repair._fire import MARGIN, descend
-from pyg_diffgeo.structure.repair.restraints import Restraints, Torsions
+from pyg_diffgeo.structure.repair.restraints import Restraints, Torsions, torsion_angles
 
 # Stiffnesses, in units of the pull's. Higher ones take more steps for no better geometry.
 _BOND, _ANGLE, _CONTACT, _TORSION = 80.0, 20.0, 15.0, 50.0
@@ -38,6 +39,20 @@ def repair(
             break
         _settle(restraints, x, x.copy(), None, pull)
     return x
+
+
+def attainable(restraints: Restraints, x: np.ndarray) -> Restraints:
+    """With each torsion as near to its ideal as the molecule at ``x`` can bring it.
+
+    An amide in a small ring cannot be flat, and every repair would spend its steps on trying.
+    """
+    relaxed = x.astype(float)
+    for pull in _RELEASE:
+        _settle(restraints, relaxed, relaxed.copy(), None, pull)
+    ideal = restraints.torsions
+    is_forced = ideal.excess(relaxed) > _TORSION_TOLERANCE / 2
+    angles = np.where(is_forced, torsion_angles(relaxed, ideal.atoms), ideal.angles)
+    return replace(restraints, torsions=Torsions(ideal.atoms, angles))
 
 
 def strain(restraints: Restraints, x: np.ndarray) -> float:

@@ -98,9 +98,11 @@ class Restraints:
 
         proper = _one_about_each_bond(chains, x[0])
         centres = _centres(linked, x[0])
-        is_flat = _is_trigonal(molecule, centres, x)
+        is_crowded = np.diff(linked.indptr) > 3
+        is_flat = _is_trigonal(molecule, centres, x) & ~is_crowded[centres[:, 0]]
+        solid = np.union1d(centres[~is_flat, 0], np.flatnonzero(is_crowded))
         is_planar = _is_conjugated(molecule, proper, x[0])
-        is_planar |= _in_flat_ring(proper, chains, linked, centres[~is_flat, 0], x[0])
+        is_planar |= _in_flat_ring(proper, chains, linked, solid, x[0])
         # The nitrogen of an amide is soft, and a snapshot may show it as a pyramid.
         nitrogens = np.flatnonzero(np.array(molecule.elements) == "N")
         is_flat |= np.isin(centres[:, 0], np.intersect1d(proper[is_planar, 1:3], nitrogens))
@@ -233,10 +235,10 @@ def _in_flat_ring(
     torsions: np.ndarray,
     chains: np.ndarray,
     linked: sparse.csr_matrix,
-    tetrahedral: np.ndarray,
+    solid: np.ndarray,
     x: np.ndarray,
 ) -> np.ndarray:
-    """Whether each turns about a bond of a flat ring of five or six atoms."""
+    """Whether each turns about a bond of a flat ring of five or six atoms, none ``solid``."""
     bond_keys = pair_keys(np.stack(linked.nonzero(), 1).astype(np.int64))
     is_inside = np.zeros(len(torsions), bool)
     paths = chains
@@ -245,7 +247,7 @@ def _in_flat_ring(
         rings = paths[np.isin(pair_keys(paths[:, [0, -1]]), bond_keys)]  # from each of its atoms
         around = rings[:, (np.arange(size)[:, None] + np.arange(4)) % size]
         twists = torsion_angles(x, around.reshape(-1, 4)).reshape(-1, size)
-        flat = rings[(np.abs(twists).mean(1) < _FLAT_RING) & ~np.isin(rings, tetrahedral).any(1)]
+        flat = rings[(np.abs(twists).mean(1) < _FLAT_RING) & ~np.isin(rings, solid).any(1)]
         is_inside |= np.isin(pair_keys(torsions[:, 1:3]), pair_keys(flat[:, :2]))
     return is_inside
 
