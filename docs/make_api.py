@@ -15,14 +15,17 @@ from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
 from pyg_diffgeo.molecules.analysis import Motion, Pathway, Surface, TransitionPath
 from pyg_diffgeo.molecules.comparing import Comparison
 from pyg_diffgeo.molecules.flex import Flexibility
+from pyg_diffgeo.molecules.flex.evidence import Evidence
+from pyg_diffgeo.molecules.flex.removal import Removal
 from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
 from pyg_diffgeo.molecules.ligands.residence import Rate
+from pyg_diffgeo.molecules.morphing import Morph
 from pyg_diffgeo.molecules.slow.coordinates import SlowCoordinates
 
 # Classes that calls return, and that users do not build.
 RESULTS = Complex, Topology, HodgeDecomposition, CriticalPoints, TransitionPath, Motion, Flexibility
 RESULTS += Pathway, Surface, Comparison, State, ImpliedTimescales, ChapmanKolmogorov
-RESULTS += Ligand, Pose, Rate, SlowCoordinates
+RESULTS += Ligand, Pose, Rate, SlowCoordinates, Evidence, Removal, Morph
 
 
 def signature(function):

@@ -63,3 +63,14 @@ def alanine():
 def analysis(alanine):
     """A short but real analysis of the bundled trajectory."""
     return pdg.molecules.analyze(alanine, steps=200, progress=False)
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """Writes lines to a file, and gives its path."""
+
+    def save(lines, name="in.pdb"):
+        (tmp_path / name).write_text("".join(lines))
+        return tmp_path / name
+
+    return save

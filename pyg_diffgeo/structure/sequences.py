@@ -16,7 +16,7 @@ from pyg_diffgeo.structure.trace import are_linked
 # An identical pair of residues scores 1, and a different pair −1.
 _GAP = 3.0  # the cost of a gap of any length, where the chain has no break or end
 _SAME_PROTEIN = 0.4  # score for each residue: 70% identity. Unrelated chains stay below 0.2
-_RENAMING = 1.0  # Å of RMSD that must be gained for copies of a chain to change their names
+_RENAMING = 1.5  # the factor by which the RMSD must fall for copies of a chain to swap names
 _FAR = 1e9
 
 Pairs = np.ndarray  # [P, 2]: a residue of the first structure, and one of the second
@@ -118,4 +118,5 @@ def _pairing(
     chosen = [pair for pair in zip(*linear_sum_assignment(costs), strict=True) if pair in options]
     pairs = np.concatenate([options[pair] for pair in chosen])
     is_renamed = any(first[i].name != second[j].name for i, j in chosen)
-    return squares(pairs, pairs).mean() ** 0.5 + _RENAMING * is_renamed, pairs
+    rmsd = squares(pairs, pairs).mean() ** 0.5
+    return (_RENAMING * rmsd if is_renamed else rmsd), pairs

@@ -9,6 +9,7 @@ import pytest
 import torch
 from browser import rendered
 from MDAnalysisTests import datafiles
+from pdb_text import at, place, protease
 from scipy.linalg import null_space
 from scipy.spatial.distance import pdist, squareform
 from scipy.spatial.transform import Rotation
@@ -25,27 +26,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:MDAnalysis")
 
 @pytest.fixture(scope="module")
 def lines():
-    """The first 30 residues of a crystal structure, with no alternate locations."""
-    with open(datafiles.PDB_full) as file:
-        atoms = [line for line in file if line[:4] == "ATOM" and line[21] == "A"]
-    return [x[:16] + " " + x[17:] for x in atoms if int(x[22:26]) <= 30 and x[16] in " A"]
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(lines, name="in.pdb"):
-        (tmp_path / name).write_text("".join(lines))
-        return tmp_path / name
-
-    return save
-
-
-def at(line, x):
-    return f"{line[:30]}{x[0]:8.3f}{x[1]:8.3f}{x[2]:8.3f}{line[54:]}"
-
-
-def place(line):
-    return np.array([float(line[i : i + 8]) for i in (30, 38, 46)])
+    return protease(30)
 
 
 def run(*arguments):
@@ -200,7 +181,7 @@ def test_the_command_writes_what_viewers_read(lines, saved, tmp_path):
     )
     assert (out / "modes.nmd").read_text().count("\nmode ") == 10
     body, console = rendered(out / "report.html", tmp_path)
-    assert (body.count("js-plotly-plot"), "&lt;b&gt;.pdb" in body) == (4, True)
+    assert (body.count("js-plotly-plot"), "&lt;b&gt;.pdb" in body) == (7, True)
     assert not [line for line in console if "Uncaught" in line]
     assert "--overwrite" in run("flex", file, "--out", out).stderr
     assert "its input" in run("flex", out / "structure.pdb", "--out", out, "--overwrite").stderr

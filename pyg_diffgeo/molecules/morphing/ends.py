@@ -21,6 +21,7 @@ from pyg_diffgeo.structure.molecule import (
 )
 from pyg_diffgeo.structure.repair.restraints import torsion_angles, wrapped
 from pyg_diffgeo.structure.sequences import match_residues
+from pyg_diffgeo.structure.trace import are_linked
 
 _LEAST_RESIDUES = 4  # fewer have no shape to change
 _SITE = 8.0  # Å from a ligand to the C-alpha atoms that line its site
@@ -77,7 +78,7 @@ def read_ends(start: Any, end: Any, select: str | None) -> Ends:
         *_mutations(a, b),
     ]
     return Ends(
-        molecule=replace(a.molecule, bonds=sorted({*a.molecule.bonds} & {*b.molecule.bonds})),
+        molecule=replace(a.molecule, bonds=_shared_bonds(a, b)),
         pos=np.stack([a.pos, b.pos]).astype(float),
         end_labels=labels[1].each(residues(second.molecule)[0][theirs[first_atoms(a.molecule)]]),
         names=names,
@@ -145,6 +146,16 @@ def _atom_pairs(first: Atoms, second: Atoms, pairs: np.ndarray) -> np.ndarray:
     return np.array(sorted(matched))
 
 
+def _shared_bonds(first: Atoms, second: Atoms) -> list[tuple[int, int]]:
+    """Of two matched sets of atoms. Residues that share a C-alpha atom alone are linked by it."""
+    alpha, owner = alpha_carbons(first.molecule), residues(first.molecule)[0]
+    is_bare = np.bincount(owner)[owner[alpha]] == 1
+    is_link = are_linked(first.pos[alpha]) & are_linked(second.pos[alpha])
+    links = np.c_[alpha[:-1], alpha[1:]][is_link & (is_bare[:-1] | is_bare[1:])]
+    in_both = {*first.molecule.bonds} & {*second.molecule.bonds}
+    return sorted(in_both | {(int(a), int(b)) for a, b in links})
+
+
 def _missing(atoms: Atoms, kept: np.ndarray, names: Stretches, which: str) -> list[str]:
     owner = residues(atoms.molecule)[0]
     whole = np.setdiff1d(owner, owner[kept])
@@ -161,12 +172,10 @@ def _mutations(first: Atoms, second: Atoms) -> list[str]:
     """Of two matched sets of atoms."""
     names = Stretches(first.molecule)
     changed = [
-        f"{names.name(np.array([residue]))} is {second.molecule.residue_names[atom]}"
+        f"{names.name(np.array([residue]))} to {second.molecule.residue_names[atom]}"
         for residue, atom in enumerate(first_atoms(first.molecule))
         if _kind(first.molecule, atom) != _kind(second.molecule, atom)
     ]
     if not changed:
         return []
-    return [
-        f"Mutated residues keep only their backbone and C-beta: {shortened(changed)} at the end."
-    ]
+    return [f"Mutated residues keep only their backbone and C-beta: {shortened(changed)}."]

@@ -33,12 +33,14 @@ def cautions(molecule: Molecule, restraints: Sequence[Restraints], path: np.ndar
             f"{names.listed(np.unique(owner[isomers[:, 2]]))}. No valid conformation lies between, "
             "so the morph switches there at its middle."
         )
-    steps = np.linalg.norm(np.diff(path[:, trace], axis=0), axis=2).max(0)
+    watched = np.union1d(trace, np.flatnonzero(~np.isin(owner, owner[trace])))  # with ligands
+    steps = np.linalg.norm(np.diff(path[:, watched], axis=0), axis=2).max(0)
     if steps.max() > _JUMP:
         notes.append(
             f"The morph jumps by up to {steps.max():.0f} Å between two frames, at "
-            f"{names.listed(owner[trace[steps > _JUMP]])}. These residues refold, or other atoms "
-            "are in their way. Leave them out with --select, or ask for more frames."
+            f"{names.listed(np.unique(owner[watched[steps > _JUMP]]))}. These residues refold or "
+            "turn over, or other atoms are in their way. Leave them out with --select, or ask for "
+            "more frames."
         )
     return notes
 
