@@ -141,7 +141,10 @@ def test_a_tail_of_low_confidence_leaves_the_core_alone(saved, scale):
     aside = null_space(outwards[None])[:, 0]
     last = with_b(TRACE[-1], scale * 30)
     tail = [
-        at(f"{last[:22]}{number(last) + n:4}{last[26:]}", x[-1] + 3.3 * n * outwards + n % 2 * 1.9 * aside)
+        at(
+            f"{last[:22]}{number(last) + n:4}{last[26:]}",
+            x[-1] + 3.3 * n * outwards + n % 2 * 1.9 * aside,
+        )
         for n in range(1, 31)
     ]
     alone = flexibility(saved(core))

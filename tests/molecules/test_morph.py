@@ -44,7 +44,8 @@ def test_the_path_is_no_further_from_a_simulated_one_than_a_line(kinase):
     run = universe.trajectory.timeseries(universe.select_atoms("name CA"), order="fac")
     line = np.linspace(kinase.frames[0], kinase.frames[-1], 40)
     ours, straight = (
-        np.mean([min(apart(x, y) for y in run) for x in path[::3]]) for path in (kinase.frames, line)
+        np.mean([min(apart(x, y) for y in run) for x in path[::3]])
+        for path in (kinase.frames, line)
     )
     assert ours < straight
 
@@ -68,7 +69,9 @@ def test_heavy_atoms_stay_valid_and_the_other_way_round_is_the_same_path():
 def test_structures_match_through_gaps_mutations_and_other_numbers(saved):
     turn = Rotation.random(random_state=0)
     end = [
-        at(f"{x[:22]}{number(x) + 200:4}{x[26:]}", turn.apply(place(x))).replace("LEU B 205", "ALA B 205")
+        at(f"{x[:22]}{number(x) + 200:4}{x[26:]}", turn.apply(place(x))).replace(
+            "LEU B 205", "ALA B 205"
+        )
         for x in SECOND
         if number(x) not in (16, 17) and not (number(x) == 5 and x[13:15] in ("CG", "CD"))
     ]
