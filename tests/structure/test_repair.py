@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from MDAnalysisTests import datafiles
@@ -74,10 +76,10 @@ def test_a_squeezed_trace_keeps_its_spacing_and_its_volume():
 
 
 def test_the_rings_of_a_ligand_stay_flat():
-    molecule, x, restraints = read(datafiles.PDB_CRYOEM_BOX.replace("5a7u", "1hvr"), "resname XK2")
+    molecule, x, restraints = read(Path(datafiles.PDB_full).with_name("1hvr.pdb"), "resname XK2")
     found = repair(restraints, x, x + np.random.default_rng(0).normal(size=x.shape))
-    for first in (22, 32, 62, 72):  # the numbers at which its aromatic systems start
-        ring = np.isin(molecule.names, [f"C{first + n}" for n in range(6)])
+    for numbers in (range(20, 30), range(32, 38), range(62, 68), range(70, 80)):  # aromatic
+        ring = np.isin(molecule.names, [f"C{n}" for n in numbers])
         assert np.linalg.svd(found[ring] - found[ring].mean(0))[1][2] < 0.1 * ring.sum() ** 0.5
 
 
