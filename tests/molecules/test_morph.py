@@ -102,7 +102,7 @@ def test_a_ligand_that_turns_over_is_warned_of(saved):
         saved([*chain, *(hetero(f"C{n}", "ROD", 900, x, "C") for n, x in enumerate(atoms))], name)
         for name, atoms in (("a.pdb", rod), ("b.pdb", rod[::-1]))
     ]
-    with pytest.warns(DiffGeoWarning, match="jumps by .* at ROD900"):
+    with pytest.warns(DiffGeoWarning, match="jumps by .* at ROD 900"):
         morph(*files, count=3)
 
 

@@ -10,7 +10,7 @@ from validity import close_pairs, faults
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.cli import app
-from pyg_diffgeo.errors import InputError, LimitError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.molecules import flexibility
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:MDAnalysis")
@@ -86,7 +86,8 @@ def test_the_command_writes_samples_that_others_and_we_can_read(file, flex, tmp_
     assert CliRunner().invoke(app, arguments).exit_code == 0
     theirs = MDAnalysis.Universe(out / "samples.pdb").trajectory.timeseries(order="fac")
     np.testing.assert_allclose(theirs, flex.sample(6, seed=3), atol=0.02)
-    ours = pdg.molecules.read(out / "samples.pdb")
+    with pytest.warns(DiffGeoWarning, match="no reliable time step"):
+        ours = pdg.molecules.read(out / "samples.pdb")
     assert (ours.molecule, sum(map(len, ours.runs))) == (flex.molecule, 6)
     assert json.loads((out / "summary.json").read_text())["seed"] == 3
     assert len(MDAnalysis.Universe(out / "movies/mode_3.pdb").trajectory) == 11

@@ -42,7 +42,8 @@ def test_any_target_gives_a_valid_conformation_nearer_to_it(peptide, noise):
     frames = [repair(restraints, x, target) for target in targets]
     assert faults(molecule, x[None], targets)["bond"] > 0.5
     assert_valid(molecule, x, frames)
-    assert rms(frames - targets) < 0.9 * rms(x - targets)
+    # Torsions are a sixth of the coordinates, so about √(5/6) of the noise cannot be followed.
+    assert rms(frames - targets) < 0.95 * rms(x - targets)
 
 
 def test_a_mirror_image_is_not_reached(peptide):
