@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import plotly.graph_objects as go
+from scipy.stats import zscore
 
 from pyg_diffgeo.io.viewers import tube_range
 from pyg_diffgeo.plot._molecule import drawn, movie
@@ -125,13 +126,11 @@ def _removal(removal: Removal, over: Profiles) -> dict[str, go.Figure]:
 
 
 def _evidence(evidence: Evidence, over: Profiles) -> go.Figure:
-    """Only an RMSF has the prediction's scale; beside the other kinds, it gets their mean."""
+    """Only an RMSF has the prediction's scale. For other kinds it gets their mean and spread."""
     predicted, name = evidence.predicted, "Predicted"
     if evidence.kind != "ensemble":
-        predicted, name = (
-            predicted * evidence.observed.mean() / predicted.mean(),
-            "Predicted, scaled",
-        )
+        predicted = evidence.observed.mean() + evidence.observed.std() * zscore(predicted)
+        name = "Predicted, scaled"
     curves = [
         over.curve(evidence.observed, "Observed", WARM, evidence.residues),
         over.curve(predicted, name, ACCENT, evidence.residues),
