@@ -167,8 +167,9 @@ def _assembly(path: Path, structure: gemmi.Structure) -> Models:
 
 
 def _assembly_notes(header: gemmi.Structure) -> list[str]:
-    steps = header.assemblies[0].generators if header.assemblies else []
-    copies = max((len(step.operators) for step in steps), default=1)
+    if not header.assemblies:
+        return []
+    copies = max((len(step.operators) for step in header.assemblies[0].generators), default=1)
     if copies < 2:
         return []
     return [

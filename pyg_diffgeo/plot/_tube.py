@@ -41,7 +41,8 @@ def tube(
     a, b, c = x[alpha].T
     marks = {"mode": "markers", "marker": {"size": 12, "opacity": 0}, "hoverinfo": "text"}
     traces.append(go.Scatter3d(x=a, y=b, z=c, text=names, **marks))
-    view = scene(x) | {f"{axis}axis": {"visible": False} for axis in "xyz"}
+    view = scene(x)
+    view.update({f"{axis}axis": {"visible": False} for axis in "xyz"})
     view["camera"]["eye"] = {axis: 0.8 * part for axis, part in view["camera"]["eye"].items()}
     return figure(traces, scene=view, margin=dict.fromkeys("lrtb", 0), height=520)
 

@@ -183,7 +183,8 @@ def _angle_ranges(corners: np.ndarray, x: np.ndarray) -> Ranges:
     bounds = np.c_[seen.min(0), seen.max(0)]
     longer = np.maximum(_lengths(x[0], corners[:, :2]), _lengths(x[0], corners[:, 1:]))
     wide = np.c_[bounds[:, 0].clip(max=_BEAD_ANGLES[0]), bounds[:, 1].clip(min=_BEAD_ANGLES[1])]
-    return Ranges(corners, np.where(longer[:, None] > LEAST_TRACE_SPACING, wide, bounds))
+    is_in_trace = longer[:, None] > LEAST_TRACE_SPACING
+    return Ranges(corners, np.where(is_in_trace, wide, bounds))
 
 
 def _is_defined(torsions: np.ndarray, x: np.ndarray) -> np.ndarray:
