@@ -180,11 +180,12 @@ def _bond_ranges(bonds: np.ndarray, x: np.ndarray) -> Ranges:
 def _angle_ranges(corners: np.ndarray, x: np.ndarray) -> Ranges:
     """The range of the references. An angle of a trace follows the torsions, so it gets more."""
     seen = _angles(x, corners)
-    bounds = np.c_[seen.min(0), seen.max(0)]
+    least, most = seen.min(0), seen.max(0)
     longer = np.maximum(_lengths(x[0], corners[:, :2]), _lengths(x[0], corners[:, 1:]))
-    wide = np.c_[bounds[:, 0].clip(max=_BEAD_ANGLES[0]), bounds[:, 1].clip(min=_BEAD_ANGLES[1])]
-    is_in_trace = longer[:, None] > LEAST_TRACE_SPACING
-    return Ranges(corners, np.where(is_in_trace, wide, bounds))
+    is_in_trace = longer > LEAST_TRACE_SPACING
+    least[is_in_trace] = least[is_in_trace].clip(max=_BEAD_ANGLES[0])
+    most[is_in_trace] = most[is_in_trace].clip(min=_BEAD_ANGLES[1])
+    return Ranges(corners, np.c_[least, most])
 
 
 def _is_defined(torsions: np.ndarray, x: np.ndarray) -> np.ndarray:
