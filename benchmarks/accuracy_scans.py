@@ -20,7 +20,7 @@ from torch_geometric.data import Data
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import DiffGeoWarning
 
-SEEDS = range(5)
+SEEDS = range(100, 105)  # no threshold was chosen on these
 
 
 def mesh(name):
@@ -38,7 +38,7 @@ def survey(points):
 def spheres():
     header("Unit sphere", "Area error (%)", "λ₁ error (%)", "Betti numbers right", "Warned")
     for name, sample in SPHERES.items():
-        runs = [survey(sample(seed)) for seed in range(3)]
+        runs = [survey(sample(seed)) for seed in SEEDS[:3]]
         area = max(abs(float(geo.measure().sum()) / (4 * np.pi) - 1) for geo, *_ in runs)
         first = max(abs(float(geo.eigenpairs(2)[0][1]) / 2 - 1) for geo, *_ in runs)
         right = sum(betti == (1, 0, 1) for _, betti, _ in runs)
@@ -83,7 +83,7 @@ def normals():
         "Normals, noise 0.5%", "Truth", "Error (°)", "PCA, best k (°)", "Less by (%)", "Outward (%)"
     )
     for name in MESHES:
-        points, source = noisy_sample(mesh(name), 20_000, 0.005, 0)
+        points, source = noisy_sample(mesh(name), 20_000, 0.005, SEEDS[0])
         dense, beneath = noisy_sample(mesh(name), 2_000_000, 0, 1)
         with warnings.catch_warnings(action="ignore"):
             found = pdg.Geometry.from_points(points).normals().numpy()
@@ -104,7 +104,7 @@ def limbs():
     for noise in (0, 0.002, 0.005):
         area, right, warned = [], [], []
         for shape in shapes:
-            geo, betti, doubted = survey(noisy_sample(shape, 20_000, noise, 1)[0])
+            geo, betti, doubted = survey(noisy_sample(shape, 20_000, noise, SEEDS[0])[0])
             area.append(100 * abs(float(geo.measure().sum()) / shape.area - 1))
             right.append(betti == (1, 2 - shape.euler_number, 1))
             warned.append(doubted)

@@ -11,7 +11,7 @@ from scipy.linalg import subspace_angles
 
 import pyg_diffgeo as pdg
 
-SEEDS = range(5)
+SEEDS = range(100, 105)  # no threshold was chosen on these
 
 
 def largest_angle(geo, forms):

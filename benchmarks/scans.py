@@ -17,7 +17,7 @@ def ball(n, seed):
 
 def globe(seed):
     """With its poles and its seam."""
-    up, around = np.meshgrid(np.linspace(0, np.pi, 50 + seed), np.linspace(0, 2 * np.pi, 100))
+    up, around = np.meshgrid(np.linspace(0, np.pi, 50 + seed % 10), np.linspace(0, 2 * np.pi, 100))
     return np.stack(
         [np.sin(up) * np.cos(around), np.sin(up) * np.sin(around), np.cos(up)], -1
     ).reshape(-1, 3)

@@ -11,10 +11,10 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from torch_geometric.data import Data
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.calculus import _spectrum
-from pyg_diffgeo.calculus.linear import factorize
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.space import Space
+from pyg_diffgeo.calculus.solvers import spectrum
+from pyg_diffgeo.calculus.solvers.linear import factorize
+from pyg_diffgeo.cloud.space import Space
 
 
 def eigenpairs():
@@ -43,7 +43,7 @@ def eigensolvers():
         stiffness, mass, found = laplacian.stiffness, sparse.diags(laplacian.mass), {}
 
         def ours(laplacian=laplacian, count=count, found=found):
-            found["ours"] = _spectrum.eigenpairs(laplacian, count)[0]
+            found["ours"] = spectrum.by_component(laplacian, count)[0][0]
 
         def arpack(stiffness=stiffness, mass=mass, count=count, found=found):
             inverse = LinearOperator(mass.shape, factorize(stiffness + mass).solve, dtype=float)

@@ -15,7 +15,7 @@ from pyg_diffgeo.calculus import graphs
 from pyg_diffgeo.calculus.differential import Calculus
 from pyg_diffgeo.calculus.evolution import Evolution
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.space import Space
+from pyg_diffgeo.cloud.space import Space
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.exterior import Form
 from pyg_diffgeo.exterior.hodge import Exterior
@@ -109,7 +109,7 @@ class Geometry:
         pos, graph, weighted = graphs.read_data(data)
         if graph is None:
             return cls.from_points(pos, dim=dim)
-        return cls(Operators(Space.of(pos, False), dim, graph=graph, weighted=weighted))
+        return cls(Operators(Space.of(pos), dim, graph=graph, weighted=weighted))
 
     @classmethod
     def from_networkx(
@@ -122,7 +122,7 @@ class Geometry:
         holds conductances.
         """
         points, edges, weighted = graphs.read_networkx(graph, pos, weight)
-        return cls(Operators(Space.of(points, False), dim, graph=edges, weighted=weighted))
+        return cls(Operators(Space.of(points), dim, graph=edges, weighted=weighted))
 
     @property
     def pos(self) -> Tensor:
@@ -173,6 +173,7 @@ class Geometry:
     connection_laplacian = _ask(Calculus.connection_laplacian)
     critical_points = _ask(Calculus.critical_points)
     eigenpairs = _ask(Calculus.eigenpairs)
+    component_eigenpairs = _ask(Calculus.component_eigenpairs)
     diffusion_map = _ask(Calculus.diffusion_map)
     second_fundamental_form = _ask(Calculus.second_fundamental_form)
     sectional_curvature = _ask(Calculus.sectional_curvature)

@@ -9,7 +9,7 @@ from truth import close, threads
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.calculus import patches
+from pyg_diffgeo.cloud import patches
 
 
 def with_all_cores(*words, seconds):

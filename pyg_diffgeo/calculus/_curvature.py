@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._polynomials import MAX_CURVED_DIM
-from pyg_diffgeo.calculus.charts import Charts, surface_degree
-from pyg_diffgeo.calculus.patches import by_dimension
+from pyg_diffgeo.cloud.charts import Charts, surface_degree
+from pyg_diffgeo.cloud.patches import by_dimension
+from pyg_diffgeo.cloud.polynomials import MAX_CURVED_DIM
 from pyg_diffgeo.errors import InputError
 
 

@@ -10,11 +10,11 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from pyg_diffgeo.calculus import meshes
-from pyg_diffgeo.calculus._polynomials import LocalFit, usable_degree
-from pyg_diffgeo.calculus.charts import Charts
-from pyg_diffgeo.calculus.linear import take
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.patches import in_chunks
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.patches import in_chunks
+from pyg_diffgeo.cloud.polynomials import LocalFit, usable_degree
+from pyg_diffgeo.cloud.rows import take
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 
 _ONE_SIDED = 0.002  # share of the sure edges that disagree on a Möbius band, and on no scan

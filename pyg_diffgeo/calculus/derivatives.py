@@ -11,10 +11,10 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus._polynomials import LocalFit, usable_degree
-from pyg_diffgeo.calculus.charts import Charts
-from pyg_diffgeo.calculus.linear import multiply
-from pyg_diffgeo.calculus.patches import by_dimension, taper
+from pyg_diffgeo.calculus.solvers.linear import multiply
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.patches import by_dimension, taper
+from pyg_diffgeo.cloud.polynomials import LocalFit, usable_degree
 
 
 class Derivatives:

@@ -1,6 +1,7 @@
 """The differential and metric calls of :class:`pyg_diffgeo.Geometry`."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,14 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_points, check_size
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals, _spectrum
+from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals
 from pyg_diffgeo.calculus._critical import CriticalPoints
-from pyg_diffgeo.calculus.linear import by_row, multiply
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.space import aligned
-from pyg_diffgeo.calculus.times import as_time
+from pyg_diffgeo.calculus.pde.times import as_time
+from pyg_diffgeo.calculus.solvers import spectrum
+from pyg_diffgeo.calculus.solvers.linear import multiply
+from pyg_diffgeo.cloud.rows import by_row
+from pyg_diffgeo.cloud.space import aligned
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.metric.eigen import fix_signs
@@ -32,13 +35,19 @@ class Calculus:
         return Calculus, (self.ops,)
 
     @functools.cached_property
-    def _paths(self) -> sparse.csr_matrix:
-        return _distance.path_graph(self.ops.charts)
+    def _distances_from(self) -> Callable[[int], np.ndarray]:
+        return _distance.solver(self.ops)
 
     @functools.cached_property
     def _bending(self) -> Tensor:
         self._need_embedding("Curvature")
         return _curvature.second_fundamental_form(self.ops.charts)
+
+    @functools.cached_property
+    def _component_order(self) -> np.ndarray:
+        """The Laplacian's components, by their first rows in the user's points."""
+        labels = self.ops.laplacian.components[self.space.index.numpy()]
+        return np.unique(labels, return_index=True)[1].argsort()
 
     def _need_embedding(self, what: str) -> None:
         if self.ops.charts.shape is None:
@@ -101,8 +110,8 @@ class Calculus:
         return self.space.result(self.ops.laplacian.boundary)
 
     def components(self) -> Tensor:
-        """The connected component of each point, ``[N]``, numbered from 0."""
-        return self.space.result(self.ops.laplacian.components)
+        """The connected component of each point, ``[N]``, numbered from 0 as they appear."""
+        return self.space.result(self._component_order.argsort()[self.ops.laplacian.components])
 
     # Integrals
 
@@ -211,14 +220,29 @@ class Calculus:
         """The Laplacian's lowest eigenvalues ``[count]`` and eigenfunctions ``[N, count]``.
 
         Values ascend from one exact 0 per component. Functions are orthonormal in :meth:`inner`,
-        and each one's entry of largest size is positive.
+        and each one's entry of largest size is positive. For a space of many components, see
+        :meth:`component_eigenpairs`.
         """
         count = as_count(count, "count", most=len(self.space.points))
+        labels = self.ops.laplacian.components
+        enough = max(1, count - labels.max())  # the other components' zeros come first
+        values, vectors = spectrum.lowest(*self._spectrum(enough), labels, count)
+        return self.space.cast(values), self.space.result(vectors)
+
+    def component_eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
+        """The lowest eigenvalues ``[components, count]`` and eigenfunctions of each component.
+
+        The functions are ``[N, count]``: a point's row holds those of its own one of the
+        :meth:`components`. A component with fewer points than ``count`` is padded with zeros.
+        """
+        values, vectors = self._spectrum(as_count(count, "count"))
+        return self.space.cast(values[self._component_order]), self.space.result(vectors)
+
+    def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """By component. The last is kept."""
         if count not in self._spectra:
-            self._spectra.clear()
-            self._spectra[count] = _spectrum.eigenpairs(self.ops.laplacian, count)
-        values, vectors = map(torch.tensor, self._spectra[count])
-        return self.space.cast(values), self.space.result(fix_signs(vectors))
+            self._spectra = {count: spectrum.by_component(self.ops.laplacian, count)}
+        return self._spectra[count]
 
     def diffusion_map(self, count: int = 2, t: float | Tensor = 0.0) -> Tensor:
         """e^{−tλ}φ for the ``count`` eigenfunctions after the first, ``[N, count]``."""
@@ -285,8 +309,6 @@ class Calculus:
         if not self.ops.has_coordinates:
             hops = sparse.csgraph.dijkstra(self.ops.graph, False, rows.numpy(), unweighted=True)
             return self.space.result(hops.T)
-        columns = [
-            _distance.distance(self.ops.charts, self._paths, row) for row in rows.view(-1).tolist()
-        ]
+        columns = [self._distances_from(row) for row in rows.view(-1).tolist()]
         table = np.array(columns).reshape(*rows.shape, len(self.space.points))
         return self.space.result(table.T)

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_float, as_tensor
 from pyg_diffgeo._options import as_positive
-from pyg_diffgeo.calculus import pde
-from pyg_diffgeo.calculus._flows import Flow
-from pyg_diffgeo.calculus.linear import by_row, multiply
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.times import as_time, as_times
+from pyg_diffgeo.calculus.pde import stepping
+from pyg_diffgeo.calculus.pde.flows import Flow
+from pyg_diffgeo.calculus.pde.times import as_time, as_times
+from pyg_diffgeo.calculus.solvers.linear import multiply
+from pyg_diffgeo.cloud.rows import by_row
 from pyg_diffgeo.errors import InputError
 
 Source: TypeAlias = Array | float | Callable[[float], Array | float] | None
@@ -38,14 +39,16 @@ class Evolution:
             )
         return (by_row(values, u) if values.dim() == 1 else values).expand_as(u)
 
-    def _problem(self, u: Tensor, source: Source, dirichlet: Array | None) -> pde.Problem:
+    def _problem(self, u: Tensor, source: Source, dirichlet: Array | None) -> stepping.Problem:
         free = (
             np.ones(len(u), bool) if dirichlet is None else ~self.space.mask(dirichlet, "dirichlet")
         )
         convert = functools.partial(self._like_state, name="source", u=u)
         if callable(source):
-            return pde.Problem(self.ops.laplacian, free, lambda time: convert(source(time)))
-        return pde.Problem(self.ops.laplacian, free, None if source is None else convert(source))
+            return stepping.Problem(self.ops.laplacian, free, lambda time: convert(source(time)))
+        return stepping.Problem(
+            self.ops.laplacian, free, None if source is None else convert(source)
+        )
 
     def heat(
         self,
@@ -68,7 +71,7 @@ class Evolution:
         """
         u, like = self.space.function(u0, "u0")
         step = None if dt is None else as_positive(dt, "dt")
-        states = pde.heat(self._problem(u, source, dirichlet), u, as_times(times), step)
+        states = stepping.heat(self._problem(u, source, dirichlet), u, as_times(times), step)
         return self.space.result(states, like, axis=1)
 
     def heat_step(
@@ -84,7 +87,7 @@ class Evolution:
         """
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
-        return self.space.result(pde.heat_step(problem, state, as_time(dt, "dt")), like)
+        return self.space.result(stepping.heat_step(problem, state, as_time(dt, "dt")), like)
 
     def wave(
         self,
@@ -106,7 +109,9 @@ class Evolution:
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
         step = None if dt is None else as_positive(dt, "dt")
         drag = as_time(damping, "damping", zero=True)
-        states = pde.wave(self._problem(u, source, dirichlet), u, v, as_times(times), step, drag)
+        states = stepping.wave(
+            self._problem(u, source, dirichlet), u, v, as_times(times), step, drag
+        )
         return self.space.result(states, like, axis=1)
 
     def wave_step(
@@ -124,7 +129,7 @@ class Evolution:
         problem = self._problem(state, source, dirichlet)
         v = self._like_state(velocity, "velocity", state)
         drag = as_time(damping, "damping", zero=True)
-        state, v = pde.wave_step(problem, state, v, as_time(dt, "dt"), drag)
+        state, v = stepping.wave_step(problem, state, v, as_time(dt, "dt"), drag)
         return self.space.result(state, like), self.space.result(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:

@@ -19,10 +19,12 @@ from scipy import sparse
 from scipy.sparse import csgraph
 from torch import Tensor
 
-from pyg_diffgeo.calculus import _cells, coarse, meshes
-from pyg_diffgeo.calculus.charts import Charts
-from pyg_diffgeo.calculus.linear import Solver, squared_norm
-from pyg_diffgeo.calculus.patches import by_dimension, taper
+from pyg_diffgeo.calculus import meshes
+from pyg_diffgeo.calculus.cells import voronoi
+from pyg_diffgeo.calculus.solvers.linear import Solver
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.patches import by_dimension, taper
+from pyg_diffgeo.cloud.rows import squared_norm
 
 _SHORTEST = 1e-3  # of a chart's radius: closer points count as this far apart, to bound L
 _LEVEL = 0.9  # cosine: a neighbour more steeply off the plane counts as farther, being across a gap
@@ -149,18 +151,20 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
         if len(rows) == 0:
             return
         radius, length, index = charts.radius[rows, None], lengths[rows], rows.numpy()
-        if dim > _cells.MAX_CAST_DIM:
+        if dim > voronoi.MAX_CAST_DIM:
             conductance[index] = _kernel_conductances(length, adjacent[rows], dim)
             return
         # At their true distance, points of a nearby sheet stay out of the cell.
         flat = charts.offsets(rows)[..., :dim]
         if charts.coarse:
-            faces = coarse.cell_faces((flat / radius[..., None]).numpy(), (length / radius).numpy())
+            faces = voronoi.coarse_faces(
+                (flat / radius[..., None]).numpy(), (length / radius).numpy()
+            )
             conductance[index] = faces * (radius / length).numpy()
             return
         along, true = squared_norm(flat).sqrt(), charts.lengths[rows]
         directions = flat / along.clamp(min=1e-300)[..., None]
-        if dim > _cells.MAX_DIM:  # such cells are wide, and a flat one is larger than a curved one
+        if dim > voronoi.MAX_DIM:  # such cells are wide, and a flat one is larger than a curved one
             true = (true * along).sqrt()
             length = torch.maximum(true, _SHORTEST * radius)
             lengths[rows] = length
@@ -168,7 +172,7 @@ def _local_conductances(charts: Charts, lengths: Tensor) -> tuple[np.ndarray, ..
             level = along / true.clamp(min=1e-300)
             true = torch.minimum(true * (_LEVEL / level).clamp(1, 1 / _SHORTEST), radius)
         offsets = directions * (true / radius)[..., None]
-        cells = (_cells.voronoi if dim <= _cells.MAX_DIM else _cells.cast)(
+        cells = (voronoi.voronoi if dim <= voronoi.MAX_DIM else voronoi.cast)(
             offsets.numpy(), adjacent[rows].numpy()
         )
         conductance[index] = cells.faces * (radius ** (dim - 1) / length).numpy()

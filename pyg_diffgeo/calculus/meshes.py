@@ -4,10 +4,9 @@ It is the cotan Laplacian of the intrinsic Delaunay triangulation of the mesh's 
 and Crane, 2020). Its conductances are never negative, and it needs no manifold.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 from scipy import sparse
 from torch import Tensor
 
@@ -19,7 +18,7 @@ _NO_AREA = 1e-7  # of the sum of the squared edges; float32 leaves a line less t
 
 
 def checked(face: Any, pos: Tensor) -> np.ndarray:
-    """``face`` ``[3, F]`` as distinct triangles ``[F, 3]``. Those that repeat a vertex are none."""
+    """``face`` ``[3, F]`` as distinct triangles ``[F, 3]``."""
     given = as_tensor(face, "data.face").cpu()
     if given.dim() != 2 or len(given) != 3 or (given.is_floating_point() and given.numel()):
         raise InputError(
@@ -32,15 +31,34 @@ def checked(face: Any, pos: Tensor) -> np.ndarray:
             f"data.face has indices out of range: face {bad[0]} is {faces[bad[0]].tolist()}, and "
             f"the vertices are 0 to {len(pos) - 1}. An OBJ file counts from 1, so subtract that."
         )
-    ordered = np.sort(faces, 1)
-    rows = np.sort(np.unique(ordered, return_index=True, axis=0)[1])
-    faces = faces[rows[np.diff(ordered[rows]).all(1)]]
+    faces = distinct(faces)
     sides = side_lengths(pos.detach().cpu().double().numpy(), faces)
     if not areas(sides).sum() > _NO_AREA * np.square(sides).sum():
         raise InputError(
             "The mesh has no area: all its faces are lines or points. Check pos and face."
         )
     return faces
+
+
+def distinct(faces: np.ndarray) -> np.ndarray:
+    """Each triangle once. Those that repeat a vertex are none."""
+    ordered = np.sort(faces, 1)
+    rows = np.sort(np.unique(ordered, return_index=True, axis=0)[1])
+    return faces[rows[np.diff(ordered[rows]).all(1)]]
+
+
+def joined_seams(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The new number of each vertex, and the first vertex that has each number.
+
+    Texture seams and soups of triangles repeat their vertices. So vertices on open edges are joined
+    where they coincide. Closed surfaces that only touch stay apart.
+    """
+    on_open_edge = np.unique((edge_graph(faces, len(points)) == 1).nonzero()[0])
+    _, first, group = np.unique(points[on_open_edge] + 0.0, True, True, axis=0)
+    owner = np.arange(len(points))
+    owner[on_open_edge] = on_open_edge[first[group.ravel()]]
+    first, index = np.unique(owner, return_inverse=True)
+    return index, first
 
 
 def side_lengths(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
@@ -67,16 +85,32 @@ def edge_graph(faces: np.ndarray, vertices: int) -> sparse.csr_matrix:
     return (graph + graph.T).tocsr()
 
 
-def conductances(points: np.ndarray, faces: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """A symmetric matrix of them, and the area that each vertex stands for."""
-    from pyg_diffgeo.calculus._flips import flip
+class HalfEdges(NamedTuple):
+    """For each, the next of its triangle, the opposite one, its first vertex and its length."""
 
-    n, both = len(points), np.concatenate([faces, faces[:, ::-1]])
+    after: np.ndarray
+    twin: np.ndarray
+    tail: np.ndarray
+    length: np.ndarray
+
+
+def delaunay(points: np.ndarray, faces: np.ndarray) -> HalfEdges:
+    """The intrinsic Delaunay triangulation of the tufted cover, which has each face twice."""
+    from pyg_diffgeo.calculus.cells.flips import flip
+
+    both = np.concatenate([faces, faces[:, ::-1]])
     tail, length = both.flatten(), mollified(side_lengths(points, both)).ravel()
     own = np.arange(len(tail))
     after = own + np.where(own % 3 == 2, -2, 1)
-    twin = _tufted(tail, tail[after], own // 3 % len(faces), n)
+    twin = _tufted(tail, tail[after], own // 3 % len(faces), len(points))
     flip(after, twin, tail, length)
+    return HalfEdges(after, twin, tail, length)
+
+
+def conductances(points: np.ndarray, faces: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:
+    """A symmetric matrix of them, and the area that each vertex stands for."""
+    n = len(points)
+    after, twin, tail, length = delaunay(points, faces)
     sides = np.stack([length, length[after], length[after[after]]], 1)
     area = areas(sides).clip(min=1e-300)
     cotan = (np.square(sides) @ [-1, 1, 1]) / (4 * area)
@@ -97,20 +131,6 @@ def _tufted(tail: np.ndarray, head: np.ndarray, face: np.ndarray, vertices: int)
     twin = np.empty_like(tail)
     twin[up], twin[down[following]] = down[following], up
     return twin
-
-
-def planes(points: Tensor, faces: np.ndarray) -> Tensor:
-    """At each vertex, the plane ``[n, r, 2]`` that is nearest to those of its faces, by angle."""
-    corners = torch.from_numpy(faces)
-    a, b = (points[corners.roll(shift, 1)] - points[corners] for shift in (-1, 1))
-    a, b = (torch.nn.functional.normalize(side, dim=2, eps=1e-300) for side in (a, b))
-    cosine = (a * b).sum(2, keepdim=True).clamp(-1, 1)
-    across = torch.nn.functional.normalize(b - cosine * a, dim=2, eps=1e-6)
-    axes = torch.stack([a, across], 3).flatten(0, 1) * cosine.acos().sqrt().view(-1, 1, 1)
-    total = points.new_zeros(len(points), *[points.shape[1]] * 2).index_add_(
-        0, corners.flatten(), axes @ axes.mT
-    )
-    return torch.linalg.eigh(total)[1][..., -2:].flip(2)
 
 
 def vector_areas(points: np.ndarray, faces: np.ndarray) -> np.ndarray:

@@ -13,12 +13,15 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.calculus import _learned, charts, laplacian, meshes, sampling
-from pyg_diffgeo.calculus.charts import Charts
+from pyg_diffgeo.calculus import laplacian, meshes
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.calculus.laplacian import Laplacian
-from pyg_diffgeo.calculus.patches import Patches
-from pyg_diffgeo.calculus.space import Space
+from pyg_diffgeo.cloud import charts, connected, learned
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.patches import Patches
+from pyg_diffgeo.cloud.scale import Scale, choose_scale
+from pyg_diffgeo.cloud.space import Space
+from pyg_diffgeo.cloud.survey import survey
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.kernel import MarkovKernel, knn_graph
 from pyg_diffgeo.metric import Cometric, CometricField
@@ -37,6 +40,7 @@ class Operators:
     graph: sparse.csr_matrix | None = None
     weighted: bool = False
     faces: np.ndarray | None = None
+    scale: Scale | None = None  # of a cloud, from its survey
     known: Patches | None = None  # neighbours that need not be sought again
 
     @classmethod
@@ -44,28 +48,33 @@ class Operators:
         cls, pos: Tensor, dim: int | None, k: int | None, field: CometricField | None
     ) -> Operators:
         dim = None if dim is None else as_count(dim, "dim")
-        if k is not None and len(pos) * min(as_count(k, "k"), len(pos)) ** 2 > _MOST_PAIRS:
+        k = None if k is None else as_count(k, "k", least=(dim or 1) + 2)
+        if k is not None and len(pos) * min(k, len(pos)) ** 2 > _MOST_PAIRS:
             raise LimitError(
                 f"k={k} on {len(pos):,} points would take too long: each cell is cut by all pairs "
                 f"of neighbours. Give a k of at most {int((_MOST_PAIRS / len(pos)) ** 0.5)}, or "
                 "none: noise widens the neighbourhoods by itself."
             )
-        space = Space.of(pos)
-        sampling.check_precision(space)
-        usable = dim if dim is None or dim <= space.points.shape[1] else None
-        space, known = sampling.evened(space, usable, plain=field is None)
-        return cls(space, dim, k, field, known=known)
+        cloud = survey(pos, dim, k, euclidean=field is None)
+        for doubt in cloud.doubts:
+            warnings.warn(doubt, DiffGeoWarning, stacklevel=3)
+        return cls(cloud.space, dim, k, field, scale=cloud.scale, known=cloud.neighbors)
 
     @classmethod
     def of_mesh(cls, pos: Tensor, face: Any, dim: int | None) -> Operators:
-        """A vertex that is in no face stands at the nearest one that is."""
+        """Seams are joined. A vertex that is in no face stands at the nearest one that is."""
         if dim not in (None, 2):
             raise InputError(
                 f"A mesh has dimension 2, not {dim}. Leave dim out, or remove the faces."
             )
-        faces, space = meshes.checked(face, pos), Space.of(pos, False)
-        if len(used := np.unique(faces)) < len(pos):
-            message = f"{len(pos) - len(used)} vertices are in no face, and count as their nearest."
+        faces = meshes.checked(face, pos)
+        index, first = meshes.joined_seams(pos.detach().cpu().numpy(), faces)
+        space = Space.grouped(pos, torch.from_numpy(index), torch.from_numpy(first)).reduced()
+        faces = meshes.distinct(index[faces])
+        if len(used := np.unique(faces)) < len(first):
+            message = (
+                f"{len(first) - len(used)} vertices are in no face, and count as their nearest."
+            )
             warnings.warn(message, DiffGeoWarning, stacklevel=3)
             space, faces = space.among(torch.from_numpy(used)), np.searchsorted(used, faces)
         return cls(space, 2, graph=meshes.edge_graph(faces, len(used)), faces=faces)
@@ -94,12 +103,14 @@ class Operators:
     def charts(self) -> Charts:
         self.need_coordinates("Tangents, derivatives and curvature")
         if self.faces is not None:
-            return charts.from_mesh(self.space.points, self.graph, self.faces)
+            return connected.from_mesh(self.space.points, self.graph, self.faces)
         if self.graph is not None:
-            return charts.from_graph(self.space.points, self.graph, self.dim)
+            return connected.from_graph(self.space.points, self.graph, self.dim)
         if self.field is not None:
-            return _learned.from_field(self.space, self.field, self.dim, self.k)
-        return charts.from_points(self.space.points, self.dim, self.k, self.known)
+            return learned.from_field(self.space, self.field, self.dim, self.k)
+        points = self.space.points
+        scale = self.scale or choose_scale(points, self.dim, self.k)  # a sample has its own
+        return charts.from_points(points, scale, self.dim, self.k, self.known)
 
     @functools.cached_property
     def derivatives(self) -> Derivatives:
@@ -158,4 +169,4 @@ class Operators:
     def thinned(self, count: int) -> Operators:
         """The operators of a sample, if this is a cloud of more than ``count`` points."""
         whole = len(self.space.points) <= count or self.graph is not None
-        return self if whole else replace(self, space=self.space.thinned(count))
+        return self if whole else replace(self, space=self.space.thinned(count), scale=None)

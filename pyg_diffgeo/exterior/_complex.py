@@ -11,10 +11,11 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 from torch import Tensor
 
 from pyg_diffgeo._options import as_count, check_choice
-from pyg_diffgeo.calculus import pde
 from pyg_diffgeo.calculus.derivatives import Derivatives
-from pyg_diffgeo.calculus.linear import Solver, by_row, multiply
-from pyg_diffgeo.calculus.times import Time
+from pyg_diffgeo.calculus.pde import stepping
+from pyg_diffgeo.calculus.pde.times import Time
+from pyg_diffgeo.calculus.solvers.linear import Solver, multiply
+from pyg_diffgeo.cloud.rows import by_row
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior._nerve import TOP
 from pyg_diffgeo.exterior._whitney import Whitney
@@ -199,14 +200,14 @@ class Complex:
             for number, time in enumerate(times)
             if time == 0
         }
-        for gamma, group in pde.time_groups(times):
+        for gamma, group in stepping.time_groups(times):
             solve = self._resolvent(degree, gamma, gamma)
 
             def resolve(x: Tensor, solve: Callable[[Tensor], Tensor] = solve) -> Tensor:
                 return solve(multiply(self.mass(degree), x))
 
-            changes = pde.resolvent_series(
-                resolve(c) - c, resolve, [times[n] / gamma for n in group], pde.DEGREE
+            changes = stepping.resolvent_series(
+                resolve(c) - c, resolve, [times[n] / gamma for n in group], stepping.DEGREE
             )
             states.update((n, c + change) for n, change in zip(group, changes, strict=True))
         return [states[number] for number in range(len(times))]

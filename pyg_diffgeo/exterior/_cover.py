@@ -5,8 +5,8 @@ import torch
 from scipy import sparse
 from scipy.sparse import csgraph
 
-from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.laplacian import Laplacian
+from pyg_diffgeo.cloud.charts import Charts
 
 _NEAR = 15  # neighbours that decide whether a point is an outlier
 _WANTED = 0.3  # an outlier is among the neighbours of fewer than this share of that many points

@@ -13,7 +13,7 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo.calculus.derivatives import Derivatives
-from pyg_diffgeo.calculus.linear import take
+from pyg_diffgeo.cloud.rows import take
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex
 from pyg_diffgeo.exterior._cover import Covers, largest

@@ -11,8 +11,8 @@ from scipy.sparse import csgraph
 from torch import Tensor
 
 from pyg_diffgeo.calculus import meshes
-from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
+from pyg_diffgeo.calculus.solvers.linear import multiply
 from pyg_diffgeo.errors import LimitError
 from pyg_diffgeo.exterior import _persistence
 from pyg_diffgeo.exterior._complex import Complex

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array
 from pyg_diffgeo._options import as_count, check_choice
-from pyg_diffgeo.calculus.linear import multiply
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.times import as_times
+from pyg_diffgeo.calculus.pde.times import as_times
+from pyg_diffgeo.calculus.solvers.linear import multiply
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior._complex import Complex

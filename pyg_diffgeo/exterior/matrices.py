@@ -16,22 +16,34 @@ from pyg_diffgeo.exterior.hodge import Exterior
 
 @dataclass(frozen=True)
 class Entries:
-    """A matrix of short vectors: ``places`` ``[nnz, 2]``, by row, and ``values`` ``[nnz, A]``."""
+    """A matrix of short vectors: ``places`` ``[nnz, 2]``, by row, and ``values`` ``[nnz, A]``.
+
+    ``points`` is how many of its two axes, from the first, run over points and not over simplices.
+    """
 
     places: np.ndarray
     values: np.ndarray
     shape: tuple[int, int]
+    points: int = 0
 
     @classmethod
-    def of(cls, matrix: sparse.spmatrix, width: int = 1) -> "Entries":
+    def of(cls, matrix: sparse.spmatrix, width: int = 1, points: int = 0) -> "Entries":
         """From a matrix in which each ``width`` rows belong together."""
         flat, columns = sparse.csr_matrix(matrix).tocoo(), max(matrix.shape[1], 1)
         keys, slot = np.unique(flat.row.astype(np.int64) // width * columns + flat.col, False, True)
         values = np.zeros((len(keys), width))
         np.add.at(values, (slot, flat.row % width), flat.data)
-        return cls(
-            np.stack(np.divmod(keys, columns), 1), values, (flat.shape[0] // width, flat.shape[1])
-        )
+        shape = flat.shape[0] // width, flat.shape[1]
+        return cls(np.stack(np.divmod(keys, columns), 1), values, shape, points)
+
+    def renumbered(self, number: np.ndarray) -> "Entries":
+        """With point i as point ``number[i]``."""
+        if self.points == 0 or (np.diff(number) > 0).all():
+            return self
+        places = self.places.copy()
+        places[:, : self.points] = number[places[:, : self.points]]
+        order = np.argsort(places[:, 0] * self.shape[1] + places[:, 1])
+        return Entries(places[order], self.values[order], self.shape, self.points)
 
 
 def _lift(ops: Operators, frames: Tensor, degree: int) -> sparse.bsr_matrix:
@@ -47,10 +59,11 @@ def _lift(ops: Operators, frames: Tensor, degree: int) -> sparse.bsr_matrix:
 def of_points(ops: Operators) -> dict[str, Entries]:
     """The conductances, whose Laplacian is the stiffness, and the gradient if there are points."""
     stiffness = ops.laplacian.stiffness
-    found = {"conductance": Entries.of(-sparse.triu(stiffness, 1) - sparse.tril(stiffness, -1))}
+    links = -sparse.triu(stiffness, 1) - sparse.tril(stiffness, -1)
+    found = {"conductance": Entries.of(links, points=2)}
     if ops.has_coordinates:
         gradient = _lift(ops, ops.charts.frames, 1) @ ops.derivatives.first_stencil
-        found["gradient"] = Entries.of(gradient, ops.space.pos.shape[1])
+        found["gradient"] = Entries.of(gradient, ops.space.pos.shape[1], points=2)
     return found
 
 
@@ -69,8 +82,8 @@ def of_flows(exterior: Exterior) -> dict[str, Entries]:
     if forms:
         basis = orthonormal(torch.stack(forms, 2), ops.laplacian.mass).flatten(0, 1).numpy()
         fields = _lift(ops, ops.charts.frames, 1) @ basis
-    flux = Entries(links.places, links.values * (x[i] - x[j]) / 2, (n, n))
-    return {"flux": flux, "harmonic": Entries.of(sparse.csr_matrix(fields), ambient)}
+    flux = Entries(links.places, links.values * (x[i] - x[j]) / 2, (n, n), points=2)
+    return {"flux": flux, "harmonic": Entries.of(sparse.csr_matrix(fields), ambient, points=1)}
 
 
 def of_forms(exterior: Exterior, degrees: tuple[int, ...]) -> dict[str, Entries]:
@@ -93,7 +106,7 @@ def of_forms(exterior: Exterior, degrees: tuple[int, ...]) -> dict[str, Entries]
             load = _lift(ops, ops.charts.coframes, degree) @ complex_._integrals(degree).T
             load = load @ complex_.mass(degree)
         found[f"whitney{degree}"], found[f"load{degree}"] = (
-            Entries.of(x, width) for x in (fields, load)
+            Entries.of(x, width, points=1) for x in (fields, load)
         )
     return found
 

@@ -9,10 +9,10 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.calculus.charts import Charts
 from pyg_diffgeo.calculus.laplacian import Laplacian
-from pyg_diffgeo.calculus.linear import squared_norm
-from pyg_diffgeo.calculus.patches import in_chunks
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.patches import in_chunks
+from pyg_diffgeo.cloud.rows import squared_norm
 from pyg_diffgeo.exterior import _persistence
 from pyg_diffgeo.exterior._cover import Covers, largest
 from pyg_diffgeo.exterior._nerve import MAX_LANDMARKS, TOP, Nerve

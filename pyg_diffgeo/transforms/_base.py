@@ -14,7 +14,7 @@ from torch_geometric.transforms import BaseTransform
 from pyg_diffgeo._inputs import as_batch, as_points, points_of
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo._threads import alone
-from pyg_diffgeo.calculus.space import warn_if_tracked
+from pyg_diffgeo.cloud.space import warn_if_tracked
 from pyg_diffgeo.errors import DiffGeoError, InputError
 from pyg_diffgeo.geometry import Geometry
 
@@ -24,7 +24,6 @@ _SMALL = 1000  # points
 class Transform(BaseTransform):
     """Each argument of ``__init__`` is kept under its own name, so that ``repr`` shows it."""
 
-    _calls = 0
     _takes_graphs = True  # with no coordinates
 
     def __repr__(self) -> str:
@@ -37,10 +36,9 @@ class Transform(BaseTransform):
         return repr(getattr(self, name))
 
     def __call__(self, data: Data) -> Data:
-        label = next((f" ({key} {data[key]})" for key in ("name", "idx") if key in data), "")
-        where = f"{type(self).__name__} failed on sample {self._calls}{label}, counting from 0"
-        self._calls += 1
-        with blaming(where):
+        # A loader may shuffle its samples, so only the sample's own attributes can say which it is.
+        labels = (f"the sample with {key} {data[key]}" for key in ("name", "idx") if key in data)
+        with blaming(f"{type(self).__name__} failed on {next(labels, 'a sample')}"):
             if getattr(data, "pos", None) is None and not (
                 self._takes_graphs and "edge_index" in data
             ):

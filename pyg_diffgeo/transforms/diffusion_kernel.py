@@ -17,9 +17,9 @@ from pyg_diffgeo.transforms._base import Transform, put, sample_of
 class DiffusionKernel(Transform):
     """Sets ``edge_index``, ``edge_weight``, ``diffusion_time`` and ``measure``.
 
-    New edges replace the old ones, and ``edge_attr`` goes with those. With no options, a mesh gets
-    the kernel of its own Laplacian, and a graph with no ``pos`` keeps its edges. The functional
-    name is ``diffusion_kernel``.
+    New edges replace the old ones, and ``edge_attr``, ``edge_type`` and other edge attributes go
+    with those. With no options, a mesh gets the kernel of its own Laplacian, and a graph with no
+    ``pos`` keeps its edges. The functional name is ``diffusion_kernel``.
 
     Args:
         k, radius, t, center, backend: as in :meth:`pyg_diffgeo.MarkovKernel.from_points`.
@@ -64,11 +64,13 @@ class DiffusionKernel(Transform):
             weight = kernel.edge_weight[data.edge_index[1].argsort(stable=True).argsort()]
         elif plain and getattr(data, "face", None) is not None:
             kernel = _of_meshes(data)
-            edges, weight, data.edge_attr = kernel.edge_index, kernel.edge_weight, None
+            edges, weight = kernel.edge_index, kernel.edge_weight
+            _drop_edge_attributes(data)
         else:
             options = {name: getattr(self, name) for name in ("radius", "t", "center", "backend")}
             kernel = MarkovKernel.from_points(data.pos, self.k, batch=data.batch, **options)
-            edges, weight, data.edge_attr = kernel.edge_index, kernel.edge_weight, None
+            edges, weight = kernel.edge_index, kernel.edge_weight
+            _drop_edge_attributes(data)
         rule, nodes, links = kernel.to_data().diffusion_rule, None, None
         if hasattr(data, "_slice_dict"):
             nodes = data.ptr.diff()
@@ -101,6 +103,15 @@ class DiffusionKernel(Transform):
                 logits = (data.pos[source] - data.pos[target]).square().sum(1) / (-4 * self.t)
                 given.edge_weight = softmax(logits, target, num_nodes=len(data.pos))
         return given
+
+
+def _drop_edge_attributes(data: Data) -> None:
+    """Those with a row for each edge and "edge" in their name. A size alone may agree by chance."""
+    if data.edge_index is not None:
+        for name in data.edge_attrs():
+            if "edge" in name:
+                del data[name]
+    data.edge_attr = None
 
 
 def _of_meshes(data: Data) -> MarkovKernel:

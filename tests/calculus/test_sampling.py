@@ -8,7 +8,7 @@ import torch
 from scans import SPHERES, scan_lines
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.calculus.patches import Patches
+from pyg_diffgeo.cloud.patches import Patches
 from pyg_diffgeo.datasets import sphere
 from pyg_diffgeo.errors import DiffGeoWarning, LimitError
 

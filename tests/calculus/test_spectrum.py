@@ -93,5 +93,6 @@ def test_every_copy_of_a_repeated_value_is_found_on_a_regular_grid(shape):
     ring = torch.view_as_real(torch.exp(2j * torch.pi * angle / len(angle)))
     pairs = torch.cartesian_prod(torch.arange(30), torch.arange(30))
     geo = pdg.Geometry.from_points(ring if shape == "circle" else ring[pairs].flatten(1))
-    stiffness, mass = geo._ops.laplacian.stiffness.toarray(), torch.diag(geo.measure()).numpy()
+    mass = torch.diag(geo.measure())
+    stiffness = mass @ geo.laplacian(torch.eye(900).double(), weak=True)
     close(geo.eigenpairs(40)[0], torch.tensor(eigh(stiffness, mass)[0][:40]), 1e-9)

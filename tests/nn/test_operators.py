@@ -94,7 +94,7 @@ def test_heat_and_waves_are_those_of_geometry(shape):
 @pytest.mark.parametrize("degree", [1, 2])
 def test_forms_diffuse_as_in_geometry(shape, degree):
     data, geo = shape
-    t = 15 / float(data[f"eigenvalues{degree}"].max())
+    t = 20 / float(data[f"eigenvalues{degree}"].max())  # by when all beyond the basis has faded
     layer, x = (
         nn.FormDiffusion(1, degree, (t, t), False).double(),
         randn(data.num_nodes, *[3] * degree),
@@ -196,8 +196,10 @@ def test_graphs_with_no_positions():
     close(heat(u, ring), pdg.Geometry.from_data(graphs[0]).heat(u, [2.0])[0], 1e-3)
     flow = nn.FormDiffusion(1, 1, (100, 100), False)(torch.eye(21)[:, :1], batch).detach()
     close(flow.abs()[:, 0], torch.cat([torch.full((9,), 1 / 9), torch.zeros(12)]), 1e-4)
+    layer, steps = nn.GradientFeatures(1), torch.stack([u.roll(1, 0) - u, u.roll(-1, 0) - u])
+    close(layer(u, ring), (layer.lin.weight * steps.square().sum(0) / 4).tanh(), 1e-5)
     with pytest.raises(InputError, match="positions"):
-        nn.GradientFeatures(1)(u, ring)
+        nn.Operators(ring).grad(u)
 
 
 def test_a_layer_names_the_transform_that_it_lacks():

@@ -151,7 +151,11 @@ def test_every_argument_is_in_the_repr_and_pyg_notices(tmp_path):
 def test_a_bad_sample_is_named(tmp_path):
     samples = clouds()
     samples[2].pos[3] = torch.nan
-    with pytest.raises(InputError, match=r"sample 2.*NaN.*row 3"):
+    with pytest.raises(InputError, match=r"failed on a sample\..*NaN.*row 3"):
+        T.DiffusionKernel()(samples[2])  # no count of calls can say which it is
+    for number, sample in enumerate(samples):
+        sample.idx = number
+    with pytest.raises(InputError, match=r"sample with idx 2.*NaN.*row 3"):
         Clouds(tmp_path, samples, pre_transform=T.DiffusionKernel())
     with pytest.raises(InputError, match=r"graph 2 of the batch.*NaN.*row 3"):
         T.AddLocalGeometry("spectrum")(Batch.from_data_list(samples))

@@ -31,7 +31,8 @@ class HeatConv(Diffusing):
         out_channels: the output's width.
         steps: message passing steps.
         initial_times: τ starts spread between these, evenly on a log scale. If the defaults are far
-            from the times of the first input, they are rescaled to it once, by the buffer ``unit``.
+            from the times of the input, they are rescaled to it. The first input in training fixes
+            that scale, in the buffer ``unit``; evaluation changes no state.
         bias: whether to add a learned bias.
         flow: the direction of the messages, as in PyG.
 
@@ -86,7 +87,7 @@ class HeatConv(Diffusing):
         far = (usual < _SUITED[0]) | (usual > _SUITED[1])
         untouched = (self.log_time.detach() - self._initial()).abs().max() < 1e-5
         unit = torch.where(far & untouched, usual / _TYPICAL, self.unit).to(self.unit)
-        if not transformed():
+        if self.training and not transformed():
             self.unit.copy_(unit)
             self._fresh = False
         return unit

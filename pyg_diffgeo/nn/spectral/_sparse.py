@@ -43,7 +43,7 @@ class Matrix:
         return sum(products[1:], products[0])
 
     def times(self, x: Tensor, transposed: bool = False, part: int = 0) -> Tensor:
-        if not transformed() and not torch.compiler.is_compiling():
+        if not transformed():
             return _Product.apply(x, self, transposed, part)
         i, j = (self.column, self.row) if transposed else (self.row, self.column)
         terms = self.values[:, part, None].to(x.dtype) * x[j]
@@ -52,17 +52,19 @@ class Matrix:
     def _stored(self, transposed: bool, part: int, dtype: torch.dtype) -> Tensor:
         key = transposed, part, dtype
         if key not in self._made:
-            values = self.values[:, part].to(dtype)
-            if transposed and "sorted" not in self._made:
-                self._made["sorted"] = self.column.sort(stable=True)
+            row, column, values = self.row, self.column, self.values[:, part].to(dtype)
             if transposed:
-                column, order = self._made["sorted"]
-                self._made[key] = _compressed(
-                    column, self.row[order], values[order], self.shape[::-1]
-                )
-            else:
-                self._made[key] = _compressed(self.row, self.column, values, self.shape)
+                order = self._by_column()
+                row, column, values = (x.index_select(0, order) for x in (column, row, values))
+            shape = self.shape[::-1] if transposed else self.shape
+            self._made[key] = _compressed(row, column, values, shape)
         return self._made[key]
+
+    def _by_column(self) -> Tensor:
+        """The order of the entries in the transpose."""
+        if "order" not in self._made:
+            self._made["order"] = self.column.int().argsort(stable=True)
+        return self._made["order"]
 
     def solve(self, b: Tensor, diagonal: Tensor, block: Tensor) -> Tensor:
         """(this + diagonal)⁻¹ b, for columns ``[n, C]`` that each have a diagonal of their own.
@@ -97,7 +99,7 @@ class _Solve(torch.autograd.Function):
     ) -> Tensor:
         matrix = _compressed(row, column, values.double(), (len(b), len(b)))
         own = values.new_zeros(len(b)).index_add(0, row, values * (row == column))
-        return _gradients(matrix, diagonal.double(), own, b.double(), block).to(b.dtype)
+        return _conjugate_gradients(matrix, diagonal.double(), own, b.double(), block).to(b.dtype)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -124,7 +126,9 @@ class _Solve(torch.autograd.Function):
         return _Solve.apply(b.flatten(1), diagonal.flatten(1), *inputs[2:]).view(b.shape), 2
 
 
-def _gradients(matrix: Tensor, diagonal: Tensor, own: Tensor, b: Tensor, block: Tensor) -> Tensor:
+def _conjugate_gradients(
+    matrix: Tensor, diagonal: Tensor, own: Tensor, b: Tensor, block: Tensor
+) -> Tensor:
     """Each block and column takes its own steps, so a batch gives what its shapes give alone."""
     rows = torch.arange(len(b), device=b.device)
     summing = _compressed(

@@ -1,72 +1,115 @@
 """What ``AddOperators`` left in a ``Data`` or a ``Batch``, assembled on first use."""
 
+import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.kernel.unfused import transformed
+from pyg_diffgeo.nn.spectral import _motion
+from pyg_diffgeo.nn.spectral._rows import Rows
 from pyg_diffgeo.nn.spectral._sparse import Matrix
 
+_SPATIAL = ("gradient", "projector", "flux", "harmonic", "whitney", "load", "operator")
+_OF_NODES = ("volume", "eigenvectors", "projector", "operator_normal")
 
-@dataclass(frozen=True)
-class Rows:
-    """Rows that belong to the shapes in turn, and their layout as ``[shapes, most, ...]``."""
 
-    owner: Tensor
-    start: Tensor
-    slot: Tensor
-    shape: tuple[int, int]
+class Components(NamedTuple):
+    """The connected components of all shapes, numbered through the batch."""
 
-    @classmethod
-    def of(cls, counts: Tensor) -> "Rows":
-        owner, start, most = (
-            torch.repeat_interleave(counts),
-            counts.cumsum(0) - counts,
-            int(counts.max()),
-        )
-        slot = torch.arange(len(owner), device=counts.device) - start[owner] + owner * most
-        return cls(owner, start[owner], slot, (len(counts), most))
-
-    def padded(self, x: Tensor) -> Tensor:
-        if len(x) < (total := self.shape[0] * self.shape[1]):
-            x = x.new_zeros(total, *x.shape[1:]).index_copy(0, self.slot, x)
-        return x.unflatten(0, self.shape)
-
-    def packed(self, x: Tensor) -> Tensor:
-        x = x.flatten(0, 1)
-        return x if len(x) == len(self.slot) else x.index_select(0, self.slot)
+    owner: Tensor  # [N], of each node
+    values: Tensor  # [components, count]
+    vectors: Tensor  # [N, count]
+    time_unit: Tensor  # [components]
+    shape: Tensor  # [components], the one that each belongs to
 
 
 class Stored:
-    """Matrices act on sites: the points that the geometry tells apart, as a rule all of them."""
+    """The tensors by name, as they are for the points that the data now has.
+
+    Matrices act on sites: the points that the geometry tells apart, as a rule all of them.
+    """
 
     def __init__(self, data: Any) -> None:
-        self.data, self._made = data, {}  # type: ignore[var-annotated]
-        shapes, batch = len(self["conductance_size"]), getattr(data, "batch", None)
-        if data.num_nodes != len(self["site"]) or len(self["site"]) < len(self["site_anchor"]):
-            raise InputError("The nodes changed after AddOperators. Apply that transform last.")
-        counts = self["site"].new_tensor([len(self["site"])])
-        self.nodes = Rows.of(counts if batch is None else batch.bincount(minlength=shapes))
+        self.data = data
+        self._made: dict[Any, Any] = {}
+        self.motion: _motion.Motion | None = None
         self.sites = self.rows("conductance")
-        self.merged = len(self.sites.owner) < len(self.nodes.owner)
+        self.merged = len(self.sites.owner) < len(self["site"])
+        self.nodes = self._checked_nodes()
+        self.motion = self._motion()
+        if self.motion is not None:
+            self._made.clear()
+
+    def has(self, name: str) -> bool:
+        return isinstance(getattr(self.data, name, None), Tensor)
 
     def __getitem__(self, name: str) -> Tensor:
-        value = getattr(self.data, name, None)
-        if isinstance(value, Tensor):
+        if not self.has(name):
+            raise self._missing(name.split("_")[0])
+        value, motion = getattr(self.data, name), self.motion
+        if motion is None:
             return value
-        kind, known = name.split("_")[0], getattr(self.data, "site", None) is not None
-        if known and getattr(self.data, "projector", None) is None and kind[:4] in _SPATIAL:
-            raise InputError("This layer needs AddOperators on data with positions in data.pos.")
-        degree = min(int(kind[-1]), 2) if kind[-1].isdigit() else int(kind in ("flux", "harmonic"))
-        options = f"forms=[{max(degree, 1)}]" * (degree > 0 or kind[-1] == "0")
-        raise InputError(
+        return self.kept(name, lambda: motion.moved(name, value, lambda: self._counts(name)))
+
+    def _missing(self, kind: str) -> InputError:
+        if self.has("site") and not self.has("projector") and kind.startswith(_SPATIAL):
+            return InputError("This layer needs AddOperators on data with positions in data.pos.")
+        options = ""
+        if kind[-1].isdigit() or kind in ("flux", "harmonic"):
+            options = "forms=[2]" if kind[-1] in "23" else "forms=[1]"
+        return InputError(
             f"This layer needs the operator {kind!r}. Add pyg_diffgeo.transforms.AddOperators"
             f"({options}) to the dataset's transforms, and give the layer that Data or Batch."
         )
+
+    def _counts(self, name: str) -> Tensor:
+        """How many of the tensor's rows each shape has."""
+        of_nodes = self.nodes.owner.bincount()
+        if name in _OF_NODES:
+            return of_nodes
+        if name.startswith("component_"):
+            counts = self["component_count"]
+            return (of_nodes if name.endswith("vectors") else counts) * (counts > 1)
+        if name.startswith("eigenforms"):
+            return self[f"mass{name[-1]}_size"][:, 0]
+        if name.endswith("_values"):
+            return self[name.replace("_values", "_size")][:, 2]
+        return torch.ones_like(of_nodes)
+
+    def _checked_nodes(self) -> Rows:
+        """Their layout, if they are those that ``AddOperators`` saw, in that order."""
+        site, batch = self["site"], getattr(self.data, "batch", None)
+        counts = site.new_tensor([len(site)]) if batch is None else batch.bincount()
+        nodes = Rows.of(counts)
+        number = torch.arange(len(nodes.owner), device=site.device) - nodes.start
+        is_same = self.data.num_nodes == len(site) == len(number) >= len(self.sites.owner)
+        if self.has("operator_node"):
+            is_same &= torch.equal(counts, self["operator_node_count"])
+            is_same &= torch.equal(number, self["operator_node"].long())
+        elif not self.merged:
+            is_same &= torch.equal(number, site)
+        if not is_same:
+            raise InputError(
+                "The nodes changed after AddOperators, as FixedPoints, SamplePoints and subgraph "
+                "change them. Apply such steps first, and AddOperators after them."
+            )
+        return nodes
+
+    @torch.no_grad()
+    def _motion(self) -> _motion.Motion | None:
+        if not (self.has("pos") and self.has("projector")):
+            return None
+        pos = self["pos"].detach()
+        with torch.autocast(pos.device.type, enabled=False):
+            if self.has("operator_pos"):
+                old, dim = self["operator_pos"], self["operator_dim"]
+                return _motion.from_points(old, pos, self.nodes, dim)
+            slopes = self.at_nodes(self.matrix("gradient").each(self.at_sites(pos.double())))
+            return _motion.from_gradients(slopes.movedim(0, 1), self["projector"], self.nodes)
 
     def kept(self, key: Any, make: Callable[[], Any]) -> Any:
         if key not in self._made and transformed():  # its tensors would not outlive the transform
@@ -89,7 +132,7 @@ class Stored:
             )
             return Matrix(row, column, self[f"{name}_values"], tuple(size.sum(0).tolist()[:2]))
 
-        return self.kept(name, make)
+        return self.kept(("matrix", name), make)
 
     @property
     def stiffness(self) -> Matrix:
@@ -126,6 +169,52 @@ class Stored:
         volume = self["volume"][:, None]
         return volume.new_zeros(len(self.sites.owner), 1).index_add(0, self.site, volume)
 
+    @property
+    def components(self) -> Components:
+        """Shapes that have several store their eigenpairs apart, and the others need not."""
+        return self.kept("components", self._components)
+
+    def _components(self) -> Components:
+        values, vectors, unit = self["eigenvalues"], self["eigenvectors"], self["time_unit"]
+        if not self.has("component_count"):
+            self._warn_if_constant()
+        if not self.has("component_count") or len(self["component_time_unit"]) == 0:
+            shapes = torch.arange(len(unit), device=unit.device)
+            return Components(self.nodes.owner, values, vectors, unit, shapes)
+        counts = self["component_count"]
+        shape, is_split = torch.repeat_interleave(counts), counts > 1
+        return Components(
+            owner=self["component"] + (counts.cumsum(0) - counts)[self.nodes.owner],
+            values=values[shape].index_put((is_split[shape],), self["component_eigenvalues"]),
+            vectors=vectors.index_put(
+                (is_split[self.nodes.owner],), self["component_eigenvectors"]
+            ),
+            time_unit=unit[shape].index_put((is_split[shape],), self["component_time_unit"]),
+            shape=shape,
+        )
+
+    def _warn_if_constant(self) -> None:
+        """Of datasets that an earlier release processed."""
+        values = self["eigenvalues"]
+        if values.shape[1] > 1 and bool((values.amax(1) == 0).any()):
+            warnings.warn(
+                "A shape has so many components that its stored eigenvalues are all 0, and nothing "
+                "diffuses. Process the dataset again: AddOperators gives each component its own.",
+                DiffGeoWarning,
+                stacklevel=2,
+            )
+
+    @property
+    def node_time_unit(self) -> Tensor:
+        """That of each node's component, ``[N]``."""
+        return self.components.time_unit[self.components.owner]
+
+    @property
+    def site_time_unit(self) -> Tensor:
+        """That of each site's component, ``[n]``."""
+        unit = self.node_time_unit
+        return unit.new_empty(len(self.sites.owner)).index_copy(0, self.site, unit)
+
     def at_sites(self, x: Tensor) -> Tensor:
         """The mean over the nodes of each, of ``[..., N, C]``."""
         if not self.merged:
@@ -135,6 +224,3 @@ class Stored:
 
     def at_nodes(self, x: Tensor) -> Tensor:
         return x.index_select(-2, self.site) if self.merged else x
-
-
-_SPATIAL = ("grad", "proj", "flux", "harm", "whit", "load")

@@ -4,6 +4,7 @@ from torch import Tensor
 
 from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.nn._graph import at_least_float
+from pyg_diffgeo.nn.spectral._modes import decay
 from pyg_diffgeo.nn.spectral._timed import METHODS, Timed
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
@@ -18,7 +19,8 @@ class HeatDiffusion(Timed):
     Args:
         channels: the width of the input and of the output.
         initial_times: τ starts spread between these, evenly on a log scale.
-        relative: measure τ in each shape's ``time_unit``, so that its size does not matter.
+        relative: measure τ in the ``time_unit`` of each shape, or of each of its connected
+            components, so that its size does not matter.
         method: ``"spectral"`` is fast, and exact for what the eigenbasis resolves. ``"implicit"``
             is ``Geometry.heat_step`` on any input, at the cost of 13 iterative solves.
 
@@ -44,11 +46,15 @@ class HeatDiffusion(Timed):
         shapes = Operators.of(operators)
         times = self._times(x, shapes)
         if self.method == "spectral":
-            return shapes.filter(x, lambda values: (-values * times[:, None]).exp()).to(x.dtype)
-        from pyg_diffgeo.calculus.pde import STEP_DEGREE, STEP_RATIO, resolvent_series
+
+            def response(values: Tensor) -> Tensor:
+                return decay(values * times[:, None])
+
+            return shapes.filter(x, response, relative=self.relative).to(x.dtype)
+        from pyg_diffgeo.calculus.pde.stepping import STEP_DEGREE, STEP_RATIO, resolvent_series
 
         def resolve(u: Tensor) -> Tensor:
-            return shapes.resolvent(u, times / STEP_RATIO)
+            return shapes.resolvent(u, times / STEP_RATIO, self.relative)
 
         u = at_least_float(x)
         return (u + resolvent_series(resolve(u) - u, resolve, [STEP_RATIO], STEP_DEGREE)[0]).to(

@@ -29,6 +29,7 @@ class OperatorNet(nn.Module):
         num_layers: the number of blocks.
         level: ``"node"``, or ``"graph"`` for the mean over each shape's volume.
         dropout: the share of the hidden features that training drops.
+        oriented: tell left from right on a surface in 3-D, as in :class:`GradientFeatures`.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]`` or None; the ``Data`` from ``AddOperators``, or its
@@ -44,6 +45,7 @@ class OperatorNet(nn.Module):
         num_layers: int = 4,
         level: str = "node",
         dropout: float = 0.0,
+        oriented: bool = False,
     ) -> None:
         super().__init__()
         check_choice(level, "level", ("node", "graph"))
@@ -53,7 +55,7 @@ class OperatorNet(nn.Module):
         self.embed_signature = Linear(_SIGNATURE[2], width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in layers)
         self.diffusions = nn.ModuleList(HeatDiffusion(width) for _ in layers)
-        self.gradients = nn.ModuleList(GradientFeatures(width) for _ in layers)
+        self.gradients = nn.ModuleList(GradientFeatures(width, oriented) for _ in layers)
         self.mixes = nn.ModuleList(Linear(3 * width, width) for _ in layers)
         self.updates = nn.ModuleList(Linear(width, width) for _ in layers)
         self.hidden, self.head = Linear(width, 2 * width), Linear(2 * width, out_channels)
@@ -77,8 +79,10 @@ class OperatorNet(nn.Module):
         if (x is None) != (self.embed is None):
             raise InputError("x must be None exactly when in_channels is 0.")
         shapes = Operators.of(operators)
-        h = self.embed_signature(self.signature(shapes))
-        h = h if self.embed is None else h + self.embed(x)
+        dtype = self.head.weight.dtype
+        h = self.embed_signature(self.signature(shapes).to(dtype))
+        if x is not None and self.embed is not None:
+            h = h + self.embed(x.to(dtype))
         blocks = self.norms, self.diffusions, self.gradients, self.mixes, self.updates
         for norm, diffusion, gradient, mix, update in zip(*blocks, strict=True):
             diffused = diffusion(own := norm(h), shapes)

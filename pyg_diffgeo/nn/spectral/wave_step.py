@@ -48,12 +48,13 @@ class WaveStep(Timed):
         speed = self._times(u, shapes, 0.5)
         self._times(v, shapes)
         if self.method == "implicit":
-            middle = shapes.resolvent(u + v / 2, speed**2 / 4).to(u.dtype)
+            middle = shapes.resolvent(u + v / 2, speed**2 / 4, self.relative).to(u.dtype)
             return 2 * middle - u, 4 * (middle - u) - v
 
         def response(values: Tensor) -> Tensor:
             w = values.sqrt() * speed[:, None]
             return torch.cat([w.cos(), -w * w.sin(), (w / torch.pi).sinc(), w.cos()], 2)
 
-        first, second = shapes.filter(torch.cat([u, u, v, v], 1), response).to(u.dtype).chunk(2, 1)
+        terms = shapes.filter(torch.cat([u, u, v, v], 1), response, relative=self.relative)
+        first, second = terms.to(u.dtype).chunk(2, 1)
         return (first + second).chunk(2, 1)  # type: ignore[return-value]

@@ -10,10 +10,11 @@ from scipy.sparse.linalg import lobpcg
 from torch import Tensor
 
 from pyg_diffgeo._inputs import check_size
-from pyg_diffgeo.calculus._multigrid import Multigrid
 from pyg_diffgeo.calculus.laplacian import Laplacian
-from pyg_diffgeo.calculus.linear import factorize
+from pyg_diffgeo.calculus.solvers._multigrid import Multigrid
+from pyg_diffgeo.calculus.solvers.linear import factorize
 from pyg_diffgeo.errors import ConvergenceError
+from pyg_diffgeo.metric.eigen import fix_signs
 
 _DENSE_POINTS = 400
 _GUARD_VECTORS = 6  # beyond the wanted ones, so that no copy of a repeated value is missed
@@ -24,45 +25,53 @@ _ROUNDS = 3000
 _FAILED = "The eigenvectors did not converge. Remove outliers, or ask for fewer."
 
 
-def eigenpairs(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ascending values ``[count]``, and vectors ``[n, count]`` that are orthonormal in M.
+def lowest(
+    values: np.ndarray, vectors: np.ndarray, labels: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the pairs from :func:`by_component`, the ``count`` lowest: those of the whole space."""
+    exists = np.arange(values.shape[1]) < np.bincount(labels)[:, None]
+    component, mode = np.nonzero(exists)
+    chosen = np.argsort(values[exists], kind="stable")[:count]
+    component, mode = component[chosen], mode[chosen]
+    return values[component, mode], vectors[:, mode] * (labels[:, None] == component)
 
-    Each vector lives on one component, and each component has one exact zero.
+
+def by_component(laplacian: Laplacian, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each component's own pairs: values ``[components, count]``, and vectors ``[n, count]``.
+
+    A point's row holds the vectors of its component. One with too few points is padded with zeros.
     """
     labels = laplacian.components
     remedy = "Ask for fewer; heat() and wave() need none"
     check_size((2 * count, len(labels)), "The eigensolver's basis", remedy)
-    sizes = np.bincount(labels)
-    groups = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
-    wanted = max(1, count - len(groups) + 1)
-    found = []
-    for rows in groups:
-        values, vectors = _connected(laplacian, rows, min(wanted, len(rows)))
-        found += [(value, rows, vector) for value, vector in zip(values, vectors.T, strict=True)]
-    found.sort(key=lambda entry: entry[0])
-    result = np.zeros((count, len(labels)))
-    for column, (_, rows, vector) in zip(result, found, strict=False):
-        column[rows] = vector
-    return np.array([entry[0] for entry in found[:count]]), result.T
-
-
-def _connected(laplacian: Laplacian, rows: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    mass = laplacian.mass[rows]
-    values, vectors = np.zeros(1), np.zeros((len(rows), 1))
-    if count > 1:
-        root, whole = mass**-0.5, len(rows) == len(laplacian.mass)
-        matrix = laplacian.stiffness.copy() if whole else laplacian.stiffness[rows][:, rows]
-        matrix.data *= np.repeat(root, np.diff(matrix.indptr)) * root[matrix.indices]
-        rate, lowest = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
-        if len(rows) <= max(_DENSE_POINTS, _KRYLOV_FACTOR * count):
-            values, vectors = _dense(matrix.toarray() / rate, count)
-        elif laplacian.factorizes(len(rows)):
-            values, vectors = _shift_invert(matrix / rate, count, lowest)
-        else:
-            values, vectors = _preconditioned(matrix / rate, count, lowest, mass**0.5)
-        values, vectors = rate * values.clip(min=0), root[:, None] * vectors
-    values[0], vectors[:, 0] = 0.0, mass.sum() ** -0.5
+    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    stiffness = laplacian.stiffness if len(sizes) == 1 else laplacian.stiffness[order][:, order]
+    values, vectors = np.zeros((len(sizes), count)), np.zeros((len(labels), count))
+    vectors[:, 0] = np.bincount(labels, laplacian.mass)[labels] ** -0.5
+    ends = sizes.cumsum()
+    for number in np.flatnonzero(np.minimum(sizes, count) > 1):
+        block, modes = slice(ends[number] - sizes[number], ends[number]), min(count, sizes[number])
+        found = _connected(laplacian, stiffness[block, block].copy(), order[block], modes)
+        values[number, 1:modes] = found[0][1:]
+        vectors[order[block], 1:modes] = fix_signs(torch.from_numpy(found[1][:, 1:])).numpy()
     return values, vectors
+
+
+def _connected(
+    laplacian: Laplacian, matrix: sparse.csr_matrix, rows: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Of the component with these ``rows``, whose stiffness ``matrix`` is overwritten."""
+    mass = laplacian.mass[rows]
+    root = mass**-0.5
+    matrix.data *= np.repeat(root, np.diff(matrix.indptr)) * root[matrix.indices]
+    rate, shift = float(np.median(matrix.diagonal())), len(rows) ** (-2 / laplacian.dim)
+    if len(rows) <= max(_DENSE_POINTS, _KRYLOV_FACTOR * count):
+        values, vectors = _dense(matrix.toarray() / rate, count)
+    elif laplacian.factorizes(len(rows)):
+        values, vectors = _shift_invert(matrix / rate, count, shift)
+    else:
+        values, vectors = _preconditioned(matrix / rate, count, shift, mass**0.5)
+    return rate * values.clip(min=0), root[:, None] * vectors
 
 
 def _dense(matrix: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -101,7 +110,7 @@ def _shift_invert(matrix: sparse.csr_matrix, count: int, shift: float) -> tuple[
 
 def _inverse(matrix: sparse.csr_matrix) -> tuple[Callable[[Tensor], Tensor], np.ndarray]:
     """The inverse on blocks of rows, in which entry ``order[i]`` belongs to point i."""
-    from pyg_diffgeo.calculus._triangular import solve
+    from pyg_diffgeo.calculus.solvers._triangular import solve
 
     factors = factorize(matrix)  # positive definite, so no pivoting: U is diag(pivots)·Lᵀ
     lower, pivots = sparse.tril(factors.L, -1, "csc"), factors.U.diagonal()
@@ -124,12 +133,12 @@ def _orthonormal(rows: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _preconditioned(
-    matrix: sparse.csr_matrix, count: int, lowest: float, constant: np.ndarray
+    matrix: sparse.csr_matrix, count: int, shift: float, constant: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     start = np.random.default_rng(0).standard_normal((matrix.shape[0], count + _GUARD_VECTORS))
-    scale, tolerance = constant[:, None], _RESIDUAL * lowest
+    scale, tolerance = constant[:, None], _RESIDUAL * shift
     weak = sparse.diags(constant) @ matrix @ sparse.diags(constant)
-    cycle = Multigrid(weak + sparse.diags(lowest * constant**2))
+    cycle = Multigrid(weak + sparse.diags(shift * constant**2))
 
     def guess(x: np.ndarray) -> np.ndarray:
         return scale * cycle(scale * x)

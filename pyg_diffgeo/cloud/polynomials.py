@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus.linear import squared_norm
+from pyg_diffgeo.cloud.rows import squared_norm
 
 # By degree. Where neighbours cannot tell terms apart, the higher term gives way.
 _RIDGE = (0.0, 1e-13, 1e-9, 1e-7, 1e-6)
@@ -20,10 +20,15 @@ def term_count(dim: int, degree: int) -> int:
     return math.comb(dim + degree, degree)
 
 
+def least_points(dim: int, degree: int) -> int:
+    """The fewest that can carry a fit of this degree, and leave a residual."""
+    return math.ceil(_POINTS_PER_TERM * term_count(dim, degree))
+
+
 def usable_degree(dim: int, points: int, most: int) -> int:
     """The highest degree up to ``most`` that so many points can carry."""
     most = most if dim <= MAX_CURVED_DIM else 1
-    fitting = [n for n in range(1, most + 1) if _POINTS_PER_TERM * term_count(dim, n) <= points]
+    fitting = [n for n in range(1, most + 1) if least_points(dim, n) <= points]
     return max(fitting, default=1)
 
 

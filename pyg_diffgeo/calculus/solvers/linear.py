@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from pyg_diffgeo.calculus._multigrid import Multigrid
+from pyg_diffgeo.calculus.solvers._multigrid import Multigrid
 from pyg_diffgeo.errors import ConvergenceError
 
 _Map = Callable[[np.ndarray], np.ndarray]
@@ -40,21 +40,6 @@ class _Linear(torch.autograd.Function):
 def multiply(matrix: Any, x: Tensor) -> Tensor:
     """A sparse ``[m, n]`` matrix times ``[n, ...]``."""
     return _Linear.apply(x, matrix.__matmul__, lambda y: matrix.T @ y)
-
-
-def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
-    """One number per point, shaped to broadcast against ``like``."""
-    return torch.as_tensor(values).view(-1, *[1] * (like.dim() - 1))
-
-
-def take(values: Tensor, table: Tensor) -> Tensor:
-    """``values[table]``, without the overhead of general indexing."""
-    return values.index_select(0, table.flatten()).view(*table.shape, *values.shape[1:])
-
-
-def squared_norm(vectors: Tensor) -> Tensor:
-    """Along the last axis. It is a product, since torch is slow at short sums."""
-    return vectors.square() @ vectors.new_ones(vectors.shape[-1])
 
 
 class Solver:

@@ -13,13 +13,14 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.calculus._polynomials import LocalFit, recipe, term_count
-from pyg_diffgeo.calculus.linear import squared_norm, take
+from pyg_diffgeo.cloud.polynomials import LocalFit, recipe, term_count
+from pyg_diffgeo.cloud.rows import squared_norm, take
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric.dimension import effective_dimension, widest_gap
 
 _Result = TypeVar("_Result")
 
+THIN = 0.25  # of a patch's first axis: the points do not spread along a shorter one
 _FUSED = 8  # coordinates up to which the compiled loops are the faster
 _CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
 _FEW_POINTS = 600  # up to which trying all pairs is faster than a tree
@@ -46,7 +47,7 @@ def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
 
 
 def loops() -> Any:
-    from pyg_diffgeo.calculus import _fused
+    from pyg_diffgeo.cloud import _fused
 
     return _fused
 
@@ -113,6 +114,10 @@ class Patches:
         in_chunks(sort, len(centers), k * support.shape[1])
         return cls(centers, support, table, valid)
 
+    def at(self, rows: Tensor) -> Patches:
+        """Those about some of the centres."""
+        return Patches(self.centers[rows], self.support, self.neighbors[rows], self.valid[rows])
+
     def first(self, k: int) -> Patches:
         """With the nearest k alone."""
         return replace(self, neighbors=self.neighbors[:, :k], valid=self.valid[:, :k])
@@ -160,6 +165,12 @@ class Patches:
         out = self.centers.new_empty(self.neighbors.shape)
         loops().distances(out.numpy(), *self._tables)
         return out
+
+    def graph(self, weights: np.ndarray) -> sparse.csr_matrix:
+        """Edges to the neighbours after the first, with ``weights`` ``[n, k − 1]``."""
+        starts = np.arange(0, weights.size + 1, weights.shape[1])
+        columns = self.neighbors[:, 1:].numpy().ravel()
+        return sparse.csr_matrix((weights.ravel(), columns, starts), (len(weights),) * 2)
 
     def offsets(self, rows: Tensor, axes: Tensor) -> Tensor:
         """The steps along the ``axes`` ``[m, r, d]``, if the centres are the support."""

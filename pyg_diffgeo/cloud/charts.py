@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,23 +10,17 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo.calculus import coarse, meshes
-from pyg_diffgeo.calculus._polynomials import usable_degree
-from pyg_diffgeo.calculus._scale import chart_size, choose_scale, clears_up, filled, patches_of
-from pyg_diffgeo.calculus.linear import squared_norm, take
-from pyg_diffgeo.calculus.patches import Patches, by_dimension, in_chunks
-from pyg_diffgeo.errors import DiffGeoWarning
+from pyg_diffgeo.cloud.neighborhoods import chart_size, patches_of
+from pyg_diffgeo.cloud.patches import Patches, by_dimension, in_chunks
+from pyg_diffgeo.cloud.polynomials import usable_degree
+from pyg_diffgeo.cloud.rows import squared_norm, take
+from pyg_diffgeo.cloud.scale import Sampling, Scale
 
 _SMOOTHED_OVER = 16  # neighbours whose spectra are averaged before the dimension is read
-_LARGE = 0.1  # of the points
+_LARGE = 0.1  # of the points: the least region of a dimension above the usual one
 _MISFIT = 3.0  # a patch with this many times the usual residual is no surface: its point stays
-# A patch this singular holds a crease or a second sheet, so the closest points give the plane.
-_CREASE, _RING = 0.05, 8
-_FOLDED = 0.7  # squared cosine: a vertex this far off a tangent plane lies round a bend
-_SMOOTH = 0.005  # singularity of a mesh that samples a smooth surface
-_HOLLOW = (0.55, 0.7)  # surrounded points, against a solid: a clear surface, and a likely one
-_PROBES, _INSIDE = 300, 0.25  # more than this share of a solid's points have others all round
-_GRAPH_PATCH = 20  # three rings of a mesh; a graph has no sampling gaps to bridge
+_CREASE = 0.05  # a patch this singular holds a crease or a second sheet
+_RING = 8  # the closest points, which give the plane there
 
 
 @dataclass(frozen=True)
@@ -135,94 +128,49 @@ def surface_degree(patches: Patches, dim: int, noisy: bool, order: int) -> int:
 
 
 def from_points(
-    points: Tensor, dim: int | None, k: int | None, known: Patches | None = None
+    points: Tensor, scale: Scale, dim: int | None, k: int | None, known: Patches | None
 ) -> Charts:
-    """Charts of a cloud of distinct points, whose neighbours may be ``known``."""
-    few = len(points) <= coarse.MOST_POINTS and dim in (None, 2) and k is None
-    share = coarse.surrounded_share(points) if few else None
-    if share is not None and share < _HOLLOW[1] and not clears_up(points):
-        if dim is None and share > _HOLLOW[0]:
-            _warn_of_a_guess("few")
-        return _of_coarse_surface(points)
-    scale = choose_scale(points, dim, k)
-    reused = (
-        known is not None and known.centers is points and known.neighbors.shape[1] == scale.size
-    )
-    shape = known if known and reused else patches_of(scale.size, points, points)
+    """Charts of a surveyed cloud, whose neighbours may be ``known``."""
+    if scale.sampling is Sampling.COARSE:
+        return _of_coarse_surface(points, scale.size)
+    noisy = scale.sampling is Sampling.NOISY
+    if known is not None and known.centers is points and known.neighbors.shape[1] == scale.size:
+        shape = known
+    else:
+        shape = patches_of(scale.size, points, points)
     k = min(k or chart_size(len(points), scale.dim), len(points))
     near = shape if scale.size == k and shape.support is points else None
     if dim is None and near is None:
         near = Patches.nearest(points, points, k)
-    same = dim or scale.flat_size == scale.size
-    seen = shape if same else patches_of(scale.flat_size, points, points)
-    dimension, crowded = _dimensions(seen, near or shape, dim, scale.dim)
-    solid = (dimension == 3) & (scale.dim == 2 and points.shape[1] == 3)
-    if solid.any() and (scale.blurred or _is_hollow(seen, solid)):
-        crowded, dimension = crowded | solid, dimension.clamp(max=2)
-        _warn_of_a_guess("noisy" if scale.noisy else "few")
-    frames, shift, singularity = _fit(shape, dimension, scale.noisy)
+    is_same = dim or scale.flat_size == scale.size
+    flat = shape if is_same else patches_of(scale.flat_size, points, points)
+    dimension, crowded = local_dimensions(flat, near or shape, dim, scale.dim)
+    if scale.hollow:
+        crowded = crowded | (dimension > scale.dim)
+        dimension = dimension.clamp(max=scale.dim)
+    frames, shift, singularity = fit_surface(shape, dimension, noisy)
     creased = ((singularity > _CREASE) & (dimension == 2)).nonzero()[:, 0]
-    if not scale.noisy and len(creased):
+    if not noisy and len(creased):
         frames[creased, :, :2] = shape.first(_RING).fit(creased, 2, 1, bent=False).frames
-    if scale.noisy or near is None:
-        moved = points + shift if scale.noisy else points
+    if noisy or near is None:
+        moved = points + shift if noisy else points
         near = Patches.nearest(moved, moved, k)
     return Charts(
-        near, dimension, frames, frames, singularity, shape, scale.noisy, crowded=int(crowded.sum())
+        near, dimension, frames, frames, singularity, shape, noisy, crowded=int(crowded.sum())
     )
 
 
-def _warn_of_a_guess(fault: str) -> None:
-    warnings.warn(
-        f"The points are too {fault} to tell a surface from a solid, and are taken as a surface. "
-        "Give dim=2 or dim=3 to decide, or give the faces.",
-        DiffGeoWarning,
-        stacklevel=8,
-    )
+def _of_coarse_surface(points: Tensor, size: int) -> Charts:
+    """The planes are the top axes of Γ about each point, as the local mean lies inside a limb."""
+    near = Patches.nearest(points, points, size)
+    steps, weight = near.steps(torch.arange(len(points)))
+    frames = torch.linalg.eigh((steps * weight[..., None]).mT @ steps)[1][..., 1:].flip(2)
+    lengths, dimension = near.lengths(), torch.full((len(points),), 2)
+    singularity = lengths[:, 2] / lengths.norm(dim=1)
+    return Charts(near, dimension, frames, frames, singularity, near, coarse=True)
 
 
-def _is_hollow(seen: Patches, region: Tensor) -> bool:
-    """Whether a part that looks solid has no inside in wider patches, as thin limbs have none."""
-    probes = seen.centers[region][:: 1 + int(region.sum()) // _PROBES]
-    size = 2 * seen.neighbors.shape[1] * len(seen.centers) // len(seen.support)
-    return float(filled(patches_of(size, probes, seen.centers), 3).double().mean()) < _INSIDE
-
-
-def _of_coarse_surface(points: Tensor) -> Charts:
-    near, two = Patches.nearest(points, points, coarse.NEIGHBORS), torch.full((len(points),), 2)
-    frames, lengths = coarse.planes(near), near.lengths()
-    return Charts(near, two, frames, frames, lengths[:, 2] / lengths.norm(dim=1), near, coarse=True)
-
-
-def from_graph(points: Tensor, graph: sparse.csr_matrix, dim: int | None) -> Charts:
-    """Charts whose neighbourhoods follow the user's edges."""
-    degree = int(np.quantile(np.diff(graph.indptr), 0.95))
-    near = Patches.along(points, graph, max(_GRAPH_PATCH, min(degree + 1, 64)))
-    dimension = _dimensions(near, near, dim)[0]
-    frames, _, singularity = _fit(near, dimension, noisy=True)
-    return Charts(near, dimension, frames, frames, singularity, near, False, graph)
-
-
-def from_mesh(points: Tensor, graph: sparse.csr_matrix, faces: np.ndarray) -> Charts:
-    """The faces give the planes. Where the mesh is fine, a fitted surface sharpens them."""
-    near, frames = Patches.along(points, graph, _GRAPH_PATCH), meshes.planes(points, faces)
-    steps = take(points, near.neighbors) - points[:, None]
-    level = squared_norm(steps @ frames) >= _FOLDED * squared_norm(steps)
-    kept = near.valid & (
-        level | (torch.arange(level.shape[1]) <= torch.from_numpy(np.diff(graph.indptr))[:, None])
-    )
-    own = torch.arange(len(points))[:, None]
-    near, dimension = (
-        Patches(points, points, torch.where(kept, near.neighbors, own), kept),
-        torch.full((len(points),), 2),
-    )
-    fitted, _, singularity = _fit(near, dimension, noisy=False)
-    gentle = (level.all(1) & near.valid.all(1) & (singularity < _SMOOTH))[:, None, None]
-    frames = torch.where(gentle & (level.shape[1] == _GRAPH_PATCH), fitted, frames)
-    return Charts(near, dimension, frames, frames, singularity, near, False, graph)
-
-
-def _dimensions(
+def local_dimensions(
     shape: Patches, near: Patches, dim: int | None, usual: int | None = None
 ) -> tuple[Tensor, Tensor]:
     """Local dimensions, and a mask of the points that look to have a higher one than they get.
@@ -250,7 +198,7 @@ def _dimensions(
     return found, (labels > found) & (filled & higher)[labels.clamp(max=len(inner) - 1)]
 
 
-def _fit(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor, Tensor]:
+def fit_surface(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor, Tensor]:
     """Frames, the shifts that remove noise, and the singularity scores."""
     points = shape.centers
     frames = points.new_zeros(*points.shape, int(dimension.max()))

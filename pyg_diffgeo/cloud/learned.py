@@ -5,10 +5,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.calculus._scale import chart_size
-from pyg_diffgeo.calculus.charts import Charts
-from pyg_diffgeo.calculus.patches import Patches
-from pyg_diffgeo.calculus.space import Space
+from pyg_diffgeo.cloud.charts import Charts
+from pyg_diffgeo.cloud.neighborhoods import chart_size
+from pyg_diffgeo.cloud.patches import Patches
+from pyg_diffgeo.cloud.space import Space
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import CometricField
 from pyg_diffgeo.metric.dimension import widest_gap

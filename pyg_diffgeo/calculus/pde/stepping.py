@@ -10,8 +10,9 @@ from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from pyg_diffgeo.calculus.laplacian import Laplacian
-from pyg_diffgeo.calculus.linear import by_row, multiply
-from pyg_diffgeo.calculus.times import Time, plain
+from pyg_diffgeo.calculus.pde.times import Time, plain
+from pyg_diffgeo.calculus.solvers.linear import multiply
+from pyg_diffgeo.cloud.rows import by_row
 from pyg_diffgeo.errors import LimitError
 
 # A Chebyshev series in the resolvent (I + γΔ)⁻¹ gives e^{−tΔ} on the whole spectrum at once.

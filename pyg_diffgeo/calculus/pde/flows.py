@@ -8,8 +8,8 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from pyg_diffgeo.calculus.derivatives import Derivatives
-from pyg_diffgeo.calculus.pde import check_steps
-from pyg_diffgeo.calculus.times import Time, plain
+from pyg_diffgeo.calculus.pde.stepping import check_steps
+from pyg_diffgeo.calculus.pde.times import Time, plain
 
 _REACH = 0.6  # of a chart's radius: beyond it a curve would leave the data, so it is held there
 _STEP = 0.7  # of a chart's radius, for the fastest point

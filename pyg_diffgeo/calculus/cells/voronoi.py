@@ -12,6 +12,7 @@ _RAYS = 600
 _LOPSIDED = 0.27  # inside a cloud, 99% of neighbourhoods have their mean closer than this
 _OVERHANG = 0.75  # a corner this far towards the last neighbour in its direction may be outside
 _AT_EDGE = 0.3  # a hull that cuts a cell further out than this is a gap in the sampling
+_REACH = 0.6  # of the neighbourhood's radius: where a coarse cell ends if nothing cuts it
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ def rays(dim: int, count: int) -> np.ndarray:
 
 def cast(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
     """As :func:`voronoi`, from where rays leave each cell, or pass the last of the neighbours."""
-    from pyg_diffgeo.calculus._facets import exits
+    from pyg_diffgeo.calculus.cells._facets import exits
 
     m, k, dim = offsets.shape
     square = np.einsum("mkd,mkd->mk", offsets, offsets)
@@ -78,6 +79,22 @@ def cast(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
     exits(offsets, inverse, np.ascontiguousarray(rays(dim, _RAYS).T), volume)
     volume *= math.pi ** (dim / 2) / math.gamma(dim / 2 + 1) / _RAYS
     return Cells(volume[:, :k] * dim * np.sqrt(2 * inverse), volume[:, k], np.zeros(m, bool))
+
+
+def coarse_faces(flat: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """The faces ``[m, k]`` of cells on a coarse surface.
+
+    ``flat`` has the offsets in the tangent planes, and ``lengths`` the true ones, both over the
+    radius. A neighbour that lies steeply off the plane is probably across a limb, so it counts
+    as farther.
+    """
+    along = np.linalg.norm(flat, axis=2)
+    normal = flat / along.clip(min=1e-300)[..., None]
+    bound = np.where(along > 1e-9, lengths**2 / along.clip(min=1e-9) / 2, np.inf)
+    angles = np.arange(8) * np.pi / 4
+    fence = np.broadcast_to(np.c_[np.cos(angles), np.sin(angles)], (len(flat), 8, 2))
+    bounds = np.pad(bound, ((0, 0), (0, 8)), constant_values=_REACH)
+    return measure(np.concatenate([normal, fence], 1), bounds)[0][:, :-8]
 
 
 def _intervals(direction: np.ndarray, bound: np.ndarray) -> Cells:
@@ -89,7 +106,7 @@ def _intervals(direction: np.ndarray, bound: np.ndarray) -> Cells:
 
 
 def measure(normal: np.ndarray, bound: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    from pyg_diffgeo.calculus import _facets
+    from pyg_diffgeo.calculus.cells import _facets
 
     size, corner = np.zeros(bound.shape), np.zeros(normal.shape[::2])
     loop = _facets.edges if normal.shape[2] == 2 else _facets.polygons

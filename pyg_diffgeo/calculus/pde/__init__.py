@@ -1,0 +1,1 @@
+"""Heat, waves and flows in time."""
