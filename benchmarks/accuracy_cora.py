@@ -4,6 +4,7 @@ All models are 64 wide, and share their dropout, optimiser and stopping rule. Ch
 the validation nodes; with "validate", the table is for those.
 """
 
+import functools
 import statistics
 import sys
 
@@ -21,7 +22,7 @@ WIDTH, CLASSES, EPOCHS, DROPOUT = 64, 7, 200, 0.5
 
 
 class TwoLayers(torch.nn.Module):
-    """Each layer is a linear map and then `spread`, or is `spread` alone if that has its own."""
+    """Each `layer` is a linear map and then a diffusion."""
 
     def __init__(self, layer, features):
         super().__init__()
@@ -44,9 +45,9 @@ class Convolution(torch.nn.Module):
 
 
 class Steps(torch.nn.Module):
-    def __init__(self, *widths):
+    def __init__(self, *widths, **options):
         super().__init__()
-        self.conv = pdg.nn.HeatConv(*widths)
+        self.conv = pdg.nn.HeatConv(*widths, **options)
 
     def forward(self, x, data):
         return self.conv(x, data.edge_index)
@@ -91,7 +92,12 @@ if __name__ == "__main__":
     graph = cora()
     nodes = graph.val_mask if "validate" in sys.argv else graph.test_mask
     header("Two layers of", "Accuracy (%)", "Least", "Most")
-    kinds = {"`GCNConv`": Convolution, "`HeatConv`": Steps, "`HeatDiffusion`": Spectral}
+    kinds = {
+        "`GCNConv`": Convolution,
+        "`HeatDiffusion`": Spectral,
+        "`HeatConv`": Steps,
+        "`HeatConv`, `initial_times=(1, 3)`": functools.partial(Steps, initial_times=(1, 3)),
+    }
     for name, kind in kinds.items():
         found = [accuracy(kind, graph, nodes, seed) for seed in range(5)]
         row(name, *(f"{pick(found):.1f}" for pick in (statistics.mean, min, max)))

@@ -6,7 +6,7 @@ import pytest
 import torch
 import trimesh
 from torch_geometric.data import Batch, Data
-from torch_geometric.utils import from_networkx
+from torch_geometric.utils import from_networkx, to_dense_adj
 from truth import close, randn
 
 import pyg_diffgeo as pdg
@@ -60,15 +60,27 @@ def test_each_component_gets_what_it_gets_alone(make):
         close(layer(inputs, mixed)[mixed.batch == 3], exact, 1e-4)
 
 
-def test_heat_is_exact_where_the_bases_are_whole():
+def dense_laplacian(data):
+    adjacency = to_dense_adj(data.edge_index, max_num_nodes=data.num_nodes)[0]
+    return torch.diag(adjacency.sum(1)) - adjacency
+
+
+def test_heat_on_a_graph_is_exact_in_value_and_slope_at_any_time():
+    whole = together([*graphs(), from_networkx(nx.barabasi_albert_graph(80, 2, seed=0))])[0]
+    data, x = AddOperators(COUNT)(whole), randn(whole.num_nodes, 5).requires_grad_()
+    layer = nn.HeatDiffusion(5, (1e-3, 1e4), relative=False).double()
+    flows = torch.matrix_exp(-layer.log_time.exp()[:, None, None] * dense_laplacian(whole).double())
+    exact, found = torch.einsum("cij,jc->ic", flows, x), layer(x, data)
+    close(found, exact, 1e-5)
+    slopes = [torch.autograd.grad(y.sin().sum(), (x, layer.log_time)) for y in (found, exact)]
+    for ours, theirs in zip(*slopes, strict=True):
+        close(ours, theirs, 1e-4)
+    close(torch.func.jvp(lambda u: layer(u, data), (x,), (x,))[1], exact, 1e-5)
+
+
+def test_the_stored_eigenpairs_are_true_ones_and_not_all_zero():
     whole = together(graphs())[0]
-    adjacency = torch.zeros(whole.num_nodes, whole.num_nodes).index_put(
-        tuple(whole.edge_index), torch.ones(())
-    )
-    laplacian, x = torch.diag(adjacency.sum(1)) - adjacency, torch.randn(whole.num_nodes, 1)
-    found = nn.HeatDiffusion(1, (0.7, 0.7), relative=False)(x, AddOperators(40)(whole))
-    close(found, torch.matrix_exp(-0.7 * laplacian) @ x, 1e-5)
-    data = AddOperators(COUNT)(whole)
+    data, laplacian = AddOperators(COUNT)(whole), dense_laplacian(whole)
     assert (data.eigenvalues[0, 1:] > 0).all()
     close(laplacian @ data.eigenvectors, data.eigenvectors * data.eigenvalues, 1e-4)
     close(data.eigenvectors.T @ data.eigenvectors, torch.eye(COUNT), 1e-5)

@@ -198,8 +198,8 @@ class Stored:
         values = self["eigenvalues"]
         if values.shape[1] > 1 and bool((values.amax(1) == 0).any()):
             warnings.warn(
-                "A shape has so many components that its stored eigenvalues are all 0, and nothing "
-                "diffuses. Process the dataset again: AddOperators gives each component its own.",
+                "A shape has so many components that its stored eigenvalues are all 0, and tell "
+                "nothing. Process the dataset again: AddOperators gives each component its own.",
                 DiffGeoWarning,
                 stacklevel=2,
             )

@@ -1,9 +1,13 @@
 """Heat flow over a whole shape."""
 
+from typing import Any
+
+import torch
 from torch import Tensor
 
 from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.nn._graph import at_least_float
+from pyg_diffgeo.nn.spectral._graph_heat import graph_heat
 from pyg_diffgeo.nn.spectral._modes import decay
 from pyg_diffgeo.nn.spectral._timed import METHODS, Timed
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
@@ -21,8 +25,9 @@ class HeatDiffusion(Timed):
         initial_times: τ starts spread between these, evenly on a log scale.
         relative: measure τ in the ``time_unit`` of each shape, or of each of its connected
             components, so that its size does not matter.
-        method: ``"spectral"`` is fast, and exact for what the eigenbasis resolves. ``"implicit"``
-            is ``Geometry.heat_step`` on any input, at the cost of 13 iterative solves.
+        method: ``"spectral"`` is fast, and exact for what the eigenbasis resolves. On a graph with
+            no positions, a Chebyshev series adds all other modes. ``"implicit"`` is
+            ``Geometry.heat_step`` on any input, at the cost of 13 iterative solves.
 
     Shapes:
         - **input:** ``x`` ``[N, channels]``; the ``Data`` from ``AddOperators``, or its
@@ -40,12 +45,20 @@ class HeatDiffusion(Timed):
         check_choice(method, "method", METHODS)
         super().__init__(channels, initial_times, relative)
         self.method = method
+        self.register_buffer("all_graph_modes", torch.ones(()))
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Weights that lack it were trained on the eigenbasis alone, and keep their outputs.
+        state.setdefault(prefix + "all_graph_modes", torch.zeros(()))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, x: Tensor, operators: Shapes) -> Tensor:
         """The diffused features."""
         shapes = Operators.of(operators)
         times = self._times(x, shapes)
         if self.method == "spectral":
+            if not shapes._stored.has("projector") and getattr(self, "all_graph_modes", False):
+                return graph_heat(shapes, x, self.log_time.exp(), self.relative).to(x.dtype)
 
             def response(values: Tensor) -> Tensor:
                 return decay(values * times[:, None])
