@@ -57,6 +57,29 @@ def nearest(table: Any, centers: Any, support: Any) -> None:
 
 
 @_compile
+def rings(table: Any, sizes: Any, points: Any, starts: Any, ends: Any) -> None:
+    """Fill each row after its first entry by a breadth-first search, with each ring by distance."""
+    seen_by, ring = np.full(len(table), -1), np.empty(len(table), np.int64)
+    for center in range(len(table)):
+        seen_by[center], inner = center, 0
+        while inner < sizes[center] < table.shape[1]:
+            count = 0
+            for node in table[center, inner : sizes[center]]:
+                for other in ends[starts[node] : starts[node + 1]]:
+                    if seen_by[other] != center:
+                        seen_by[other], ring[count] = center, other
+                        count += 1
+            found, length2 = np.sort(ring[:count]), np.zeros(count)
+            for slot in range(count):
+                for axis in range(points.shape[1]):
+                    length2[slot] += (points[found[slot], axis] - points[center, axis]) ** 2
+            inner = sizes[center]
+            for slot in np.argsort(length2, kind="mergesort")[: table.shape[1] - inner]:
+                table[center, sizes[center]] = found[slot]
+                sizes[center] += 1
+
+
+@_compile
 def _gather(
     steps: Any, weight: Any, center: Any, support: Any, near: Any, valid: Any, margin: float
 ) -> None:

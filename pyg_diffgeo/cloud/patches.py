@@ -125,24 +125,13 @@ class Patches:
     @classmethod
     def along(cls, points: Tensor, graph: sparse.csr_matrix, k: int) -> Patches:
         """The point itself and up to k − 1 others: fewest hops first, and then the nearest."""
-        n, x = len(points), points.numpy()
-        step = (graph != 0).astype(float) + sparse.identity(n)
-        row, column, hops = np.arange(n), np.arange(n), np.zeros(n)
-        for hop in range(1, k):
-            known = sparse.csr_matrix((np.ones(len(row)), (row, column)), (n, n))
-            growing = sparse.diags((np.diff(known.indptr) < k).astype(float))
-            new_row, new_column = ((growing @ known @ step).sign() > known).nonzero()
-            if len(new_row) == 0:
-                break
-            row, column = np.r_[row, new_row], np.r_[column, new_column]
-            hops = np.r_[hops, np.full(len(new_row), hop)]
-        order = np.lexsort((np.square(x[row] - x[column]).sum(1), hops, row))
-        row, column = row[order], column[order]
-        slot = np.arange(len(row)) - np.searchsorted(row, row)
-        kept, width = slot < k, min(k, slot.max() + 1)
-        table, valid = np.repeat(np.arange(n)[:, None], width, 1), np.zeros((n, width), bool)
-        table[row[kept], slot[kept]], valid[row[kept], slot[kept]] = column[kept], True
-        return cls(points, points, torch.from_numpy(table), torch.from_numpy(valid))
+        table = torch.arange(len(points))[:, None].repeat(1, k)
+        sizes, edges = torch.ones(len(points), dtype=torch.long), graph != 0
+        starts, ends = edges.indptr.astype(np.int64), edges.indices.astype(np.int64)
+        loops().rings(*_arrays(table, sizes, points), starts, ends)
+        width = int(sizes.max())
+        valid = torch.arange(width) < sizes[:, None]
+        return cls(points, points, table[:, :width].contiguous(), valid)
 
     @property
     def width(self) -> int:

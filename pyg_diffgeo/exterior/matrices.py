@@ -62,9 +62,17 @@ def of_points(ops: Operators) -> dict[str, Entries]:
     links = -sparse.triu(stiffness, 1) - sparse.tril(stiffness, -1)
     found = {"conductance": Entries.of(links, points=2)}
     if ops.has_coordinates:
-        gradient = _lift(ops, ops.charts.frames, 1) @ ops.derivatives.first_stencil
-        found["gradient"] = Entries.of(gradient, ops.space.pos.shape[1], points=2)
+        found["gradient"] = _gradient(ops)
     return found
+
+
+def _gradient(ops: Operators) -> Entries:
+    """Straight from the table of neighbours, whose padding has no weight."""
+    near, frames = ops.charts.near, ops.space.lifted(ops.charts.frames.mT)
+    values = (ops.derivatives.first_weights.mT @ frames)[near.valid]
+    places = torch.stack([near.valid.nonzero()[:, 0], near.neighbors[near.valid]], 1)
+    order = (places[:, 0] * len(frames) + places[:, 1]).numpy().argsort(kind="stable")
+    return Entries(places.numpy()[order], values.numpy()[order], (len(frames),) * 2, points=2)
 
 
 def of_flows(exterior: Exterior) -> dict[str, Entries]:

@@ -103,12 +103,10 @@ class AddOperators(AddEigenbasis):
         has_winding = ops.faces is not None and meshes.is_oriented(ops.faces)
         is_open = has_winding and bool(ops.laplacian.boundary.any())
         normals = geo.normals() if has_winding or self.oriented else torch.zeros_like(pos)
-        if (
-            has_winding and not is_open
-        ):  # outward, so that a mirror image is one however it is wound
-            points = ops.space.lifted(ops.space.points).numpy()
-            if (points * meshes.vector_areas(points, ops.faces)).sum() < 0:
-                normals = -normals
+        if has_winding and not is_open:
+            # Outward, so that a mirror image is told as one however its faces are wound.
+            outward = (normals * (pos - pos.mean(0))).sum(1) @ geo.measure()
+            normals = normals if outward >= 0 else -normals
         found.nodes["operator_normal"] = normals
         found.graph["operator_is_wound"] = torch.tensor(is_open, device=pos.device)
 

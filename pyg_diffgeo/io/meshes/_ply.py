@@ -12,6 +12,7 @@ from pyg_diffgeo.io.meshes._polygons import Polygons
 _TYPES = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _TYPES |= {"float": "f4", "double": "f8"}  # the others, such as uint8, have NumPy's names
 _CORNERS = ("vertex_indices", "vertex_index")
+_Columns = dict[str, tuple[np.ndarray, np.ndarray]]
 
 
 class _Property(NamedTuple):
@@ -35,7 +36,8 @@ def read_ply(path: Path) -> Polygons:
     is_text, elements = _header(header.decode("latin-1"))
     # Text is read as if it were binary, with every number a float64.
     body = np.array(rest[0].split(), float).tobytes() if is_text else rest[0]
-    tables, start = {}, 0
+    tables: dict[str, _Columns] = {}
+    start = 0
     for element in elements:
         if {"vertex", "face"} <= tables.keys():
             break
@@ -68,9 +70,7 @@ def _header(text: str) -> tuple[bool, list[_Element]]:
     return form == "ascii", elements
 
 
-def _read_element(
-    element: _Element, body: bytes, start: int
-) -> tuple[dict[str, tuple[np.ndarray, np.ndarray]], int]:
+def _read_element(element: _Element, body: bytes, start: int) -> tuple[_Columns, int]:
     """For each property, each row's number of values and all values; and where the next starts.
 
     Rows are read in runs that are laid out as their first is. A run is at most twice as long as
@@ -124,7 +124,7 @@ def write_ply(
     position = "float" if np.array_equal(points, points.astype(np.float32)) else "double"
     kinds = dict.fromkeys("xyz", position) | dict.fromkeys(fields, "float")
     layout = [(name, "<" + _TYPES[kind]) for name, kind in kinds.items()]
-    vertices = np.rec.fromarrays([*points.T, *fields.values()], layout)  # type: ignore[call-overload]
+    vertices = np.rec.fromarrays([*points.T, *fields.values()], layout)
     triangles = np.empty(len(faces), [("length", "u1"), ("corners", "<i4", 3)])
     triangles["length"], triangles["corners"] = 3, faces.reshape(-1, 3)
     header = [

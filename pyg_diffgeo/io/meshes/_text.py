@@ -16,7 +16,7 @@ def _lines(path: Path) -> list[list[str]]:
 def read_obj(path: Path) -> Polygons:
     """All objects. Corners count from 1, or if negative back from the last vertex so far."""
     points: list[list[str]] = []
-    faces = []
+    faces: list[list[int]] = []
     for kind, *words in _lines(path):
         if kind == "v":
             points.append(words[:3])

@@ -47,7 +47,8 @@ class Modes:
             basis, mass = rows.padded(vectors[nodes, :width]), rows.padded(volume[nodes])
             parts = values[members, :width], basis, (basis * mass[..., None]).mT, mass.sum(1)
             self.blocks.append(_Block(nodes, rows, *parts, unit[members], shape[members]))
-        self.back = torch.cat([b.nodes for b in self.blocks]).argsort() if is_split else None
+        by_block = order[size_class[owner[order]].argsort(stable=True)]
+        self.back = by_block.argsort() if is_split else None
         # The modes of all blocks, laid out by shape.
         mode_shape = torch.cat([b.shape.repeat_interleave(b.values.shape[1]) for b in self.blocks])
         self.by_shape, self.mode_order = (

@@ -65,7 +65,7 @@ class Motion:
 
 def _on_planes(turn: Tensor) -> Tensor:
     """The same maps on 2-forms, whose components go by ascending pairs of axes."""
-    a, b = torch.triu_indices(*turn.shape[1:], 1, device=turn.device)
+    a, b = torch.triu_indices(turn.shape[1], turn.shape[1], 1, device=turn.device)
     return turn[:, a][..., a] * turn[:, b][..., b] - turn[:, a][..., b] * turn[:, b][..., a]
 
 

@@ -23,6 +23,20 @@ def _compressed(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, i
         )
 
 
+def _times(matrix: Tensor, x: Tensor) -> Tensor:
+    """A CSR matrix times ``[n, C]``. In float32 on a CPU, a bag of embeddings is twice as fast."""
+    if not (x.is_cpu and x.dtype == torch.float32 and x.numel()):
+        return matrix @ x
+    return torch.nn.functional.embedding_bag(
+        matrix.col_indices(),
+        x.detach(),
+        matrix.crow_indices(),
+        mode="sum",
+        per_sample_weights=matrix.values(),
+        include_last_offset=True,
+    )
+
+
 @dataclass(frozen=True)
 class Matrix:
     """A matrices with one pattern: entries sorted by ``row``, and ``values`` ``[nnz, A]``."""
@@ -83,7 +97,7 @@ class _Product(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, matrix: Matrix, transposed: bool, part: int) -> Tensor:
         ctx.adjoint = matrix, not transposed, part
         with torch.autocast(x.device.type, enabled=False):
-            return matrix._stored(transposed, part, x.dtype) @ x.contiguous()
+            return _times(matrix._stored(transposed, part, x.dtype), x.contiguous())
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
