@@ -82,4 +82,7 @@ def cotan_eigenvalues(x, faces):
     weights = sparse.csr_matrix((cotan, (i.ravel(), j.ravel())), (len(x),) * 2)
     mass = np.bincount(faces.ravel(), twice.ravel() / 6)
     stiffness = sparse.csgraph.laplacian(weights + weights.T).tocsc()
-    return np.sort(eigsh(stiffness, 16, sparse.diags(mass), sigma=-1 / mass.sum())[0])[1:]
+    # With no pairs to spare, ARPACK may miss a copy of a repeated value.
+    start = np.random.default_rng(0).random(len(x))
+    values = eigsh(stiffness, 32, sparse.diags(mass), sigma=-1 / mass.sum(), v0=start)[0]
+    return np.sort(values)[1:16]

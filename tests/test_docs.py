@@ -23,6 +23,7 @@ EXAMPLES = {  # optimiser steps, a line that each must print, and the range of i
     "learned_features": (0, r"CB +(\S+)", 0.03, 0.05),  # 0.039 in the public runs of md/ala2
     "learned_pde": (60, r"unseen torus: (.*)", 0, 0.3),
     "peptide_folding": (3, r"cos ψ: (.*)", 0.9, 1),
+    "segment_bodies": (150, r"right label: (.*)", 0.9, 1),  # the ball alone is 0.77 of the faces
     "slow_coordinates": (0, r"Γ and time, .* (\S+)\]", 0.6, 1.2),  # ψ alone gives 0.8
     "transform_a_dataset": (0, r"\[1, 0, 1\], \[1, (\d+), 1\]", 2, 2),
     "video": (60, r"IGM +(.*)", 0.5, 1),

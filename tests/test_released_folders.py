@@ -85,3 +85,18 @@ def test_a_processed_dataset_feeds_the_layers_as_a_fresh_one_does(tmp_path):
         local = conv(batch.pos, batch.edge_index, batch.edge_weight, batch.diffusion_time)
         outputs.append(torch.cat([net(batch.hks, batch), local], 1))
     torch.testing.assert_close(*outputs, atol=1e-2, rtol=1e-2)
+
+
+@pytest.mark.parametrize("name", ["mesh", "two pieces", "noisy cloud", "graph"])
+def test_saved_networks_give_what_they_gave(name):
+    saved = torch.load(FIXTURES / "operators-1.pt")
+    net, heat = pdg.nn.OperatorNet(2, 4, 2, 2), pdg.nn.HeatDiffusion(2)
+    net.load_state_dict(saved["net"])
+    heat.load_state_dict(saved["heat"])
+    datasets = [Data(**saved["shapes"][name])]
+    if name in ("mesh", "graph"):  # the others now get more modes, or other probes
+        datasets.append(pdg.transforms.AddOperators(6)(datasets[0]))
+    for data in datasets:
+        torch.testing.assert_close(heat(data.x, data), data.diffused)
+        if name != "graph":
+            torch.testing.assert_close(net(data.x, data), data.predicted)

@@ -106,7 +106,7 @@ class DiffusionKernel(Transform):
 
 
 def _drop_edge_attributes(data: Data) -> None:
-    """Those with a row for each edge and "edge" in their name. A size alone may agree by chance."""
+    """Those that PyG takes for such, if their name says so too: a size may agree by chance."""
     if data.edge_index is not None:
         for name in data.edge_attrs():
             if "edge" in name:

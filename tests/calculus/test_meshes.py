@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 import trimesh
+from flat_meshes import around_a_corner, grid, notched
 from scans import cotan_eigenvalues, shrec
 from scipy.linalg import expm
 from torch_geometric.data import Batch, Data
@@ -116,3 +117,24 @@ def test_cloud_reads_meshes_and_writes_fields(suffix, tmp_path):
     assert summary["betti"] == [1, 2, 1]
     assert summary["volume"] == pytest.approx(RING.area, rel=1e-3)
     assert trimesh.load(tmp_path / "out" / "fields.ply").area == pytest.approx(RING.area, rel=1e-4)
+
+
+def test_distances_on_meshes_against_closed_forms():
+    for sides in ((11, 11), (41, 4)):
+        points, faces = grid(*sides)
+        found = pdg.Geometry.from_data(of(points, faces)).distance(range(len(points)))
+        close(found, torch.cdist(*[torch.tensor(points)] * 2), 1e-6)
+    points, faces = notched(21)
+    found = pdg.Geometry.from_data(of(points, faces)).distance(20)
+    close(found, torch.tensor(around_a_corner(points, 20)), 0.01)
+    two = BALL + BALL.copy().apply_translation((5, 0, 0))
+    near, far = pdg.Geometry.from_data(of(two.vertices, two.faces)).distance(7).chunk(2)
+    close(near, torch.tensor(BALL.vertices @ BALL.vertices[7]).clamp(-1, 1).acos(), 0.01)
+    assert far.isinf().all()
+
+
+def test_a_new_kernel_drops_what_belonged_to_the_old_edges():
+    ring = torch.stack([torch.arange(30), torch.arange(30).roll(1)])  # as many edges as nodes
+    data = Data(pos=torch.rand(30, 3), edge_index=ring, edge_type=ring[0], y=ring[1])
+    data = transforms.DiffusionKernel(k=4)(data)
+    assert ("edge_type" in data, "y" in data) == (False, True)

@@ -117,6 +117,14 @@ def test_heat_conv_follows_the_heat_equation():
     assert relative_error(u, pos[:, 2:] * torch.tensor([-0.1, -0.4]).exp()) < 0.08
 
 
+def test_heat_conv_fixes_its_unit_of_time_in_training_alone():
+    layer, x, edges = HeatConv(4, 2).double(), randn(30, 4), graph_of(randn(30, 3))[0]
+    evaluated = layer.eval()(x, edges, None, 1e4)
+    assert layer.unit == 1
+    close(layer.train()(x, edges, None, 1e4), evaluated)
+    assert layer.unit > 1e4
+
+
 def test_vectors_turn_and_reflect_with_the_points():
     layer, x, v, pos = GradDivConv(4, 5, 2, 3).double(), randn(30, 4), randn(30, 2, 3), randn(30, 3)
     edges = graph_of(pos)[0]
