@@ -2,7 +2,7 @@
 
 The accuracy is the share of the test faces that get their label. With "validate", the 41 bodies of
 Adobe are taken out of the training set and stand in for the test bodies; all choices were made so.
-SEEDS and EPOCHS in the environment set those.
+Name "ours" or "peer" to run one alone. SEEDS and EPOCHS in the environment set those.
 """
 
 import os
@@ -58,7 +58,8 @@ def accuracy(net, test):
 if __name__ == "__main__":
     torch.set_flush_denormal(True)  # or DiffusionNet would be slower
     header(f"After {EPOCHS} epochs", "Accuracy (%)", "Least", "Most")
-    for kind in (Ours, Peer):
+    named = [kind for kind in (Ours, Peer) if kind.__name__.lower() in sys.argv]
+    for kind in named or (Ours, Peer):
         train, test = bodies(kind, "validate" in sys.argv)
         scores = []
         for seed in SEEDS:

@@ -1,5 +1,7 @@
 """A ready model on a shape's operators."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import dropout, silu
@@ -10,15 +12,18 @@ from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.nn.spectral.gradient_features import GradientFeatures
 from pyg_diffgeo.nn.spectral.heat_diffusion import HeatDiffusion
-from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
+from pyg_diffgeo.nn.spectral.operators import Operators, Shapes, eager
 
 _SIGNATURE = (-2.7, -0.3, 16)  # powers of ten of the times, in time units, and how many
+_INITIAL_TIMES = (3e-4, 1.0)  # from a few edges to the whole shape
+_LEAST_SPREAD = 0.3  # of the signature: a nearly round shape has no contrast to enlarge
 
 
 class OperatorNet(nn.Module):
     """Predictions per node or per shape that depend on neither pose nor size.
 
-    It starts from the heat kernel signature. Each residual block is a :class:`HeatDiffusion`, its
+    It starts from the heat kernel signature, as it is and standardised over the shape. The second
+    changes less with the shape's proportions. Each residual block is a :class:`HeatDiffusion`, its
     :class:`GradientFeatures`, and a small MLP. No layer sees an edge, so a model that was trained
     on one resolution serves another, as far as both resolve the shape's thin parts.
 
@@ -37,6 +42,8 @@ class OperatorNet(nn.Module):
         - **output:** ``[N, out_channels]`` or ``[shapes, out_channels]``.
     """
 
+    contrast_map: Tensor
+
     def __init__(
         self,
         in_channels: int,
@@ -54,17 +61,30 @@ class OperatorNet(nn.Module):
         self.embed = Linear(in_channels, width, bias=False) if in_channels else None
         self.embed_signature = Linear(_SIGNATURE[2], width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in layers)
-        self.diffusions = nn.ModuleList(HeatDiffusion(width) for _ in layers)
+        self.diffusions = nn.ModuleList(HeatDiffusion(width, _INITIAL_TIMES) for _ in layers)
         self.gradients = nn.ModuleList(GradientFeatures(width, oriented) for _ in layers)
         self.mixes = nn.ModuleList(Linear(3 * width, width) for _ in layers)
         self.updates = nn.ModuleList(Linear(width, width) for _ in layers)
         self.hidden, self.head = Linear(width, 2 * width), Linear(2 * width, out_channels)
+        # Training this map gains nothing, and as a buffer it leaves an optimiser's state as it was.
+        self.register_buffer("contrast_map", torch.empty(_SIGNATURE[2], width))
+        self._draw_contrast_map()
+
+    def _draw_contrast_map(self) -> None:
+        bound = _SIGNATURE[2] ** -0.5  # as for a linear layer
+        self.contrast_map.uniform_(-bound, bound)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Weights that lack it were trained on the plain signature, and keep their outputs.
+        state.setdefault(prefix + "contrast_map", torch.zeros_like(self.contrast_map))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def reset_parameters(self) -> None:
         """Draw all weights again."""
         for child in self.children():
             for module in child if isinstance(child, nn.ModuleList) else [child]:
                 module.reset_parameters()  # type: ignore[operator]
+        self._draw_contrast_map()
 
     @staticmethod
     def signature(operators: Shapes) -> Tensor:
@@ -80,7 +100,10 @@ class OperatorNet(nn.Module):
             raise InputError("x must be None exactly when in_channels is 0.")
         shapes = Operators.of(operators)
         dtype = self.head.weight.dtype
-        h = self.embed_signature(self.signature(shapes).to(dtype))
+        signature = self.signature(shapes)
+        h = self.embed_signature(signature.to(dtype))
+        if hasattr(self, "contrast_map"):  # a pickled module may predate it
+            h = h + _standardised(signature, shapes).to(dtype) @ self.contrast_map
         if x is not None and self.embed is not None:
             h = h + self.embed(x.to(dtype))
         blocks = self.norms, self.diffusions, self.gradients, self.mixes, self.updates
@@ -90,3 +113,17 @@ class OperatorNet(nn.Module):
             h = h + update(dropout(hidden, self.dropout, self.training))
         h = silu(self.hidden(h))
         return self.head(shapes.mean(h).to(h.dtype) if self.level == "graph" else h)
+
+
+@eager
+def _standardised(x: Tensor, shapes: Operators) -> Tensor:
+    """To mean 0 and a spread of up to 1, over the volume of each connected component."""
+    parts, volume = shapes._stored.components, shapes._stored["volume"][:, None].to(x)
+
+    def total(values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(parts.shape), values.shape[1])
+        return sums.index_add(0, parts.owner, values)[parts.owner]
+
+    share = volume / total(volume)
+    centred = x - total(share * x)
+    return centred * (total(share * centred**2) + _LEAST_SPREAD**2).rsqrt()
