@@ -72,7 +72,7 @@ class AddOperators(AddEigenbasis):
         found.nodes["site"] = ops.space.result(site)
         found.lists["site_anchor"] = ops.space.cast(np.unique(labels, return_index=True)[1][labels])
         found.nodes["operator_node"] = torch.arange(len(pos), device=pos.device).int()
-        found.graph["operator_node_count"] = torch.tensor(len(pos), device=pos.device)
+        found.graph["operator_rows"] = torch.tensor(len(pos), device=pos.device)
         _add_time_units(found, geo)
         sparse = matrices.of_points(ops)
         if ops.has_coordinates:

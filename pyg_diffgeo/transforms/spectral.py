@@ -33,8 +33,8 @@ class _Spectra(NamedTuple):
 
     @property
     def exists(self) -> Tensor:
-        """Which of the values are no padding. Only the first of a component's own is 0."""
-        return (self.values > 0) | mask(1, self.values.shape[1], self.values)
+        """Which of the values are no padding."""
+        return self.totals(self.vectors.abs()) > 0
 
     def totals(self, x: Tensor) -> Tensor:
         """Of values at the nodes, over each component."""
@@ -42,11 +42,11 @@ class _Spectra(NamedTuple):
 
     def lowest(self) -> tuple[Tensor, Tensor]:
         """Up to ``count`` pairs of the whole. If zeros would fill half, one stands for all."""
-        pieces, count = self.values.shape
+        (pieces, count), candidates = self.values.shape, self.exists
         if pieces == 1:
-            return self.values[self.exists], self.vectors[:, self.exists[0]]
+            return self.values[candidates], self.vectors[:, candidates[0]]
         is_crowded = 2 * pieces > count
-        candidates = self.values > 0 if is_crowded else self.exists
+        candidates[:, 0] = not is_crowded
         chosen = self.values[candidates].argsort(stable=True)[: count - 1 if is_crowded else count]
         piece, mode = candidates.nonzero()[chosen].T
         values = self.values[piece, mode]
@@ -150,12 +150,13 @@ class AddHeatKernelSignature(GeometryTransform):
             times = _resolved_times(values, self.times)
         else:
             times = pos.new_tensor(self.times).expand(len(values), -1)
-        columns = []
+        exists, volume, columns = spectra.exists, spectra.totals(spectra.volume), []
         for time in times.T:
-            decay = (-values * time[:, None]).exp() * spectra.exists
-            heat, volume = decay.sum(1), spectra.totals(spectra.volume)
-            mean = (heat / volume)[spectra.component]
-            mean = mean if isinstance(self.times, int) else heat.sum() / volume.sum()
+            decay = (-values * time[:, None]).exp() * exists
+            if isinstance(self.times, int):
+                mean = (decay.sum(1) / volume)[spectra.component]
+            else:
+                mean = decay.sum() / volume.sum()
             columns.append((squares * decay[spectra.component]).sum(1) / mean)
         return Features({"hks": torch.stack(columns, 1)}, invariants=("hks",))
 

@@ -32,7 +32,9 @@ def graph_heat(shapes: Operators, x: Tensor, times: Tensor, relative: bool) -> T
     def response(values: Tensor) -> Tensor:
         return decay(values * unit * times) - decay(values * unit * short)
 
-    coefficients = _coefficients(short.double() * top / 2).to(x)
+    # Under vmap the times cannot be read, so the series is long enough for any.
+    most = longest if torch._C._functorch.is_batchedtensor(short) else float(short.detach().max())
+    coefficients = _coefficients(short.double() * top / 2, most * top / 2).to(x)
     series = _summed if transformed() else _Series.apply
     return shapes.filter(x, response, relative=relative) + series(x, coefficients, matrix)
 
@@ -52,9 +54,9 @@ def _mapped(stored: Stored, relative: bool) -> tuple[Matrix, float, float]:
     return Matrix(stiffness.row, stiffness.column, mapped, stiffness.shape), top, min(longest, 1e30)
 
 
-def _coefficients(rates: Tensor) -> Tensor:
+def _coefficients(rates: Tensor, most: float) -> Tensor:
     """Of y ↦ e^{−rate·(1 + y)}, ``[terms, C]``. The k-th is about e^{−k² / 2·rate}."""
-    terms = math.ceil(math.sqrt(2 * _FADED * float(rates.detach().max())) + _FADED / 2)
+    terms = math.ceil(math.sqrt(2 * _FADED * most) + _FADED / 2)
     angles = torch.arange(2 * terms).to(rates) * torch.pi / terms
     spectrum = torch.fft.rfft(decay(rates * (1 + angles.cos()[:, None])), dim=0).real / terms
     return torch.cat([spectrum[:1] / 2, spectrum[1:-1]])

@@ -1,12 +1,13 @@
 """How the points have moved since ``AddOperators``, and what that does to each stored tensor."""
 
+import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.nn.spectral._rows import Rows
 
 _RIGID = 1e-4  # of a shape's radius: many float32 rotations in a row stay well within it
@@ -89,7 +90,10 @@ def from_points(old: Tensor, new: Tensor, nodes: Rows, dim: Tensor) -> Motion | 
     error = (after - scale[:, None, None] * before @ turn).norm(dim=2).amax(1)
     allowed = _RIGID * after.norm(dim=2).amax(1)
     allowed += _ROUNDINGS * (rounding(new) + scale * rounding(old))
-    _refuse(~((error <= allowed) & (scale > 0)))
+    is_deformed = ~((error <= allowed) & (scale > 0))
+    if bool(is_deformed.any()):
+        where = f" in shape {int(is_deformed.nonzero()[0])}" if len(is_deformed) > 1 else ""
+        raise InputError(f"data.pos was deformed after AddOperators{where}. {_REMEDY}")
     return Motion(turn, scale, dim)
 
 
@@ -115,7 +119,9 @@ def from_gradients(slopes: Tensor, projector: Tensor, nodes: Rows) -> Motion | N
     scale = tangential.diagonal(dim1=2, dim2=3).sum((1, 2)) / rank.sum(1)
     remaining = misfit(tangential / scale[:, None, None, None])
     has_moved = unmoved > 2 * remaining + _RIGID
-    _refuse(~(remaining < _UNRELATED))
+    if not bool((remaining < _UNRELATED).all()):
+        message = f"data.pos does not fit the stored gradient, and may be deformed. {_REMEDY}"
+        warnings.warn(message, DiffGeoWarning, stacklevel=2)
     still = torch.eye(turn.shape[1]).to(turn)
     turn, scale = turn.where(has_moved[:, None, None], still), scale.where(has_moved, 1)
     return Motion(turn, scale, rank.amax(1).round()) if bool(has_moved.any()) else None
@@ -127,9 +133,3 @@ def _nearest_turn(matrices: Tensor) -> tuple[Tensor, Tensor]:
     is_needless = (gains[:, -1] < _FLAT * gains[:, 0]) & (torch.linalg.det(left @ right) < 0)
     left[is_needless, :, -1] *= -1
     return left @ right, gains.sum(1)
-
-
-def _refuse(is_deformed: Tensor) -> None:
-    if bool(is_deformed.any()):
-        where = f" in shape {int(is_deformed.nonzero()[0])}" if len(is_deformed) > 1 else ""
-        raise InputError(f"data.pos was deformed after AddOperators{where}. {_REMEDY}")

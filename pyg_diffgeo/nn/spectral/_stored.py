@@ -88,7 +88,7 @@ class Stored:
         number = torch.arange(len(nodes.owner), device=site.device) - nodes.start
         is_same = self.data.num_nodes == len(site) == len(number) >= len(self.sites.owner)
         if self.has("operator_node"):
-            is_same &= torch.equal(counts, self["operator_node_count"])
+            is_same &= torch.equal(counts, self["operator_rows"])
             is_same &= torch.equal(number, self["operator_node"].long())
         elif not self.merged:
             is_same &= torch.equal(number, site)
