@@ -99,18 +99,31 @@ class OperatorNet(nn.Module):
         if (x is None) != (self.embed is None):
             raise InputError("x must be None exactly when in_channels is 0.")
         shapes = Operators.of(operators)
-        dtype = self.head.weight.dtype
-        signature = self.signature(shapes)
+        h = self._embedded(x, shapes)
+        blocks = self.norms, self.diffusions, self.gradients, self.mixes, self.updates
+        for layers in zip(*blocks, strict=True):
+            h = self._block(layers, h, shapes)
+        return self._read_out(h, shapes)
+
+    # torch.compile skips a function whose loop calls the operators, but compiles what that calls.
+
+    def _embedded(self, x: OptTensor, shapes: Operators) -> Tensor:
+        signature, dtype = self.signature(shapes), self.head.weight.dtype
         h = self.embed_signature(signature.to(dtype))
         if hasattr(self, "contrast_map"):  # a pickled module may predate it
             h = h + _standardised(signature, shapes).to(dtype) @ self.contrast_map
         if x is not None and self.embed is not None:
             h = h + self.embed(x.to(dtype))
-        blocks = self.norms, self.diffusions, self.gradients, self.mixes, self.updates
-        for norm, diffusion, gradient, mix, update in zip(*blocks, strict=True):
-            diffused = diffusion(own := norm(h), shapes)
-            hidden = silu(mix(torch.cat([own, diffused, gradient(diffused, shapes)], 1)))
-            h = h + update(dropout(hidden, self.dropout, self.training))
+        return h
+
+    def _block(self, layers: tuple[nn.Module, ...], h: Tensor, shapes: Operators) -> Tensor:
+        norm, diffusion, gradient, mix, update = layers
+        own = norm(h)
+        diffused = diffusion(own, shapes)
+        hidden = silu(mix(torch.cat([own, diffused, gradient(diffused, shapes)], 1)))
+        return h + update(dropout(hidden, self.dropout, self.training))
+
+    def _read_out(self, h: Tensor, shapes: Operators) -> Tensor:
         h = silu(self.hidden(h))
         return self.head(shapes.mean(h).to(h.dtype) if self.level == "graph" else h)
 
