@@ -12,7 +12,7 @@ from scipy.sparse.linalg import eigsh
 import pyg_diffgeo as pdg
 from pyg_diffgeo.datasets import cube, sphere, torus
 
-SEEDS = range(3)
+SEEDS = range(100, 103)
 AMBIENT_NOISE = 0.002  # in each of the 100 coordinates, so 0.02 in all
 
 

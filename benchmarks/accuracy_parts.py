@@ -65,4 +65,4 @@ if __name__ == "__main__":
         for seed in SEEDS:
             torch.manual_seed(seed)
             scores.append(accuracy(trained(kind(), train), test))
-        row(kind.name, *(f"{pick(scores):.1f}" for pick in (statistics.mean, min, max)))
+        row(kind.name, *(f"{pick(scores):.2f}" for pick in (statistics.mean, min, max)))

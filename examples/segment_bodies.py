@@ -43,9 +43,10 @@ def on_faces(model, data):
 
 
 def picture(data, labels, title):
-    """Seen along the axis in which the mesh is thinnest."""
+    """Seen along the axis in which the mesh is thinnest, with part 0, a body's head, at the top."""
     centred = data.pos - data.pos.mean(0)
     z, x, y = (centred @ torch.linalg.svd(centred, full_matrices=False).Vh.T).T
+    z = z if z[data.face[:, data.y == 0]].mean() > 0 else -z
     i, j, k = data.face
     colors = [qualitative.Safe[label] for label in labels]
     mesh = go.Mesh3d(x=x, y=y, z=z, i=i, j=j, k=k, facecolor=colors)

@@ -99,7 +99,9 @@ def _by_flatness(first: Patches, dim: int | None, k: int | None) -> Scale:
             break  # a limb bends, and from further away it would look like a curve
         if _is_flat(patches, dim):
             found = dim or _dimension(patches)
-            return _by_noise(first, found, max(width, k or chart_size(count, found)), width > size)
+            return _by_noise(
+                first, found, max(width, k or chart_size(count, found)), is_blurred=width > size
+            )
         starts_thin = size < width <= 2 * size and (dim is not None or thickness < _SOLID)
         if is_thinner and (thinnest or starts_thin):
             thinnest = width
@@ -112,7 +114,7 @@ def _by_flatness(first: Patches, dim: int | None, k: int | None) -> Scale:
     return Scale(dim=found, sampling=Sampling.CLEAN, size=size, flat_size=size)
 
 
-def _by_noise(first: Patches, dim: int, size: int, is_blurred: bool) -> Scale:
+def _by_noise(first: Patches, dim: int, size: int, *, is_blurred: bool) -> Scale:
     """From the first ``size`` that is flat. If smaller patches were not, noise has blurred them."""
     clean = Scale(dim=dim, sampling=Sampling.CLEAN, size=size, flat_size=size)
     if dim > MAX_CURVED_DIM:

@@ -45,16 +45,23 @@ class Modes:
             rows = Rows.of(sizes[members])
             width = min(rows.shape[1], values.shape[1])
             basis, mass = rows.padded(vectors[nodes, :width]), rows.padded(volume[nodes])
-            parts = values[members, :width], basis, (basis * mass[..., None]).mT, mass.sum(1)
-            self.blocks.append(_Block(nodes, rows, *parts, unit[members], shape[members]))
+            block = _Block(
+                nodes=nodes,
+                rows=rows,
+                values=values[members, :width],
+                vectors=basis,
+                weighted=(basis * mass[..., None]).mT,
+                volume=mass.sum(1),
+                unit=unit[members],
+                shape=shape[members],
+            )
+            self.blocks.append(block)
         by_block = order[size_class[owner[order]].argsort(stable=True)]
         self.back = by_block.argsort() if is_split else None
-        # The modes of all blocks, laid out by shape.
+        # A response sees the modes of all blocks, laid out by shape.
         mode_shape = torch.cat([b.shape.repeat_interleave(b.values.shape[1]) for b in self.blocks])
-        self.by_shape, self.mode_order = (
-            Rows.of(mode_shape.bincount()),
-            mode_shape.argsort(stable=True),
-        )
+        self.by_shape = Rows.of(mode_shape.bincount())
+        self.mode_order = mode_shape.argsort(stable=True)
 
     def _joined(self, parts: list[Tensor]) -> Tensor:
         packed = [block.rows.packed(x) for block, x in zip(self.blocks, parts, strict=True)]
@@ -70,10 +77,8 @@ class Modes:
         gains = gains[self.mode_order.argsort()].to(x).split([rate.numel() for rate in rates])
         parts = []
         for block, flat_gain in zip(self.blocks, gains, strict=True):
-            gain, padded = (
-                flat_gain.unflatten(0, block.values.shape),
-                block.rows.padded(x[block.nodes]),
-            )
+            gain = flat_gain.unflatten(0, block.values.shape)
+            padded = block.rows.padded(x[block.nodes])
             rest = gain.take_along_dim(block.values.argmax(1)[:, None, None], 1)
             coefficients = (gain - rest) * (block.weighted.to(x) @ padded)
             parts.append(torch.baddbmm(rest * padded, block.vectors.to(x), coefficients))
