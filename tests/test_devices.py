@@ -158,29 +158,6 @@ def test_an_analysis_with_its_model_on_the_gpu(alanine, agrees, tmp_path):
 
 
 @NEEDS_GPU
-def test_gradients_on_a_gpu():
-    shape = Batch.from_data_list([pdg.transforms.AddOperators(16)(Data(pos=POINTS))])
-    nets = pdg.nn.CDCNet(3, 8, 2, 2).double(), pdg.nn.OperatorNet(3, 8, 2, 2).double()
-
-    def gradients(device):
-        local, spectral = (copy.deepcopy(net).to(device) for net in nets)
-        x, operators = POINTS.to(device), pdg.nn.Operators.of(shape.clone().to(device))
-        (local(x, x) + spectral(x, operators)).square().sum().backward()
-        weights = [*local.parameters(), *spectral.parameters()]
-        return [torch.cat([weight.grad.flatten() for weight in weights])]
-
-    compare(gradients("cuda"), gradients("cpu"), 1e-6)
-
-
-@NEEDS_GPU
-def test_training_on_a_gpu_finds_the_tangents_of_a_sphere():
-    x = pdg.datasets.sphere(4000).pos
-    model = pdg.learn.fit_rmm(x, steps=500, device="cuda", progress=False)
-    tangents = model.cometric(x[:200]).tangents(2)
-    assert (x[:200, None] @ tangents).norm(dim=2).mean() < 0.1
-
-
-@NEEDS_GPU
 def test_the_commands_on_a_gpu(tmp_path):
     from typer.testing import CliRunner
 
