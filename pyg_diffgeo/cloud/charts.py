@@ -146,6 +146,8 @@ def from_points(
     flat = shape if is_same else patches_of(scale.flat_size, points, points)
     dimension, crowded = local_dimensions(flat, near or shape, dim, scale.dim)
     if scale.hollow:
+        if not bool((dimension >= scale.dim).any()):  # thin limbs alone fill a region
+            dimension = torch.full_like(dimension, scale.dim)
         crowded = crowded | (dimension > scale.dim)
         dimension = dimension.clamp(max=scale.dim)
     frames, shift, singularity = fit_surface(shape, dimension, noisy)

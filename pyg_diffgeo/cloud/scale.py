@@ -130,7 +130,7 @@ def _by_noise(first: Patches, dim: int, size: int, *, is_blurred: bool) -> Scale
             break
         size, noise = width, float(residual.median())
         if not is_clear:  # once it is, sampling no longer changes any one point's dimension
-            flat_size, is_clear = width, _is_flat(patches, dim, _FLAT / 2)
+            flat_size, is_clear = width, _is_flat(patches, None, _FLAT / 2)
         if (residual / extent).median() < _NEGLIGIBLE:
             break
     return Scale(dim=dim, sampling=Sampling.NOISY, size=size, flat_size=flat_size)
