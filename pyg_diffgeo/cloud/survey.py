@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo.cloud import copies, density, strays
 from pyg_diffgeo.cloud.doubts import Doubt
 from pyg_diffgeo.cloud.neighborhoods import chart_size, probes_of
 from pyg_diffgeo.cloud.patches import Patches
+from pyg_diffgeo.cloud.sampling import copies, density, strays
 from pyg_diffgeo.cloud.scale import Scale, choose_scale
 from pyg_diffgeo.cloud.space import Space
 
