@@ -94,6 +94,8 @@ def test_saved_networks_give_what_they_gave(name):
     net.load_state_dict(saved["net"])
     heat.load_state_dict(saved["heat"])
     datasets = [Data(**saved["shapes"][name])]
+    if name == "mesh":  # a later transform adds some of the attributes that the dataset lacks
+        datasets.append(pdg.transforms.AddEigenbasis(6)(datasets[0]))
     if name in ("mesh", "graph"):  # the others now get more modes, or other probes
         datasets.append(pdg.transforms.AddOperators(6)(datasets[0]))
     for data in datasets:

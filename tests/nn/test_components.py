@@ -91,7 +91,8 @@ def test_the_stored_eigenpairs_are_true_ones_and_not_all_zero():
 
 def test_a_dataset_whose_eigenvalues_are_all_zero_is_warned_of():
     data = AddOperators(COUNT)(together(graphs())[0])
-    data.eigenvalues, data.component_count = 0 * data.eigenvalues, None
+    data.eigenvalues = 0 * data.eigenvalues
+    del data.component_count, data.component_time_unit  # as an earlier release left it
     with pytest.warns(DiffGeoWarning, match="Process the dataset again"):
         nn.HeatDiffusion(1)(torch.ones(data.num_nodes, 1), data)
 

@@ -176,9 +176,10 @@ class Stored:
 
     def _components(self) -> Components:
         values, vectors, unit = self["eigenvalues"], self["eigenvectors"], self["time_unit"]
-        if not self.has("component_count"):
+        is_current = self.has("component_time_unit")  # which AddOperators alone sets
+        if not is_current:
             self._warn_if_constant()
-        if not self.has("component_count") or len(self["component_time_unit"]) == 0:
+        if not is_current or len(self["component_time_unit"]) == 0:
             shapes = torch.arange(len(unit), device=unit.device)
             return Components(self.nodes.owner, values, vectors, unit, shapes)
         counts = self["component_count"]
