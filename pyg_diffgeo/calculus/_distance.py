@@ -32,7 +32,7 @@ def solver(ops: Operators) -> Callable[[int], np.ndarray]:
     from pyg_diffgeo.calculus._unfolding import distances
 
     edges = meshes.delaunay(ops.space.points.numpy(), ops.faces)
-    return functools.partial(distances, *edges, _saddles(edges, ops.laplacian.boundary))
+    return functools.partial(distances, *edges, _saddles(edges, meshes.on_boundary(ops.graph)))
 
 
 def _saddles(edges: meshes.HalfEdges, on_boundary: np.ndarray) -> np.ndarray:

@@ -96,8 +96,7 @@ def of_graph(graph: sparse.csr_matrix) -> Laplacian:
 def of_mesh(points: np.ndarray, faces: np.ndarray, edges: sparse.csr_matrix) -> Laplacian:
     """``edges`` counts the faces on each."""
     graph, mass = meshes.conductances(points, faces)
-    boundary = np.asarray((edges == 1).sum(1)).ravel() > 0
-    return Laplacian(csgraph.laplacian(graph).tocsr(), mass, boundary, 2)
+    return Laplacian(csgraph.laplacian(graph).tocsr(), mass, meshes.on_boundary(edges), 2)
 
 
 def build(charts: Charts, weighted: bool) -> Laplacian:

@@ -53,7 +53,7 @@ def joined_seams(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.
     Texture seams and soups of triangles repeat their vertices. So vertices on open edges are joined
     where they coincide. Closed surfaces that only touch stay apart.
     """
-    on_open_edge = np.unique((edge_graph(faces, len(points)) == 1).nonzero()[0])
+    on_open_edge = np.flatnonzero(on_boundary(edge_graph(faces, len(points))))
     _, first, group = np.unique(points[on_open_edge] + 0.0, True, True, axis=0)
     owner = np.arange(len(points))
     owner[on_open_edge] = on_open_edge[first[group.ravel()]]
@@ -83,6 +83,11 @@ def edge_graph(faces: np.ndarray, vertices: int) -> sparse.csr_matrix:
         (np.ones(faces.size), (faces.ravel(), np.roll(faces, -1, 1).ravel())), (vertices,) * 2
     )
     return (graph + graph.T).tocsr()
+
+
+def on_boundary(edges: sparse.csr_matrix) -> np.ndarray:
+    """A mask of the vertices on an edge that has one face, from the :func:`edge_graph`."""
+    return np.asarray((edges == 1).sum(1)).ravel() > 0
 
 
 class HalfEdges(NamedTuple):

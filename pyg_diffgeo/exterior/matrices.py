@@ -58,12 +58,15 @@ def _lift(ops: Operators, frames: Tensor, degree: int) -> sparse.bsr_matrix:
 
 def of_points(ops: Operators) -> dict[str, Entries]:
     """The conductances, whose Laplacian is the stiffness, and the gradient if there are points."""
-    stiffness = ops.laplacian.stiffness
-    links = -sparse.triu(stiffness, 1) - sparse.tril(stiffness, -1)
-    found = {"conductance": Entries.of(links, points=2)}
+    found = {"conductance": _conductances(ops)}
     if ops.has_coordinates:
         found["gradient"] = _gradient(ops)
     return found
+
+
+def _conductances(ops: Operators) -> Entries:
+    stiffness = ops.laplacian.stiffness
+    return Entries.of(-sparse.triu(stiffness, 1) - sparse.tril(stiffness, -1), points=2)
 
 
 def _gradient(ops: Operators) -> Entries:
@@ -79,7 +82,7 @@ def of_flows(exterior: Exterior) -> dict[str, Entries]:
     """What a Hodge decomposition needs: the flux along edges, and the harmonic fields."""
     ops = exterior.ops
     links, (n, ambient) = (
-        of_points(ops)["conductance"],
+        _conductances(ops),
         (len(ops.space.points), ops.space.pos.shape[1]),
     )
     x, (i, j) = ops.space.lifted(ops.charts.points).numpy(), links.places.T
