@@ -134,11 +134,14 @@ def as_device(value: str | torch.device) -> torch.device:
     """A device that exists. Under ``torchrun`` a bare ``"cuda"`` is this process's own GPU."""
     try:
         device = torch.device(value)
+        if device.type == "mps":
+            raise RuntimeError("Apple's GPUs have no float64, in which Γ is factored")
         if device == torch.device("cuda") and "LOCAL_RANK" in os.environ:
             device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         return torch.empty(0, device=device).device
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"device={value!r} is not available ({error}). Use 'cpu'.") from error
+        cause = str(error).split(". ")[0]
+        raise InputError(f"device={value!r} is not available ({cause}). Use 'cpu'.") from error
 
 
 def check_size(shape: Sequence[int], what: str, remedy: str) -> None:

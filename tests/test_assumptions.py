@@ -10,7 +10,7 @@ from torch_geometric.nn import SimpleConv
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import LimitError
-from pyg_diffgeo.io._clocks import _AKMA_PS
+from pyg_diffgeo.io.trajectories._clocks import _AKMA_PS
 
 FILES, TOP = pdg.datasets.alanine_dipeptide()
 

@@ -27,13 +27,21 @@ _GEOMETRY = (
     "auto takes the pretrained Γ, and tunes it only if it is poor here. tune always does. "
     "pretrained, or a saved folder, trains nothing. none skips Γ."
 )
-_WEIGHTS = "A table with each frame's log weight in its last column, or with PLUMED's bias."
+_WEIGHTS = (
+    "A table with a column named weight or logweight, or with the bias of PLUMED or Colvars. Give "
+    "one for all files, or repeat it for each."
+)
+_COLUMN = "The column of weights, log weights or bias, if its name does not show it."
+_UNIT = "Of biases and force constants: kJ/mol or kcal/mol. Default: kJ/mol."
+_RESTRAINTS = "Umbrella windows, a line each: its table, its centre, and k in ½k(x − centre)²."
+_SAME_BIAS = "All runs had the same bias, apart from harmonic restraints."
 _KELVIN = "In K. It turns the bias in --log-weights, or in the analysed tables, into weights."
 _SURFACE = "Coordinates for a free energy, such as 'Ala2 phi,Ala2 psi'. May be repeated."
 _ALIGN = "Atoms to superpose on, in MDAnalysis syntax. Default: all but ligands."
 _WITHOUT = "A ligand, chain or domain in MDAnalysis syntax. Shows what changes without it."
 _AGAINST = "Crystal structures, ensembles, trajectories or other conformations to compare with."
 _AGAINST_TOP = "The topology of the trajectories in --against. Default: the structure."
+_COORDINATES = "The slow coordinates to write, by number: 2, 1-3 or 1,4. Default: all."
 States = Annotated[
     int | None, typer.Option(help="Their number. Default: as many as have barriers.")
 ]
@@ -59,7 +67,7 @@ def analyze(
     dt: Step = None,
     lag: Annotated[str, typer.Option(help="The step that Γ describes: 10ps, or frames.")] = "1",
     objective: Annotated[str, typer.Option(help="igm, rmm (no time order), or auto.")] = "auto",
-    log_weights: Annotated[Path | None, typer.Option(help=_WEIGHTS)] = None,
+    log_weights: Annotated[list[Path] | None, typer.Option(help=_WEIGHTS)] = None,
     seed: Seed = 0,
     steps: Steps = None,
     device: Device = "cpu",
@@ -83,25 +91,39 @@ def analyze(
         typer.Option(help="A short unbiased run that calibrates predicted times. May be repeated."),
     ] = None,
     exact_mobility: Exact = None,
+    energy_unit: Annotated[str | None, typer.Option(help=_UNIT)] = None,
+    weight_column: Annotated[str | None, typer.Option(help=_COLUMN)] = None,
+    restraints: Annotated[Path | None, typer.Option(help=_RESTRAINTS)] = None,
+    same_bias: Annotated[bool, typer.Option("--same-bias", help=_SAME_BIAS)] = False,
 ) -> None:
     """Find a trajectory's slow motions, states, rates and paths, and learn its geometry."""
     with refusals():
         from pyg_diffgeo.cli import _trajectories
 
-        training = {"seed": seed, "steps": steps, "device": device}
         options: dict[str, Any] = {
             "lag": lag,
             "objective": objective,
             "geometry": geometry,
-            **training,
+            "seed": seed,
+            "steps": steps,
+            "device": device,
+            "states": states,
+            "align": align,
+            "side_chains": side_chains,
+            "surfaces": surface or (),
+            "unordered": unordered,
+            "exact_mobility": exact_mobility,
         }
-        options |= {"states": states, "align": align, "side_chains": side_chains}
-        options |= {"surfaces": surface or (), "unordered": unordered}
-        options |= {"exact_mobility": exact_mobility}
-        window = {"start": start, "stop": stop, "stride": stride}
-        inputs = _trajectories.Inputs(
-            files, top, select, dt, window, log_weights, temperature, calibrate
+        weights = _trajectories.WeightOptions(
+            tables=tuple(log_weights or ()),
+            temperature=temperature,
+            energy_unit=energy_unit,
+            column=weight_column,
+            restraints=restraints,
+            same_bias=same_bias,
         )
+        window = {"start": start, "stop": stop, "stride": stride}
+        inputs = _trajectories.Inputs(files, top, select, dt, window, weights, calibrate or ())
         _trajectories.analyze(inputs, out, overwrite, options)
 
 
@@ -134,12 +156,17 @@ def compare(
 
 
 @app.command()
-def export(analysis: Saved, out: Out, overwrite: Overwrite = False) -> None:
+def export(
+    analysis: Saved,
+    out: Out,
+    overwrite: Overwrite = False,
+    coordinates: Annotated[str | None, typer.Option(help=_COORDINATES)] = None,
+) -> None:
     """Write the slow coordinates for PLUMED, and as TorchScript."""
     with refusals():
         from pyg_diffgeo.cli import _saved
 
-        _saved.export(analysis, out, overwrite)
+        _saved.export(analysis, coordinates, out, overwrite)
 
 
 @app.command(cls=ManyAgainst)

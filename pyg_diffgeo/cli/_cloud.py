@@ -10,7 +10,7 @@ from torch_geometric.data import Data
 
 from pyg_diffgeo import plot
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo.cli._console import conclude, protect
+from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.geometry import Geometry, distinct_points
 from pyg_diffgeo.io.folders import staged
@@ -33,8 +33,7 @@ def cloud(
     out: Path,
     overwrite: bool,
 ) -> None:
-    protect(out)
-    with staged(out, CLOUD.entries, overwrite) as scratch:
+    with staged(out, CLOUD, overwrite=overwrite, inputs=[file]) as scratch:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DiffGeoWarning)
             points, faces, names = _read(file, columns)

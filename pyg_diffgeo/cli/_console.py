@@ -10,13 +10,12 @@ import threading
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import typer
 from typer.core import TyperCommand, TyperGroup
 
-from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning, InputError
+from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning
 
 
 def conclude(summary: dict[str, Any], last_line: str) -> None:
@@ -26,11 +25,6 @@ def conclude(summary: dict[str, Any], last_line: str) -> None:
         for text in summary[title]:
             typer.echo(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
     typer.echo(f"\n{last_line}")
-
-
-def protect(out: Path) -> None:
-    if (out / "landscape.npz").exists():
-        raise InputError(f"{out} holds an analysis, which this would damage. Choose another --out.")
 
 
 @contextmanager

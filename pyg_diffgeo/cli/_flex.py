@@ -8,9 +8,8 @@ import typer
 from pyg_diffgeo import molecules, plot
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo.cli._console import conclude
-from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io.folders import check_free, staged
-from pyg_diffgeo.io.formats import FLEXIBILITY, MORPH, Format
+from pyg_diffgeo.io.folders import check_output, staged
+from pyg_diffgeo.io.formats import FLEXIBILITY, MORPH
 from pyg_diffgeo.molecules.flex import saving
 from pyg_diffgeo.molecules.flex.inputs import Options, read_request
 from pyg_diffgeo.molecules.flex.prediction import LAG, predict
@@ -32,15 +31,15 @@ def flex(
     """Several structures get a folder each. All are checked before any is computed."""
     time, where = duration_ps(lag or LAG, "--lag"), as_device(device)
     folders = [out / name for name in _names(files)] if len(files) > 1 else [out]
-    inputs = [*files, *options.against, *([options.top] if options.top else [])]
+    inputs = [*files, *options.against, options.top]
     for folder in folders:
-        _check_folder(folder, FLEXIBILITY, inputs, overwrite)
+        check_output(folder, FLEXIBILITY, overwrite=overwrite, inputs=inputs)
     requests = [read_request(file, options, progress=True) for file in files]
     for request in requests:
         saving.check_samples(samples, "--samples", len(request.structure.atoms))
     for request, folder in zip(requests, folders, strict=True):
         typer.echo(f"{request.structure.name}: {request.structure.selection}", err=True)
-        with staged(folder, FLEXIBILITY.entries, overwrite) as scratch:
+        with staged(folder, FLEXIBILITY, overwrite=overwrite, inputs=inputs) as scratch:
             result = predict(request, time, where, progress=True)
             saving.write(result, scratch, samples, seed, progress=True)
             plot.report(result, scratch / "report.html")
@@ -50,23 +49,12 @@ def flex(
 def morph(
     start: Path, end: Path, select: str | None, count: int, device: str, out: Path, overwrite: bool
 ) -> None:
-    _check_folder(out, MORPH, [start, end], overwrite)
-    with staged(out, MORPH.entries, overwrite) as scratch:
+    as_device(device)
+    with staged(out, MORPH, overwrite=overwrite, inputs=[start, end]) as scratch:
         result = molecules.morph(start, end, select, count, device=device, progress=True)
         write_morph(result, scratch)
         plot.report(result, scratch / "report.html")
     conclude(result.summary, f"Report: {(out / 'report.html').resolve()}")
-
-
-def _check_folder(folder: Path, kind: Format, inputs: Sequence[Path], overwrite: bool) -> None:
-    if (folder / "features.npz").exists():
-        raise InputError(
-            f"{folder} holds an analysis, which this would damage. Choose another --out."
-        )
-    entries = [(folder / name).resolve() for name in kind.entries]
-    if any(file.resolve().is_relative_to(entry) for file in inputs for entry in entries):
-        raise InputError(f"A result in {folder} would replace its input. Choose another --out.")
-    check_free(folder, kind.entries, overwrite)
 
 
 def _names(files: Sequence[Path]) -> list[str]:

@@ -8,7 +8,7 @@ import typer
 
 from pyg_diffgeo import molecules, plot
 from pyg_diffgeo._inputs import as_device
-from pyg_diffgeo.cli._console import conclude, protect
+from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, COMPARISON, EXPORT, PATH
@@ -19,7 +19,8 @@ from pyg_diffgeo.molecules.report import phrases
 
 
 def opened(folder: Path, device: str) -> Analysis:
-    analysis, target = Analysis.load(folder), as_device(device)
+    target = as_device(device)
+    analysis = Analysis.load(folder)
     if analysis.model is not None:
         analysis.model.to(target)
     return analysis
@@ -31,23 +32,23 @@ def deliver(analysis: Analysis, scratch: Path) -> None:
 
 
 def cut(folder: Path, count: int | None, device: str, out: Path, overwrite: bool) -> None:
-    with staged(out, ANALYSIS.entries, overwrite) as scratch:
+    """``out`` may be ``folder`` itself: the new cut holds all that the analysis found."""
+    with staged(out, ANALYSIS, overwrite=overwrite) as scratch:
         analysis = opened(folder, device).with_states(count)
         deliver(analysis, scratch)
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
 
 
 def compare(folders: Sequence[Path], out: Path, overwrite: bool) -> None:
-    protect(out)
-    with staged(out, COMPARISON.entries, overwrite) as scratch:
+    with staged(out, COMPARISON, overwrite=overwrite) as scratch:
         found = molecules.compare(list(folders))
         comparison.write(found, scratch)
         plot.report(found, scratch / "report.html")
     conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
 
 
-def export(folder: Path, out: Path, overwrite: bool) -> None:
-    molecules.export(Analysis.load(folder), out, overwrite)
+def export(folder: Path, coordinates: str | None, out: Path, overwrite: bool) -> None:
+    molecules.export(Analysis.load(folder), out, overwrite, coordinates=coordinates)
     written = (str((out / name).resolve()) for name in EXPORT.entries[:2] if (out / name).exists())
     conclude(EXPORT.read(out) | {"warnings": []}, f"Written: {', '.join(written)}")
 
@@ -55,15 +56,14 @@ def export(folder: Path, out: Path, overwrite: bool) -> None:
 def path(
     folder: Path, start: str, end: str, count: int, device: str, out: Path, overwrite: bool
 ) -> None:
-    protect(out)
-    analysis = opened(folder, device)
-    with staged(out, PATH.entries, overwrite) as scratch:
+    with staged(out, PATH, overwrite=overwrite, inputs=[start, end]) as scratch:
+        analysis = opened(folder, device)
         found = analysis.paths(_end(start, analysis), _end(end, analysis), count)
         saving.write_paths(results_of(analysis), found, scratch)
         PATH.write(scratch, {"start": start, "end": end, "shares": [each.share for each in found]})
     for number, each in enumerate(found):
         name = f"That of channels/path_{number + 1}" if number else "The path"
-        share = f", with {phrases.percent(each.share or 0)} of the flux," * (len(found) > 1)
+        share = f", with {phrases.percent(each.share or 0)} of the flux," if len(found) > 1 else ""
         typer.echo(f"{name}{share} {phrases.climb(each)}.")
     typer.echo(f"Path: {(out / ('path.pdb' if analysis.molecule else 'path.csv')).resolve()}")
 

@@ -13,18 +13,21 @@ import typer
 from pyg_diffgeo import molecules
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo._ranks import rank_and_world
-from pyg_diffgeo.cli._console import conclude, protect
+from pyg_diffgeo.cli._console import conclude
 from pyg_diffgeo.cli._saved import deliver, opened
-from pyg_diffgeo.errors import InputError
+from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.io.folders import staged
-from pyg_diffgeo.io.formats import ANALYSIS, APPLIED
-from pyg_diffgeo.io.tables import is_table, log_weights
+from pyg_diffgeo.io.formats import ANALYSIS, APPLIED, MODEL, Format
+from pyg_diffgeo.io.tables.columns import BIASED
 from pyg_diffgeo.learn.features import is_fitted
+from pyg_diffgeo.learn.model import is_untuned
 from pyg_diffgeo.learn.training.checkpoints import Checkpoints
 from pyg_diffgeo.molecules.analysis.geometry import IfTrained
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
 from pyg_diffgeo.molecules.report.findings import novelty_warning
 from pyg_diffgeo.molecules.report.phrases import percent
+from pyg_diffgeo.molecules.reweighting.reading import WeightFiles
+from pyg_diffgeo.molecules.reweighting.weights import Weights, reweighted
 from pyg_diffgeo.series.clock import duration_ps
 from pyg_diffgeo.series.frames import Frames
 
@@ -32,13 +35,40 @@ _CHECKPOINTS = "checkpoint"
 
 
 @contextmanager
-def _output(out: Path, entries: Sequence[str], overwrite: bool) -> Iterator[Path | None]:
+def _output(
+    out: Path, kind: Format, inputs: Sequence[Path | None], *, overwrite: bool
+) -> Iterator[Path | None]:
     """Under ``torchrun`` only the first rank writes; the others get None."""
     if rank_and_world()[0]:
         yield None
     else:
-        with staged(out, entries, overwrite) as scratch:
+        with staged(out, kind, overwrite=overwrite, inputs=inputs) as scratch:
             yield scratch
+
+
+@dataclass(frozen=True, kw_only=True)
+class WeightOptions:
+    """The options of ``analyze`` that are arguments of ``read_weights``."""
+
+    tables: Sequence[Path] = ()
+    temperature: float | None = None
+    energy_unit: str | None = None
+    column: str | None = None
+    restraints: Path | None = None
+    same_bias: bool = False
+
+    def read(self, runs: Sequence[Path]) -> WeightFiles | None:
+        """None if no option asks for weights."""
+        if self == WeightOptions():
+            return None
+        return WeightFiles.read(
+            runs,
+            self.tables,
+            temperature=self.temperature,
+            energy_unit=self.energy_unit,
+            column=self.column,
+            restraints=self.restraints,
+        )
 
 
 @dataclass(frozen=True)
@@ -50,18 +80,30 @@ class Inputs:
     select: str | None
     dt: str | None
     window: dict[str, Any] = field(default_factory=dict)
-    log_weights: Path | None = None
-    temperature: float | None = None
-    calibrate: Sequence[Path] | None = None
+    weights: WeightOptions = field(default_factory=WeightOptions)
+    calibrate: Sequence[Path] = ()
 
-    def weights(self) -> np.ndarray | None:
-        tables = self.files if self.log_weights is None else [self.log_weights]
-        if self.log_weights is None and self.temperature is None:
-            return None
-        if self.log_weights is None and not all(map(is_table, tables)):
-            raise InputError("--temperature needs a bias. Name PLUMED's COLVAR with --log-weights.")
-        logs = np.concatenate([log_weights(table, self.temperature) for table in tables])
-        return np.exp(logs - logs[np.isfinite(logs)].max(initial=-np.inf))
+    @property
+    def paths(self) -> list[Path | None]:
+        """All the files that are named."""
+        weights = [*self.weights.tables, self.weights.restraints]
+        return [*self.files, self.top, *weights, *self.calibrate]
+
+    def weighted_trajectory(self, *, progress: bool) -> tuple[molecules.Trajectory, Weights | None]:
+        """The tables of weights are read first, since they are quicker to refuse."""
+        tables = self.weights.read(self.files)
+        with warnings.catch_warnings():
+            if tables is not None:
+                warnings.filterwarnings("ignore", f".*{BIASED}")
+            trajectory = molecules.read(
+                list(self.files), self.top, self.select, self.dt, progress=progress, **self.window
+            )
+        if tables is None:
+            return trajectory, None
+        weights = tables.matched(trajectory, same_bias=self.weights.same_bias)
+        for note in weights.warnings:
+            warnings.warn(note, DiffGeoWarning, stacklevel=1)
+        return reweighted(trajectory, replace(weights, warnings=())), weights
 
     def calibration(self) -> molecules.Trajectory | None:
         """``--dt`` is for the main files, and serves these only if they have no step."""
@@ -75,32 +117,36 @@ class Inputs:
 
 def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any]) -> None:
     as_device(options["device"])
-    with _output(out, ANALYSIS.entries, overwrite) as scratch:
-        options |= {
-            "weights": inputs.weights(),
-            "calibration": inputs.calibration(),
-            "progress": scratch is not None,
-        }
-        given = list(inputs.files), inputs.top, inputs.select, inputs.dt
-        trajectory = molecules.read(*given, progress=options["progress"], **inputs.window)
+    geometry = Path(options["geometry"])
+    model_files = [folder / MODEL.entries[-1] for folder in (geometry, geometry / "model")]
+    with _output(out, ANALYSIS, [*inputs.paths, *model_files], overwrite=overwrite) as scratch:
+        progress = scratch is not None
+        calibration = inputs.calibration()
+        trajectory, weights = inputs.weighted_trajectory(progress=progress)
         typer.echo(trajectory.selection, err=True)
         analysis = molecules.analyze(
-            trajectory, checkpoint=IfTrained(out / _CHECKPOINTS), **options
+            trajectory,
+            weights=weights,
+            calibration=calibration,
+            checkpoint=IfTrained(out / _CHECKPOINTS),
+            progress=progress,
+            **options,
         )
         if scratch is None:
             return
         deliver(analysis, scratch)
-    Checkpoints(out / _CHECKPOINTS).discard()
+    may_train = options["geometry"] in ("auto", "tune")
+    if may_train and analysis.model and not is_untuned(analysis.model):
+        Checkpoints(out / _CHECKPOINTS).discard()
     conclude(analysis.summary, f"Report: {(out / 'report.html').resolve()}")
 
 
 def apply(
     folder: Path, inputs: Inputs, device: str, out: Path, overwrite: bool, exact: bool | None
 ) -> None:
-    protect(out)
-    analysis = opened(folder, device)
-    settings = results_of(analysis).study.settings
-    with _output(out, APPLIED.entries, overwrite) as scratch:
+    with _output(out, APPLIED, inputs.paths, overwrite=overwrite) as scratch:
+        analysis = opened(folder, device)
+        settings = results_of(analysis).study.settings
         select = inputs.select or settings.select
         trajectory = molecules.read(
             list(inputs.files), inputs.top, select, inputs.dt, progress=scratch is not None

@@ -100,19 +100,18 @@ def _analysis_2(old: Manifest) -> Manifest:
 
 
 def _analysis_3(old: Manifest) -> Manifest:
-    """Version 3 has ligands, states for rare visits, and null for times that are not known."""
-    return old | {"ligands": [], "has_barriers": None}
+    """Version 3 has ligands, named weights, states for rare visits, and null for unknown times."""
+    return old | {"ligands": [], "has_barriers": None, "weights": None, "umbrella": None}
 
 
 ANALYSIS = Format(
     "analysis",
     ("model", "features.npz", "landscape.npz", "motion.npz", "states", "path.pdb", "path.csv",
-     "channels", "rmsf.csv", "surfaces", "poses", "report.html", "summary.json"),
+     "channels", "rmsf.csv", "surfaces", "poses", "umbrella", "report.html", "summary.json"),
     "findings warnings timescales_ps timescales_frames predicted_timescales_ps kinetics prediction "
     "processes excursions states has_barriers mfpt_ps rates path_states channels ligands surfaces "
-    "betti scores "
-    "objective weighted effective_frames selection select align columns runs window atoms frames "
-    "dt_ps lag_frames lag_ps units seed state_notes",
+    "umbrella betti scores objective weighted weights effective_frames selection select align "
+    "columns runs window atoms frames dt_ps lag_frames lag_ps units seed state_notes",
     (_analysis_2, _analysis_3),
 )  # fmt: skip
 FEATURE_ARRAYS = "run frame reduced map slow membership state weight free_energy"

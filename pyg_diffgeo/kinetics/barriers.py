@@ -10,6 +10,9 @@ several. There are two ways to be beyond chance:
 - One side is a visit that lies further out than the other side's well could ever reach. This keeps
   a state that was seen once.
 
+Umbrella windows put frames where they are told, so neither counts nor visits mean anything there.
+A dip is then tested against the error of the joined weights.
+
 The frames are cut at the slowest barrier, and each part is searched again.
 """
 
@@ -26,6 +29,7 @@ from scipy.special import ndtri, stdtr, xlogy
 
 from pyg_diffgeo.kinetics.basis import sample_weights, stratified
 from pyg_diffgeo.kinetics.crossings import side_centers
+from pyg_diffgeo.series.resampling import WindowBlocks
 from pyg_diffgeo.series.runs import Runs
 
 MOST_STATES = 20
@@ -55,6 +59,7 @@ class BarrierSearch:
         slow: functions ``[n, r]`` along which to look.
         runs: the frames' order.
         lag: states must outlast so many frames. With 0 there is no time order to ask.
+        windows: the blocks of umbrella windows, if the weights come from joining such.
     """
 
     reduced: np.ndarray
@@ -63,6 +68,7 @@ class BarrierSearch:
     slow: np.ndarray
     runs: Runs
     lag: int
+    windows: WindowBlocks | None = None
 
     def states(self) -> np.ndarray:
         """The state of each frame, or −1 for a frame with no weight."""
@@ -122,7 +128,9 @@ class _Part:
         """The most persistent barrier along any of the ``functions`` ``[rows, r]``."""
         if len(self.rows) < 2 * _LEAST_FRAMES:
             return None
-        cuts = [*self._dips(functions), *self._visits(functions)]
+        cuts = [*self._dips(functions)]
+        if self.search.windows is None:
+            cuts += self._visits(functions)
         lasting = [cut for cut in cuts if cut.persistence > _METASTABLE]
         lasting.sort(key=lambda cut: -cut.persistence)
         return next((cut for cut in lasting if cut.is_significant()), None)
@@ -170,15 +178,26 @@ class _Part:
                 band = self.weight[outer & side]
                 if band.sum() <= np.exp(LEAST_BARRIER) * middle:
                     return False
-                memory = self._memory(side & (distance <= 2.5 * width), values)
-                independent = band.sum() ** 2 / (band @ band) / memory
-                if significance(independent, middle / band.sum()) < SIGNIFICANCE:
+                if self.search.windows is None:
+                    memory = self._memory(side & (distance <= 2.5 * width), values)
+                    independent = band.sum() ** 2 / (band @ band) / memory
+                    errors = significance(independent, middle / band.sum())
+                else:
+                    errors = self._resampled_significance(outer & side, distance <= width / 2)
+                if errors < SIGNIFICANCE:
                     return False
             return True
 
         return _Cut(
             beyond, self._persistence(beyond, outer & beyond, outer & ~beyond), is_significant
         )
+
+    def _resampled_significance(self, band: np.ndarray, dip: np.ndarray) -> float:
+        """The standard errors by which umbrella windows put a ``dip`` above a ``band``."""
+        assert self.search.windows is not None
+        masses = self.search.windows.sums(self.rows, np.c_[band, dip] * self.weight[:, None], 0)
+        depth = np.log(masses[:, 0] / masses[:, 1].clip(min=1e-300))
+        return float(depth[0] / depth[1:].std())
 
     def _visits(self, functions: np.ndarray) -> Iterator[_Cut]:
         """The smaller side of each function, if it lies far from the other beyond a dip."""

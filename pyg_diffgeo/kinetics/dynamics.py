@@ -67,7 +67,8 @@ class Dynamics:
 
     @property
     def blocks(self) -> Blocks:
-        return Blocks(len(self.weight))
+        """The blocks of time that are resampled."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +135,7 @@ class Predicted(Dynamics):
 
     slopes: sparse.csr_matrix
     unseen: np.ndarray
+    frame_blocks: Blocks
 
     @classmethod
     def of(
@@ -142,6 +144,7 @@ class Predicted(Dynamics):
         reduced: np.ndarray,
         weight: np.ndarray,
         diffusion: Diffusion,
+        blocks: Blocks,
     ) -> Predicted:
         values, axes = np.linalg.eigh(diffusion.gamma)
         steps = values.clip(min=0)[..., None] ** 0.5 * axes.mT
@@ -154,7 +157,12 @@ class Predicted(Dynamics):
             lag=1,
             slopes=functions.slopes(reduced[diffusion.rows], steps),
             unseen=diffusion.unseen,
+            frame_blocks=blocks,
         )
+
+    @property
+    def blocks(self) -> Blocks:
+        return self.frame_blocks
 
     def changes(self, coefficients: np.ndarray) -> np.ndarray:
         return np.vstack([self.slopes @ coefficients, self.unseen @ coefficients])

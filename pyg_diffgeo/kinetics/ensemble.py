@@ -17,6 +17,7 @@ from pyg_diffgeo.kinetics.basis import (
 )
 from pyg_diffgeo.kinetics.dynamics import Diffusion, Dynamics, Measured, Predicted, equal_weights
 from pyg_diffgeo.kinetics.free_energy import Density, nearest_in_sample
+from pyg_diffgeo.series.resampling import Blocks, WindowBlocks
 from pyg_diffgeo.series.runs import Runs
 
 SAMPLE_FRAMES = 6000
@@ -35,6 +36,7 @@ class Ensemble:
         linear: whether the basis is the reduced coordinates, and not the microstates.
         diffusion: the Γ that predicts the dynamics, if they are not measured.
         evaluated: the microstates at the frames, if they are at hand.
+        windows: the blocks of umbrella windows, if the weights were made by joining such.
     """
 
     runs: Runs
@@ -47,6 +49,7 @@ class Ensemble:
     linear: bool = False
     diffusion: Diffusion | None = None
     evaluated: sparse.csr_matrix | None = None
+    windows: WindowBlocks | None = None
 
     @classmethod
     def of(
@@ -57,6 +60,7 @@ class Ensemble:
         lag: int,
         weight: np.ndarray | None = None,
         sample_size: int = SAMPLE_FRAMES,
+        windows: WindowBlocks | None = None,
     ) -> Ensemble:
         """With the given weights, or else with equal ones."""
         values = microstates.values(reduced)
@@ -66,7 +70,22 @@ class Ensemble:
             weights = weight * runs.usable / (weight @ runs.usable)
         sample = stratified(discretized(values), sample_size)
         biased = weight is not None
-        return cls(runs, reduced, microstates, weights, sample, lag, biased, evaluated=values)
+        return cls(
+            runs,
+            reduced,
+            microstates,
+            weights,
+            sample,
+            lag,
+            biased,
+            evaluated=values,
+            windows=windows,
+        )
+
+    @property
+    def blocks(self) -> Blocks:
+        """The blocks of time that are resampled for the intervals of weighted means."""
+        return self.windows or Blocks(len(self.weight))
 
     @property
     def functions(self) -> Microstates | LinearBasis:
@@ -92,13 +111,15 @@ class Ensemble:
 
     @functools.cached_property
     def density(self) -> Density:
-        return Density.of(self.microstates, self.reduced, self.microstate, self.weight)
+        return Density.of(self.microstates, self.reduced, self.microstate, self.weight, self.blocks)
 
     @functools.cached_property
     def dynamics(self) -> Dynamics | None:
         """Predicted, or measured at the shortest lag; None if the frames have neither."""
         if self.diffusion is not None:
-            return Predicted.of(self.functions, self.reduced, self.weight, self.diffusion)
+            return Predicted.of(
+                self.functions, self.reduced, self.weight, self.diffusion, self.blocks
+            )
         return self._measured(self.lag) if self.lag else None
 
     def dynamics_at(self, lag: int) -> Dynamics | None:

@@ -25,7 +25,7 @@ from pyg_diffgeo.kinetics.timescales import SlowProcesses
 from pyg_diffgeo.kinetics.tpt import Network, directed_flux, fitted_indicators, state_committors
 from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, chapman_kolmogorov, of_single_state
 from pyg_diffgeo.series import screening
-from pyg_diffgeo.series.resampling import Blocks, interval, resampled_counts, with_event_noise
+from pyg_diffgeo.series.resampling import interval, resampled_counts, with_event_noise
 from pyg_diffgeo.series.runs import Runs, canonical_order
 
 LEAST_PAIRS = 10
@@ -232,6 +232,8 @@ class Estimator:
         return np.where(fitted, noisy, counted), sampled
 
     def _least_lifetime(self) -> int:
+        if self.ensemble.windows is not None:  # a window on a barrier crosses it all the time
+            return 0
         if not self.is_measured or not self.processes.supported:
             return self.lag
         assert self.processes.implied is not None
@@ -269,8 +271,9 @@ class Fit:
             return self.network.populations
         if self.estimator.is_measured and len(self.assignment) > 1:
             return None
-        weights = self.estimator.ensemble.weight[:, None] * self.assignment.masks
-        return Blocks(len(weights)).shares(np.arange(len(weights)), weights, self.estimator.seed)
+        ensemble = self.estimator.ensemble
+        weights = ensemble.weight[:, None] * self.assignment.masks
+        return ensemble.blocks.shares(np.arange(len(weights)), weights, self.estimator.seed)
 
     def _state(self, number: int) -> State:
         assignment = self.assignment

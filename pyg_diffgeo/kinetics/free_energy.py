@@ -46,13 +46,13 @@ class Density:
         reduced: np.ndarray,
         microstate: np.ndarray,
         weight: np.ndarray,
+        blocks: Blocks,
     ) -> Density:
         rows = stratified(microstate, _FRAMES)
         count = len(microstates.centers)
         amounts = [sample_weights(microstate, each, rows) for each in (weight, 1.0 * (weight > 0))]
         sizes = np.bincount(microstate, minlength=count).clip(min=1)
         single = (np.bincount(microstate, weight, count) / sizes).clip(min=weight[weight > 0].min())
-        blocks = Blocks(len(weight))
         return cls(microstates, rows, reduced[rows], np.stack(amounts, 1), single, blocks)
 
     def at(

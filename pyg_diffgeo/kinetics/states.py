@@ -34,6 +34,7 @@ class Assignment:
             slow=ensemble.basis @ eigenvectors,
             runs=ensemble.runs,
             lag=lag,
+            windows=ensemble.windows,
         ).states()
         masks = labels[:, None] == np.arange(labels.max() + 1)
         while masks.shape[1] > 1:

@@ -12,6 +12,7 @@ from pyg_diffgeo.molecules.exporting import export
 from pyg_diffgeo.molecules.flex import flexibility
 from pyg_diffgeo.molecules.morphing import morph
 from pyg_diffgeo.molecules.pipeline import analyze, train
+from pyg_diffgeo.molecules.reweighting import read_weights
 from pyg_diffgeo.molecules.slow.coordinates import slow_coordinates
 from pyg_diffgeo.structure.coordinates import dihedrals, distances
 from pyg_diffgeo.structure.molecule import Molecule
@@ -35,6 +36,7 @@ __all__ = [
     "motion",
     "pretrained",
     "read",
+    "read_weights",
     "slow_coordinates",
     "train",
     "write_nmd",

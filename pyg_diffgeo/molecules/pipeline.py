@@ -30,6 +30,7 @@ from pyg_diffgeo.molecules.analysis.result import Analysis, concluded
 from pyg_diffgeo.molecules.projection import Projection
 from pyg_diffgeo.molecules.records import Clock, Remarks, Settings, Study
 from pyg_diffgeo.molecules.report import remarks
+from pyg_diffgeo.molecules.reweighting.weights import Weights, reweighted
 from pyg_diffgeo.series.spacing import spaced
 
 _TOPOLOGY_FRAMES = 1500
@@ -40,7 +41,7 @@ def analyze(
     lag: int | str = 1,
     *,
     objective: str = "auto",
-    weights: Array | None = None,
+    weights: Array | Weights | None = None,
     model: LearnedCometric | None = None,
     geometry: PathLike = "auto",
     steps: int | None = None,
@@ -69,7 +70,8 @@ def analyze(
         objective: ``"igm"`` learns from time steps, and ``"rmm"`` from added noise, with no
             kinetics. ``"auto"`` takes IGM if the frames are in time order. If not, a molecule
             gets the pretrained model unless ``steps`` is given, and anything else RMM.
-        weights: one for each frame of a biased run, or for each frame of its files.
+        weights: those of a biased run, from :func:`read_weights`. An array will also do, with a
+            weight for each frame that was read or for each frame of the files.
         model: a Γ_θ trained on this system, to use in place of training. It stays on its device.
         geometry: where Γ_θ comes from if no ``model`` is given. ``"tune"`` tunes the pretrained
             model on a molecule's steps, and trains a new one for a table or by RMM. ``"auto"``
@@ -91,6 +93,9 @@ def analyze(
     """
     choice = geometries.Choice(geometry, objective, model, steps, checkpoint, weights is not None)
     count = None if states is None else as_state_count(states)
+    named_weights = weights if isinstance(weights, Weights) else None
+    if named_weights is not None:
+        trajectory = reweighted(trajectory, named_weights)
     inputs = Inputs.of(trajectory, lag, weights, align, side_chains=side_chains)
     titles, named = coordinates.named(
         surfaces, trajectory.molecule, list(trajectory.columns), inputs.first_frame
@@ -153,6 +158,7 @@ def analyze(
     settings = Settings(
         objective=learned.objective if ordered or learned.objective != "igm" else "igm, unordered",
         weighted=weights is not None,
+        weights=named_weights.source if named_weights else None,
         selection=trajectory.selection,
         select=trajectory.select,
         align=align,
@@ -173,6 +179,7 @@ def analyze(
         remarks=Remarks([], []),
         clock=clock,
         evidence=evidence,
+        umbrella=named_weights.umbrella if named_weights else None,
         scores=learned.scores,
         betti=_visited_topology(estimator.ensemble.reduced) if learned.model else None,
     )
@@ -210,7 +217,7 @@ def _predicted(
     projection, ensemble = prediction.predicted_ensemble(
         inputs.tica, model, inputs.runs, inputs.weight, inputs.sample_size, progress
     )
-    estimator = Estimator.of(ensemble, 1.0, seed)
+    estimator = Estimator.of(replace(ensemble, windows=inputs.windows), 1.0, seed)
     factor = None
     if calibration is not None:
         estimator, factor = prediction.calibrated(estimator, projection, calibration)

@@ -1,5 +1,6 @@
 """The typed results of an analysis. Summaries, reports, plots and exports are made from these."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,8 @@ from pyg_diffgeo.kinetics.model import KineticModel
 from pyg_diffgeo.learn.scores import Scores
 from pyg_diffgeo.molecules.ligands.poses import Ligand
 from pyg_diffgeo.molecules.projection import Projection
+from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
+from pyg_diffgeo.molecules.reweighting.weights import WeightSource
 from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
@@ -24,6 +27,7 @@ class Settings:
 
     objective: str
     weighted: bool
+    weights: WeightSource | None
     selection: str
     select: str | None
     align: str | None
@@ -35,6 +39,12 @@ class Settings:
     units: str | None
     seed: int
     surfaces: list[list[str]]
+
+    @property
+    def input_files(self) -> list[str]:
+        """The names of the runs' files and of the weights' files."""
+        runs = [re.sub(r" \(frames \d+ to \d+\)$", "", name) for name in self.run_names]
+        return runs + (self.weights.files if self.weights else [])
 
 
 @dataclass(frozen=True)
@@ -91,6 +101,7 @@ class Study:
     scores: Scores | None
     betti: list[int] | None
     evidence: str
+    umbrella: Umbrella | None = None
     sets_visits_aside: bool = False
 
     @property

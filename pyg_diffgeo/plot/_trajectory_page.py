@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import plotly.graph_objects as go
 
+from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn.model import is_untuned
 from pyg_diffgeo.molecules.analysis.paths import path_metric
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
 from pyg_diffgeo.molecules.report import findings, phrases
-from pyg_diffgeo.plot import _analysis, _sketches
+from pyg_diffgeo.plot import _analysis, _sketches, _umbrella
 from pyg_diffgeo.plot._molecule import drawn, movie
 from pyg_diffgeo.plot._style import COLORS
 from pyg_diffgeo.series.clock import duration
@@ -73,6 +74,7 @@ def values(analysis: Analysis) -> dict[str, Any]:
         "residence": partial(phrases.residence, ps_per_unit=study.settings.dt and 1.0),
         "counted": phrases.counted,
         "duration": duration,
+        "effective_frames": effective_frames(study.ensemble.weight),
         "reweighted": np.ptp(study.ensemble.weight[study.ensemble.weight > 0]) > 0,
     }
 
@@ -85,6 +87,10 @@ def figures(analysis: Analysis) -> dict[str, go.Figure]:
         shown[f"surface-{number}"] = _analysis.surface(
             analysis.surface(names[0], names[1] if len(names) > 1 else None)
         )
+    if (umbrella := analysis.umbrella) is not None:
+        for number, profile in enumerate(umbrella.profiles):
+            shown[f"umbrella-{number}"] = _umbrella.profile(profile, umbrella)
+        shown["overlap"] = _umbrella.overlap(umbrella)
     if model and not is_untuned(model) and model.info.get("validation_loss"):
         shown["training"] = _analysis.training(model.info["validation_loss"])
     if results.study.ensemble.lag:

@@ -68,6 +68,20 @@ def stray_warning(places: Sequence[str]) -> str:
     )
 
 
+def merged_notes(notes_by_file: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
+    """The notes of several files. One that differs only in the file's name is given once."""
+    files: dict[str, list[str]] = {}
+    for name, notes in notes_by_file:
+        for note in notes:
+            files.setdefault(note.removeprefix(f"{name}: "), []).append(note)
+    return [
+        same[0].replace(f": {text}", f" and {len(same) - 1} more file(s): {text}")
+        if len(same) > 1
+        else same[0]
+        for text, same in files.items()
+    ]
+
+
 def short_run_warning(names: Sequence[str], lengths: Sequence[int], lag: int) -> str | None:
     """One sentence for all runs that give no pair of frames at this lag."""
     short = [(name, length) for name, length in zip(names, lengths, strict=True) if length <= lag]

@@ -59,7 +59,7 @@ def test_a_folder_of_format_1_is_replaced_around_the_users_files(tmp_path):
 
 def test_a_second_writer_is_refused(tmp_path):
     analysis = Analysis.load(OLD)
-    with staged(tmp_path, ANALYSIS.entries, False) as scratch:
+    with staged(tmp_path, ANALYSIS, overwrite=False) as scratch:
         with pytest.raises(InputError, match="Another command"):
             analysis.save(tmp_path, overwrite=True)
         ANALYSIS.write(scratch, {})

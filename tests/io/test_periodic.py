@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from MDAnalysis.lib.mdamath import triclinic_vectors
 
-from pyg_diffgeo.io._periodic import Unwrapper
+from pyg_diffgeo.io.trajectories._periodic import Unwrapper
 
 ANGLES = st.sampled_from([(90, 90, 90), (60, 60, 90), (70.5, 109.5, 70.5), (80, 100, 115)])
 

@@ -22,7 +22,7 @@ def write(
 
     layout = torch.contiguous_format
     weights = save({name: x.cpu().clone(memory_format=layout) for name, x in state.items()})
-    with staged(folder, MODEL.entries, overwrite) as scratch:
+    with staged(folder, MODEL, overwrite=overwrite) as scratch:
         (scratch / WEIGHTS).write_bytes(weights)
         MODEL.write(scratch, description | {"weights_sha256": hashlib.sha256(weights).hexdigest()})
 

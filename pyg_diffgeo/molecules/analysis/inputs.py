@@ -20,11 +20,13 @@ from pyg_diffgeo.molecules.analysis import arguments
 from pyg_diffgeo.molecules.ligands.poses import Ligand, PoseSearch, Whereabouts
 from pyg_diffgeo.molecules.projection import Projection, TicaFit, described
 from pyg_diffgeo.molecules.records import Reference
+from pyg_diffgeo.molecules.reweighting.weights import Weights, resampling_of
 from pyg_diffgeo.molecules.slow import axes
 from pyg_diffgeo.molecules.slow.gamma import feature_gamma
 from pyg_diffgeo.series import screening
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
+from pyg_diffgeo.series.resampling import WindowBlocks
 from pyg_diffgeo.series.runs import Runs, canonical_order
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure import ligands
@@ -43,6 +45,7 @@ class Inputs:
 
     Attributes:
         weight: that of each frame of a biased run; else None.
+        windows: the blocks of umbrella windows, if the weights come from joining such.
         parts: the polymer and the ligands; None for a table.
         whereabouts: where the ligands are; None if there are none.
         warnings: the reader's, and what the screening found.
@@ -53,6 +56,7 @@ class Inputs:
     runs: Runs
     pairs: LaggedPairs
     weight: np.ndarray | None
+    windows: WindowBlocks | None
     parts: ligands.Parts | None
     tica: TicaFit
     whereabouts: Whereabouts | None
@@ -64,7 +68,7 @@ class Inputs:
         cls,
         listed: Trajectory,
         lag: int | str,
-        weights: Array | None,
+        weights: Array | Weights | None,
         align: str | None,
         *,
         side_chains: bool,
@@ -74,7 +78,12 @@ class Inputs:
         trajectory = replace(listed, runs=[listed.runs[number] for number in runs.order])
         pairs = arguments.lagged_pairs(trajectory, lag)
         weight = None
-        if weights is not None:
+        windows = None
+        if isinstance(weights, Weights):
+            weight = runs.as_canonical(arguments.frame_weights(weights.values, listed))
+            blocks = resampling_of(weights)
+            windows = None if blocks is None else blocks.take(runs.listed_row)
+        elif weights is not None:
             weight = runs.as_canonical(arguments.frame_weights(weights, listed))
         warnings = [*listed.warnings]
         if short := screening.short_run_warning(listed.names, lengths, pairs.lag):
@@ -111,7 +120,18 @@ class Inputs:
             assert listed.molecule is not None
             whereabouts = Whereabouts.of(frames, projection.aligned, listed.molecule, parts)
         first_frame = Frames(listed.runs).take(np.zeros(1, int))[0]
-        return cls(trajectory, runs, pairs, weight, parts, tica, whereabouts, warnings, first_frame)
+        return cls(
+            trajectory,
+            runs,
+            pairs,
+            weight,
+            windows,
+            parts,
+            tica,
+            whereabouts,
+            warnings,
+            first_frame,
+        )
 
     @property
     def is_ordered(self) -> bool:
@@ -166,7 +186,9 @@ class Inputs:
         """From the frames' own steps; with a ``lag`` of 0, from their density alone."""
         reduced = fit.slow
         microstates = Microstates.of(reduced)
-        ensemble = Ensemble.of(self.runs, reduced, microstates, lag, self.weight, self.sample_size)
+        ensemble = Ensemble.of(
+            self.runs, reduced, microstates, lag, self.weight, self.sample_size, self.windows
+        )
         return Estimator.of(ensemble, self.trajectory.dt or 1.0, seed)
 
     def ligands(self, *, timed: bool) -> tuple[tuple[Ligand, ...], np.ndarray]:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from pyg_diffgeo.errors import FormatError
 from pyg_diffgeo.io.formats import ANALYSIS, FEATURE_ARRAYS, MOBILITY_ARRAYS
@@ -37,7 +38,11 @@ from pyg_diffgeo.molecules.records import (
     Study,
     TransitionPath,
 )
+from pyg_diffgeo.molecules.reweighting.umbrella import Profile, Umbrella, UmbrellaWindow
+from pyg_diffgeo.molecules.reweighting.weights import WeightSource
+from pyg_diffgeo.series.resampling import WindowBlocks
 from pyg_diffgeo.series.runs import Runs
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
@@ -45,6 +50,9 @@ from pyg_diffgeo.structure.motion import Motion
 Arrays = dict[str, np.ndarray]
 Summary = dict[str, Any]
 _SETTINGS = "objective weighted selection select align columns units seed surfaces"
+_DAMAGE = (OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile)
+_CHECKED_FRAMES = 20
+_SAME_PLACE = 0.01  # of the coordinates' range; stored frames were rounded to float32
 # Formats 1 and 2 do not list these sentences among those that a new cut into states rewrites.
 _REWRITTEN = (
     "The slowest ",
@@ -79,16 +87,31 @@ def read(folder: Path) -> Stored:
         if any(len(features[name]) != summary["frames"] for name in names):
             raise ValueError("features.npz has another number of frames than summary.json")
         results = _results(summary, arrays, _study(summary, arrays, features, model))
+        _check_same_analysis(results, features)
         if model and model.molecule is not None:
             motions = np.load(folder / "motion.npz")
             states = zip(*(motions[f"state_{name}"] for name in MOTION_ARRAYS), strict=True)
             results = replace(results, motions=tuple(Motion(*state) for state in states))
-    except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+    except _DAMAGE as error:
         raise FormatError(
             f"The analysis in {folder} is damaged ({error!r}). Restore it from a copy."
         ) from error
     main_path = results.routes[0].path if results.routes else None
     return Stored(model, features, summary, results, main_path)
+
+
+def _check_same_analysis(results: Results, features: Arrays) -> None:
+    """``landscape.npz`` must give the frames the coordinates and states in ``features.npz``."""
+    ensemble, reference = results.study.ensemble, results.study.reference
+    places = spaced(len(ensemble.sample), _CHECKED_FRAMES)
+    stored = ensemble.reduced[ensemble.sample[places]]
+    reduced = reference.projection(torch.from_numpy(reference.sample[places])).numpy()
+    same_frames = reduced.shape == stored.shape and np.allclose(
+        reduced, stored, rtol=0, atol=_SAME_PLACE * np.ptp(stored)
+    )
+    states = {len(results.structures), len(results.fit.assignment), features["membership"].shape[1]}
+    if not same_frames or len(states) > 1:
+        raise ValueError("landscape.npz or features.npz belongs to another analysis")
 
 
 def up_to_date(study: Study) -> Study:
@@ -120,6 +143,7 @@ def _study(
         window=Window(**summary["window"]),
         dt=summary["dt_ps"],
         lag=summary["lag_frames"],
+        weights=summary["weights"] and WeightSource(**summary["weights"]),
         **{key: summary[key] for key in _SETTINGS.split()},
     )
     molecule = model.molecule if model else _unpacked(Molecule, arrays, "molecule_")
@@ -156,6 +180,7 @@ def _study(
         betti=summary["betti"],
         evidence=(summary["processes"] or [{}])[0].get("evidence")
         or ("Γ" if prediction else "time" if ensemble.lag else "spread"),
+        umbrella=summary["umbrella"] and _umbrella(summary["umbrella"]),
         sets_visits_aside=bool(kinetics and kinetics["excursions"] and "unsampled" not in kinetics),
     )
 
@@ -177,6 +202,24 @@ def _ensemble(summary: Summary, arrays: Arrays, features: Arrays) -> Ensemble:
         biased=summary["weighted"],
         linear=bool(arrays.get("linear", False)),
         diffusion=diffusion,
+        windows=_window_blocks(arrays) if summary["umbrella"] else None,
+    )
+
+
+def _window_blocks(arrays: Arrays) -> WindowBlocks:
+    block, factors = arrays["windows_block"], arrays["windows_factors"]
+    return WindowBlocks(len(block), factors.shape[1], block=block, factors=factors)
+
+
+def _umbrella(entry: Summary) -> Umbrella:
+    arrays = "centers", "free_energy", "intervals"
+    return Umbrella(
+        windows=[UmbrellaWindow(**window) for window in entry["windows"]],
+        overlap=np.array(entry["overlap"]),
+        profiles=[
+            Profile(profile["coordinate"], *(np.array(profile[key], float) for key in arrays))
+            for profile in entry["profiles"]
+        ],
     )
 
 

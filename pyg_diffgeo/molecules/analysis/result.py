@@ -31,12 +31,16 @@ from pyg_diffgeo.molecules.analysis.surfaces import Surface
 from pyg_diffgeo.molecules.ligands.poses import Ligand, poses_of
 from pyg_diffgeo.molecules.records import Results, Study, TransitionPath
 from pyg_diffgeo.molecules.report import findings, summary
+from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
+from pyg_diffgeo.molecules.reweighting.weights import WeightSource
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
 
 End: TypeAlias = int | tuple[int, int] | Array
 _ABOUT_A_FRAME = 0.02  # share of the frames that count as having arrived at a single conformation
+_LEAST_STEPS = 3  # of a path
+_MOST_STEPS = 1000  # a path passes far fewer frames than this, so more steps would show no more
 _NO_EDGE = 1e-4  # of the slower state's rate of leaving
 
 
@@ -71,6 +75,16 @@ class Analysis:
         return self._study.ligands
 
     @property
+    def weight_source(self) -> WeightSource | None:
+        """The columns that gave the weights, their kind and their unit; None if no table did."""
+        return self._study.settings.weights
+
+    @property
+    def umbrella(self) -> Umbrella | None:
+        """The windows, their overlap and the profile, if umbrella windows were joined."""
+        return self._study.umbrella
+
+    @property
     def molecule(self) -> Molecule | None:
         """The analysed atoms; None for a table."""
         return self._study.reference.molecule if self.model is None else self.model.molecule
@@ -88,7 +102,8 @@ class Analysis:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
-        with staged(folder, ANALYSIS.entries, overwrite) as scratch:
+        inputs = self._study.settings.input_files
+        with staged(folder, ANALYSIS, overwrite=overwrite, inputs=inputs) as scratch:
             saving.write(self, self._results, scratch)
 
     @classmethod
@@ -161,7 +176,7 @@ class Analysis:
 
     def paths(self, start: End, end: End, count: int = 40) -> list[TransitionPath]:
         """One for each of up to three channels, in the order of their shares of the flux."""
-        count = as_count(count, "count", least=3)
+        count = as_count(count, "count", _LEAST_STEPS, _MOST_STEPS)
         ends = torch.stack([self._conformation(start), self._conformation(end)])
         regions = self._region(start), self._region(end)
         between = None

@@ -14,6 +14,7 @@ from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
 from pyg_diffgeo.learn.features import effort
 from pyg_diffgeo.molecules._motion import motions
 from pyg_diffgeo.molecules.records import Results, TransitionPath
+from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
 from pyg_diffgeo.structure.motion import Motion
@@ -37,6 +38,8 @@ def write(analysis: Analysis, results: Results, folder: Path) -> None:
         _write_structures(analysis, analysis.molecule, folder)
         _write_poses(analysis, analysis.molecule, folder / "poses")
     _write_surfaces(analysis, results.study.settings.surfaces, folder / "surfaces")
+    if results.study.umbrella is not None:
+        _write_umbrella(results.study.umbrella, folder / "umbrella")
     np.savez(folder / "features.npz", allow_pickle=False, **analysis.features)
     arrays = _landscape(results, with_molecule=analysis.model is None)
     np.savez(folder / "landscape.npz", allow_pickle=False, **arrays)
@@ -71,6 +74,7 @@ def _landscape(results: Results, *, with_molecule: bool) -> dict[str, np.ndarray
         ("", study.reference.projection),
         ("", ensemble.microstates),
         ("diffusion_", ensemble.diffusion),
+        ("windows_", ensemble.windows),
         ("network_", results.fit.network),
         ("molecule_", study.reference.molecule if with_molecule else None),
         *zip(PATH_PREFIXES, (route.path for route in results.routes), strict=False),
@@ -105,6 +109,25 @@ def _write_surfaces(analysis: Analysis, surfaces: list[list[str]], folder: Path)
         folder.mkdir(exist_ok=True)
         columns = *zip(names, grid, strict=True), ("free_energy_kT", surface.free_energy.ravel())
         write_csv(folder / f"surface_{number}.csv", columns)
+
+
+def _write_umbrella(umbrella: Umbrella, folder: Path) -> None:
+    folder.mkdir()
+    for number, profile in enumerate(umbrella.profiles, 1):
+        columns = [(profile.coordinate, profile.centers), ("free_energy_kT", profile.free_energy)]
+        columns += zip(("low_kT", "high_kT"), profile.intervals.T, strict=True)
+        write_csv(folder / f"profile_{number}.csv", columns)
+    windows = umbrella.windows
+    table: list[tuple[str, Any]] = [("files", [" ".join(window.files) for window in windows])]
+    for name in dict.fromkeys(name for window in windows for name in window.centers):
+        table.append((f"center_{name}", [each.centers.get(name, np.nan) for each in windows]))
+        table.append((f"k_{name}", [each.force_constants.get(name, 0.0) for each in windows]))
+    table.append(("frames", [window.frames for window in windows]))
+    table.append(("free_energy_kT", [window.free_energy for window in windows]))
+    bounds = np.array([window.free_energy_interval for window in windows])
+    table += zip(("low_kT", "high_kT"), bounds.T, strict=True)
+    table += [(f"overlap_{number}", column) for number, column in enumerate(umbrella.overlap.T)]
+    write_csv(folder / "windows.csv", table)
 
 
 def _write_poses(analysis: Analysis, molecule: Molecule, folder: Path) -> None:

@@ -49,7 +49,7 @@ class Comparison:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
-        with staged(folder, COMPARISON.entries, overwrite) as scratch:
+        with staged(folder, COMPARISON, overwrite=overwrite) as scratch:
             write(self, scratch)
 
 

@@ -75,7 +75,7 @@ class _Sample:
     def of(cls, pool: Pool, number: int) -> _Sample:
         analysis, own = pool.analyses[number], pool.owner == number
         ensemble = analysis.study.ensemble
-        blocks = Blocks(len(ensemble.runs), _block_count(analysis))
+        blocks = ensemble.windows or Blocks(len(ensemble.runs), _block_count(analysis))
         connected = all(state.connected_set == 0 for state in analysis.kinetics.states)
         converged = connected and not analysis.kinetics.unsampled
         return cls(pool.x[own], pool.weight[own], ensemble.sample, blocks, converged)

@@ -10,7 +10,7 @@ from scipy.special import ndtri
 
 from pyg_diffgeo.molecules.comparing.pooling import Pool
 from pyg_diffgeo.molecules.records import Results
-from pyg_diffgeo.series.resampling import Blocks, interval
+from pyg_diffgeo.series.resampling import interval
 
 Verdict = Literal["changes", "same", "unknown"]
 _EXPECTED_VISITS = 7  # a state that would be entered so often goes unseen once in 1,000 tries
@@ -65,10 +65,9 @@ def _resampled(analysis: Results, weights: np.ndarray, own_state: np.ndarray) ->
     if populations is None:
         return None
     ensemble = analysis.study.ensemble
-    blocks = Blocks(len(ensemble.runs))
     parts = [
         populations[:, [state]]
-        * blocks.shares(
+        * ensemble.blocks.shares(
             ensemble.sample[own_state == state], weights[own_state == state] + 1e-300, 1
         )
         for state in np.unique(own_state)

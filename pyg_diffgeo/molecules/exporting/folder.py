@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,56 +12,107 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import EXPORT
 from pyg_diffgeo.molecules.analysis.result import Analysis, results_of
-from pyg_diffgeo.molecules.exporting import plumed
 from pyg_diffgeo.molecules.exporting.module import SlowCoordinates, smooth_terms
+from pyg_diffgeo.molecules.exporting.plumed import plumed_input
 from pyg_diffgeo.molecules.records import Results
 
 _PLUMED_LABEL = re.compile(r"(cos |sin )?[A-Za-z][\w.-]*", re.ASCII)
+_SAFE_CONTACT = 10.0  # Å: a box is at least twice the usual cutoff wide
 
 
-def export(analysis: Analysis, folder: PathLike, overwrite: bool = False) -> torch.nn.Module:
+def export(
+    analysis: Analysis,
+    folder: PathLike,
+    overwrite: bool = False,
+    *,
+    coordinates: Sequence[int] | str | None = None,
+) -> torch.nn.Module:
     """Write the slow coordinates as ``plumed.dat``, and as TorchScript in ``slow.pt``.
 
     The module, which is also returned, is differentiable. It takes whole conformations ``[frames,
     atoms, 3]`` in Å, of the analysed atoms or of all in the topology, or else a table's rows. Its
     method ``smooth`` gives a likeness of each coordinate that is fit for a bias.
+
+    Args:
+        analysis: from :func:`analyze`.
+        folder: where the files go.
+        overwrite: replace an earlier export there.
+        coordinates: which to write, by their numbers from 1 as the report has them: ``[1, 3]``,
+            or text such as ``"1-3"``. By default all. The suggested bias acts on the first two.
     """
     results = results_of(analysis)
-    study, reference = results.study, results.study.reference
+    reference = results.study.reference
     if reference.molecule and (len(reference.projection.atoms) or reference.indices is None):
         raise InputError(
             "This analysis does not know its atoms' numbers in the topology, as in a folder of "
             "format 1. Analyse the files again; --geometry with that folder skips the training."
         )
-    count = study.estimator.processes.listed
-    module = SlowCoordinates(study, count)
+    numbers = _numbers(coordinates, results.study.estimator.processes.listed)
+    with staged(folder, EXPORT, overwrite=overwrite) as scratch:
+        module = SlowCoordinates(results.study, [number - 1 for number in numbers])
+        notes = _write(module, results, numbers, scratch)
+    for note in notes:
+        warnings.warn(note, DiffGeoWarning, stacklevel=2)
+    return module
+
+
+def _numbers(coordinates: Sequence[int] | str | None, count: int) -> list[int]:
+    """The chosen numbers from 1, among ``count`` coordinates."""
+    if coordinates is None:
+        return list(range(1, count + 1))
+    numbers: list[int] = []
+    for item in coordinates.split(",") if isinstance(coordinates, str) else np.ravel(coordinates):
+        match = re.fullmatch(r"\s*(?:slow)?(\d+)(?:\s*[-–]\s*(\d+))?\s*", str(item))
+        first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
+        if not 1 <= first <= last <= count:
+            numbers = []
+            break
+        numbers += range(first, last + 1)
+    if not numbers:
+        raise InputError(
+            f"The analysis has the slow coordinates 1 to {count}, so {coordinates!r} cannot be "
+            "exported. Give numbers among those, such as 1 or 1,2."
+        )
+    return list(dict.fromkeys(numbers))
+
+
+def _write(
+    module: SlowCoordinates, results: Results, numbers: list[int], folder: Path
+) -> list[str]:
+    """Write the files into an empty folder. Returns the warnings."""
+    study = results.study
+    described = dict(enumerate(results.process_descriptions, 1))
+    descriptions = {number: described.get(number, "not described") for number in numbers}
     widths = _hill_widths(module, results)
-    names = results.process_descriptions[:count] or ["not described"] * count
     notes = []
     if not len(results.kinetics.timescales) and "Γ" not in study.evidence:
         notes.append(
             "The analysis has no timescale, so its first coordinate is not known to be slow."
         )
     columns = study.settings.columns
-    unnamed = [name for name in columns if not _PLUMED_LABEL.fullmatch(name)]
-    if unnamed:
+    if unnamed := [name for name in columns if not _PLUMED_LABEL.fullmatch(name)]:
         notes.append(f"PLUMED could not name the column {unnamed[0]!r}, so there is no plumed.dat.")
-    with staged(folder, EXPORT.entries, overwrite) as scratch, warnings.catch_warnings():
+    else:
+        script = plumed_input(module, study.reference, columns, descriptions, widths)
+        (folder / "plumed.dat").write_text(script.text, encoding="utf-8")
+        if script.longest_contact > _SAFE_CONTACT:
+            notes.append(
+                f"Parts of the selection are up to {script.longest_contact:.0f} Å apart. PLUMED "
+                f"joins them only in a box more than {2 * script.longest_contact:.0f} Å wide."
+            )
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*torch.jit")  # it is still what engines load
-        torch.jit.script(module).save(str(scratch / "slow.pt"))
-        if not unnamed:
-            text = plumed.script(module, reference, columns, names, widths)
-            (scratch / "plumed.dat").write_text(text, encoding="utf-8")
-        manifest = {
-            "findings": [f"slow{number}: {name}." for number, name in enumerate(names, 1)],
-            "warnings": notes,
-            "widths": widths.tolist(),
-            "smooth": smooth_terms(module, reference),
-        }
-        EXPORT.write(scratch, manifest)
-    for note in notes:
-        warnings.warn(note, DiffGeoWarning, stacklevel=2)
-    return module
+        # Through memory, since torch aborts the process if its own write fails.
+        (folder / "slow.pt").write_bytes(torch.jit.script(module).save_to_buffer())
+    manifest = {
+        "findings": [f"slow{number}: {text}." for number, text in descriptions.items()],
+        "warnings": notes,
+        "coordinates": numbers,
+        "widths": widths.tolist(),
+        "smooth": smooth_terms(module, study.reference),
+    }
+    EXPORT.write(folder, manifest)
+    return notes
 
 
 def _hill_widths(module: SlowCoordinates, results: Results) -> np.ndarray:

@@ -30,12 +30,12 @@ class SlowCoordinates(nn.Module):
     products: Tensor
     gentle: Tensor
 
-    def __init__(self, study: Study, count: int) -> None:
-        """The first ``count`` slow coordinates of a study."""
+    def __init__(self, study: Study, chosen: list[int]) -> None:
+        """Those of a study's slow coordinates that are ``chosen``, counting from 0."""
         super().__init__()
         reference, ensemble = study.reference, study.ensemble
         projection = reference.projection
-        modes = study.estimator.processes.eigenvectors[:, :count]
+        modes = study.estimator.processes.eigenvectors[:, chosen]
         self.molecular = reference.molecule is not None
         self.linear = ensemble.linear
         self.harmonics = projection.harmonics

@@ -1,14 +1,14 @@
 """The slow coordinates in the actions of a stock PLUMED."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 
+from pyg_diffgeo.molecules.exporting._whole import walks
 from pyg_diffgeo.molecules.exporting.module import SlowCoordinates
 from pyg_diffgeo.molecules.records import Reference
 from pyg_diffgeo.structure.descriptors import CONTACT, CONTACT_LENGTH, LEVER
-from pyg_diffgeo.structure.ligands import pieces
-from pyg_diffgeo.structure.molecule import alpha_carbons
 
 _ANGSTROMS_PER_NM = 10
 _BIASED = 2  # coordinates in the suggested bias
@@ -39,7 +39,7 @@ class _Script:
             label,
             f"COMBINE ARG={','.join(arguments[i] for i in used)} "
             f"COEFFICIENTS={_listed(weights[used])} "
-            + f"PARAMETERS={_listed(shifts)} " * bool(offset)
+            + (f"PARAMETERS={_listed(shifts)} " if offset else "")
             + "PERIODIC=NO",
         )
 
@@ -48,43 +48,55 @@ def _listed(values: Iterable[float], digits: int = 15) -> str:
     return ",".join(f"{value:.{digits}g}" for value in values)
 
 
-def script(
+@dataclass(frozen=True)
+class PlumedInput:
+    """The ``text`` of ``plumed.dat``, and the longest contact in Å by which it joins molecules."""
+
+    text: str
+    longest_contact: float
+
+
+def plumed_input(
     module: SlowCoordinates,
     reference: Reference,
     columns: list[str],
-    names: list[str],
+    descriptions: dict[int, str],
     widths: np.ndarray,
-) -> str:
-    """``names`` describe the slow coordinates; ``widths`` are those of hills on the smooth ones."""
+) -> PlumedInput:
+    """``descriptions`` has each coordinate by its number from 1. ``widths`` are those of hills."""
     out = _Script()
     out.comment(
         "Slow coordinates from pyg_diffgeo.",
-        *(f"slow{n}: {text}" for n, text in enumerate(names, 1)),
+        *(f"slow{number}: {text}" for number, text in descriptions.items()),
     )
-    features = (
-        _columns(out, columns, reference.sample)
-        if reference.molecule is None
-        else _features(out, module, reference)
-    )
+    longest_contact = 0.0
+    if reference.molecule is None:
+        features = _columns(out, columns, reference.sample)
+    else:
+        longest_contact = _make_whole(out, module, reference)
+        features = _features(out, module, reference)
     out.comment("The slow axes.")
     both = enumerate(zip(module.axes.numpy().T, module.offset.tolist(), strict=True), 1)
     axes = [out.combine(f"axis{n}", features, weights, offset) for n, (weights, offset) in both]
-    slow = _slow(out, module, axes)
+    _slow(out, module, axes, [*descriptions])
     out.comment("Their smooth likenesses. A slow coordinate is flat within a state, so bias these.")
     smooth = [
-        out.combine(f"smooth{n}", features, w[:-1], w[-1])
-        for n, w in enumerate(module.gentle.numpy().T, 1)
+        out.combine(f"smooth{number}", features, weights[:-1], weights[-1])
+        for number, weights in zip(descriptions, module.gentle.numpy().T, strict=True)
     ]
     out.comment(
-        "To bias, set TEMP and remove the marks. Each SIGMA is half the narrowest state's width.",
+        "To bias, set TEMP and remove the mark before metad. Each SIGMA is half the narrowest "
+        "state's width.",
         f"metad: METAD ARG={','.join(smooth[:_BIASED])} SIGMA={_listed(widths[:_BIASED], 3)} "
         f"HEIGHT=1.2 PACE=500 BIASFACTOR=10 TEMP=300 FILE=HILLS {_grid(module, reference, widths)} "
         "CALC_RCT",
-        "PRINT ARG=metad.bias,metad.rbias STRIDE=500 FILE=BIAS",
     )
-    out.comment("In a simulation, raise STRIDE to that of the trajectory: only then is this cheap.")
-    out.lines.append(f"PRINT ARG={','.join(slow)} STRIDE=1 FILE=COLVAR FMT=%.7f")
-    return "\n".join([*out.lines[1:], ""])
+    out.comment(
+        "This prints the slow coordinates, and any bias that is defined above. In a simulation,",
+        "raise STRIDE to that of the trajectory: only then is it cheap.",
+    )
+    out.lines.append(r"PRINT ARG=(slow[0-9]+|.*\.r?bias) STRIDE=1 FILE=COLVAR FMT=%.7f")
+    return PlumedInput("\n".join([*out.lines[1:], ""]), longest_contact)
 
 
 def _grid(module: SlowCoordinates, reference: Reference, widths: np.ndarray) -> str:
@@ -107,33 +119,39 @@ def _columns(out: _Script, columns: list[str], sample: np.ndarray) -> list[str]:
     return labels
 
 
-def _features(out: _Script, module: SlowCoordinates, reference: Reference) -> list[str]:
+def _distance_pairs(module: SlowCoordinates) -> np.ndarray:
+    """The atom pairs whose distances the coordinates use."""
+    pairs = module.pairs.numpy()
+    return pairs[:0] if module.linear and not module.folds.shape[1] else pairs
+
+
+def _make_whole(out: _Script, module: SlowCoordinates, reference: Reference) -> float:
+    """After this, no action may take the nearest image. Returns the longest contact in Å."""
     assert reference.molecule is not None
     assert reference.indices is not None
-    number, piece = reference.indices[:-1] + 1, pieces(reference.molecule)
-    torsions, pairs = module.torsions.numpy(), module.pairs.numpy()
-    pairs = pairs[:0] if module.linear and not module.folds.shape[1] else pairs
-    used, alpha = np.union1d(torsions, pairs), alpha_carbons(reference.molecule)
-    entities = [np.flatnonzero(piece == each) for each in np.unique(piece[used])]
-    entities = [
-        np.intersect1d(atoms, np.union1d(used, alpha)) if np.isin(alpha, atoms).any() else atoms
-        for atoms in entities
-    ]
+    needed = np.union1d(module.torsions.numpy(), _distance_pairs(module))
+    whole = walks(reference.molecule, reference.sample, needed)
     out.comment(
-        "Atoms are numbered from 1, as in the full topology. Lengths must be in nm, the default."
+        "Atoms are numbered from 1, as in the full topology. Lengths must be in nm, the default.",
+        "The entities follow bonds, and join molecules at their closest contact.",
     )
-    listed = (f"ENTITY{n}={_listed(number[atoms])}" for n, atoms in enumerate(entities))
-    out.lines.append(f"WHOLEMOLECULES {' '.join(listed)}")
+    number = reference.indices[:-1] + 1
+    entities = (f"ENTITY{n}={_listed(number[path])}" for n, path in enumerate(whole.paths))
+    out.lines.append(f"WHOLEMOLECULES {' '.join(entities)}")
+    return whole.longest_contact
+
+
+def _features(out: _Script, module: SlowCoordinates, reference: Reference) -> list[str]:
+    assert reference.indices is not None
+    number = reference.indices[:-1] + 1
+    torsions, pairs = module.torsions.numpy(), _distance_pairs(module)
     angles = [
         out.action(f"t{n}", f"TORSION ATOMS={_listed(number[atoms])} NOPBC")
         for n, atoms in enumerate(torsions, 1)
     ]
     lengths = []
     for n, (a, b) in enumerate(pairs, 1):
-        far = out.action(
-            f"d{n}",
-            f"DISTANCE ATOMS={number[a]},{number[b]}" + " NOPBC" * int(piece[a] == piece[b]),
-        )
+        far = out.action(f"d{n}", f"DISTANCE ATOMS={number[a]},{number[b]} NOPBC")
         contact = f"{CONTACT_LENGTH}/(1+(x/{CONTACT / _ANGSTROMS_PER_NM})^6)"
         lengths.append(
             out.custom(f"l{n}", f"{_ANGSTROMS_PER_NM}*x" if n <= module.plain else contact, far)
@@ -151,11 +169,13 @@ def _features(out: _Script, module: SlowCoordinates, reference: Reference) -> li
     return waves if module.linear else waves + lengths
 
 
-def _slow(out: _Script, module: SlowCoordinates, axes: list[str]) -> list[str]:
-    modes = module.modes.numpy().T
+def _slow(out: _Script, module: SlowCoordinates, axes: list[str], numbers: list[int]) -> None:
+    modes = dict(zip(numbers, module.modes.numpy().T, strict=True))
     if module.linear:
         out.comment("The slow coordinates.")
-        return [out.combine(f"slow{n}", axes, w[1:] - w[0], w[0]) for n, w in enumerate(modes, 1)]
+        for number, mode in modes.items():
+            out.combine(f"slow{number}", axes, mode[1:] - mode[0], mode[0])
+        return
     out.comment("Soft microstates on those axes; a slow coordinate is a mean over them.")
     terms = axes + [
         out.custom(f"p{i + 1}_{j + 1}", "x*y", axes[i], axes[j])
@@ -168,7 +188,5 @@ def _slow(out: _Script, module: SlowCoordinates, axes: list[str]) -> list[str]:
     out.action("nearest", f"SORT ARG={','.join(gaps)}")
     weights = [out.custom(f"w{gap}", "exp((y-x)/2)", gap, "nearest.1") for gap in gaps]
     total = out.combine("total", weights, np.ones(len(weights)))
-    return [
-        out.custom(f"slow{n}", "x/y", out.combine(f"sum{n}", weights, w), total)
-        for n, w in enumerate(modes, 1)
-    ]
+    for number, mode in modes.items():
+        out.custom(f"slow{number}", "x/y", out.combine(f"sum{number}", weights, mode), total)

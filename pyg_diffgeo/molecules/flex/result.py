@@ -128,7 +128,8 @@ class Flexibility(Motion):
     ) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds; and so many samples."""
         saving.check_samples(samples, "samples", len(self.molecule))
-        with staged(folder, FLEXIBILITY.entries, overwrite) as scratch:
+        inputs = [self._origin.file]
+        with staged(folder, FLEXIBILITY, overwrite=overwrite, inputs=inputs) as scratch:
             saving.write(self, scratch, samples, seed, progress=False)
 
     @functools.cached_property

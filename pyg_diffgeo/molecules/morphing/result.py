@@ -59,7 +59,8 @@ class Morph:
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write everything but the page, which ``pdg.plot.report`` adds."""
-        with staged(folder, MORPH.entries, overwrite) as scratch:
+        inputs = self.summary["start"], self.summary["end"]
+        with staged(folder, MORPH, overwrite=overwrite, inputs=inputs) as scratch:
             write(self, scratch)
 
 

@@ -8,6 +8,7 @@ from pyg_diffgeo.learn.features import FrameFeatures
 from pyg_diffgeo.learn.limits import beyond_range, unknown_kinds
 from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
 from pyg_diffgeo.molecules.records import Study
+from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 from pyg_diffgeo.series.clock import duration
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.series.spacing import spaced
@@ -22,10 +23,13 @@ def findings(study: Study, mobility: FrameFeatures | None) -> list[str]:
     texts = []
     if study.settings.weighted:
         weight = study.ensemble.weight
+        source = study.settings.weights
         texts.append(
-            f"The weights leave {effective_frames(weight):,.0f} effective frames of "
-            f"{len(weight):,}."
+            (f"The weights come from {source}. They" if source else "The weights")
+            + f" leave {effective_frames(weight):,.0f} effective frames of {len(weight):,}."
         )
+    if study.umbrella:
+        texts.append(_windows(study.umbrella))
     if mobility is not None:
         texts.append(_mobility(study, mobility))
     if mobility is not None and (fit := mobility.fitted):
@@ -48,6 +52,14 @@ def findings(study: Study, mobility: FrameFeatures | None) -> list[str]:
             f"{kernel.nll:.1f} and {constant.nll:.1f} nats (lower is better)."
         )
     return texts
+
+
+def _windows(umbrella: Umbrella) -> str:
+    names = " and ".join(profile.coordinate for profile in umbrella.profiles)
+    return (
+        f"{len(umbrella.windows)} umbrella windows along {names} are joined by MBAR. The weakest "
+        f"link between them has an overlap of {umbrella.weakest_link[2]:.1%}."
+    )
 
 
 def _mobility(study: Study, mobility: FrameFeatures) -> str:

@@ -13,6 +13,7 @@ from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
 from pyg_diffgeo.molecules.ligands.poses import Ligand
 from pyg_diffgeo.molecules.records import Results, Route, Study
 from pyg_diffgeo.molecules.report import cautions, findings, phrases
+from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 
 Summary = dict[str, Any]
 
@@ -42,6 +43,7 @@ def of(results: Results) -> Summary:
         "path_states": results.path_states,
         "channels": [*map(_channel, results.routes)],
         "ligands": [*map(_ligand, study.ligands)],
+        "umbrella": _umbrella(study.umbrella) if study.umbrella else None,
         "betti": study.betti,
         "scores": asdict(study.scores) if study.scores else None,
         "state_notes": said + doubted,
@@ -88,6 +90,7 @@ def _settings(study: Study) -> Summary:
         "surfaces": settings.surfaces,
         "objective": settings.objective,
         "weighted": settings.weighted,
+        "weights": asdict(settings.weights) if settings.weights else None,
         "effective_frames": effective_frames(ensemble.weight),
         "selection": settings.selection,
         "select": settings.select,
@@ -208,6 +211,20 @@ def _channel(route: Route) -> Summary:
         "lower_bound": path.lower_bound,
         "halfway": route.halfway,
     }
+
+
+def _umbrella(umbrella: Umbrella) -> Summary:
+    profiles = [
+        {
+            "coordinate": profile.coordinate,
+            "centers": profile.centers.tolist(),
+            "free_energy": _listed(profile.free_energy),
+            "intervals": _listed(profile.intervals),
+        }
+        for profile in umbrella.profiles
+    ]
+    windows = [*map(asdict, umbrella.windows)]
+    return {"windows": windows, "overlap": umbrella.overlap.round(6).tolist(), "profiles": profiles}
 
 
 def _ligand(ligand: Ligand) -> Summary:

@@ -23,9 +23,9 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import cKDTree
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io._readers import unreadable
-from pyg_diffgeo.io._sources import READ_ERRORS, existing
-from pyg_diffgeo.io._topology_files import from_gemmi, is_mmcif, read_mmcif
+from pyg_diffgeo.io.trajectories.backends import unreadable
+from pyg_diffgeo.io.trajectories.sources import READ_ERRORS, existing
+from pyg_diffgeo.io.trajectories.topology import from_gemmi, is_mmcif, read_mmcif
 
 _PDB_NAME = re.compile(r".*\.(pdb\d*|ent)(\.gz|\.bz2)?", re.IGNORECASE)
 _ATOM_RECORDS = ("ATOM", "HETATM")

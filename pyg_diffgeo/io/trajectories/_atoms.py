@@ -9,8 +9,8 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io._elements import beads, column
 from pyg_diffgeo.io.selections import select
+from pyg_diffgeo.io.trajectories.elements import beads, column
 from pyg_diffgeo.structure.bonds import BOND_SLACK, COVALENT_RADIUS
 from pyg_diffgeo.structure.molecule import TRACE_BOND, Molecule, amino_acid
 

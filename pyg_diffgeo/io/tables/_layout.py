@@ -3,8 +3,8 @@
 import itertools
 import re
 
-from pyg_diffgeo.io._cells import NUMBER, Row, numeric, usual_width
-from pyg_diffgeo.io._table import CLOCK, COUNTERS
+from pyg_diffgeo.io.tables._cells import NUMBER, Row, numeric, usual_width
+from pyg_diffgeo.io.tables._table import CLOCK, COUNTERS
 
 _UNIT = re.compile(r"[(\[].*[)\]]|\S{0,6}")
 _SUMMARY = re.compile(

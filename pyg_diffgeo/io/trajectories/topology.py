@@ -10,8 +10,14 @@ import numpy as np
 from MDAnalysis.lib.util import anyopen
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io._readers import FRAMES_ALONE, check_installed, kind_of, unreadable
-from pyg_diffgeo.io._sources import READ_ERRORS, existing, is_mdtraj, mdtraj_frames, mdtraj_module
+from pyg_diffgeo.io.trajectories.backends import FRAMES_ALONE, check_installed, kind_of, unreadable
+from pyg_diffgeo.io.trajectories.sources import (
+    READ_ERRORS,
+    existing,
+    is_mdtraj,
+    mdtraj_frames,
+    mdtraj_module,
+)
 
 _REMEDY = "Give a PDB, GRO, PSF, PRMTOP or TPR file with --top"
 

@@ -9,8 +9,8 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io import _elements, _sources, _topology, _topology_files
-from pyg_diffgeo.io._periodic import Unwrapper, usable_box
+from pyg_diffgeo.io.trajectories import _atoms, elements, sources, topology
+from pyg_diffgeo.io.trajectories._periodic import Unwrapper, usable_box
 from pyg_diffgeo.structure.bonds import check_conformation
 from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
 
@@ -28,18 +28,18 @@ class System:
         if top is None and hasattr(first, "shape"):
             if select is not None:
                 raise InputError("A bare array has no atom names to select by. Give top as well.")
-            source = _sources.open_source(first, 0, None, stack)
+            source = sources.open_source(first, 0, None, stack)
             sample = [frame.positions for frame in itertools.islice(source.frames, 100)]
             _check_units(np.nan_to_num(sample[0]))
             self.molecule = from_coordinates(np.nan_to_num(np.array(sample)))
             self.atoms, self.selection = source.atoms, f"Kept all {source.atoms} atoms."
             self.chosen = np.arange(self.atoms)
             return
-        group = _topology_files.open_topology(first if top is None else top)
+        group = topology.open_topology(first if top is None else top)
         self._top = first if top is None else top
         universe, self.atoms = group.universe, len(group.universe.atoms)
         if not hasattr(universe, "trajectory") or not universe.atoms.positions.any():
-            source = _sources.open_source(first, 0, self.atoms, stack)
+            source = sources.open_source(first, 0, self.atoms, stack)
             if source.atoms == self.atoms:
                 frame = next(source.frames)
                 universe.load_new(
@@ -48,33 +48,33 @@ class System:
             else:  # refused by the caller, with both counts
                 universe.load_new(np.arange(3.0 * self.atoms).reshape(1, -1, 3))
         positions, box = universe.atoms.positions, usable_box(universe.dimensions)
-        _elements.settle(universe, positions, box)
+        elements.settle(universe, positions, box)
         alternate, virtual = (
-            _topology.spare_locations(universe.atoms),
-            _elements.virtual_sites(universe.atoms),
+            _atoms.spare_locations(universe.atoms),
+            elements.virtual_sites(universe.atoms),
         )
         spare = alternate | virtual
-        bonds = _topology.find_bonds(universe, positions, box)
+        bonds = _atoms.find_bonds(universe, positions, box)
         bonds = bonds[~spare[bonds].any(1)]
-        chosen = _topology.select_atoms(group[~spare[group.indices]], select, bonds)
+        chosen = _atoms.select_atoms(group[~spare[group.indices]], select, bonds)
         self.positions, self.box, self.chosen = positions, box, chosen.indices
         self.universe = universe
         self._group, self._spare, self._all_bonds = chosen, spare, bonds
-        self.molecule = _topology.describe(chosen, bonds, positions, box)
+        self.molecule = _atoms.describe(chosen, bonds, positions, box)
         if not np.isfinite(positions[self.chosen]).all():
             check_conformation(self.molecule, positions[self.chosen], "The structure")
         positions = np.nan_to_num(positions)
         self.unwrapper = Unwrapper(chosen.indices, bonds, positions, box)
         bonds = bonds[np.isin(bonds[:, 0], self.unwrapper.atoms)]
         self.bonds = np.searchsorted(self.unwrapper.atoms, bonds)
-        self.longest = _topology.longest_bonds(universe, bonds)
+        self.longest = _atoms.longest_bonds(universe, bonds)
         self.labels = universe.atoms.names[self.unwrapper.atoms]
         dropped = (universe.residues - chosen.residues).atoms
         self.selection = (
             f"Kept {len(chosen)} of {self.atoms} atoms "
             f"({select or 'the solute, without hydrogens'})"
-            f" in {_topology.residue_census(chosen)}."
-        ) + (f" Dropped {_topology.residue_census(dropped)}." if len(dropped) else "")
+            f" in {_atoms.residue_census(chosen)}."
+        ) + (f" Dropped {_atoms.residue_census(dropped)}." if len(dropped) else "")
         if alternate.any():
             self.selection += (
                 f" Left out {alternate.sum()} atoms of less occupied alternate locations."
@@ -90,9 +90,9 @@ class System:
 
     @functools.cached_property
     def _angle(self) -> float | None:
-        return _topology_files.amber_angle(self._top)
+        return topology.amber_angle(self._top)
 
-    def box_of(self, source: _sources.Source, frame: _sources.Frame) -> np.ndarray | None:
+    def box_of(self, source: sources.Source, frame: sources.Frame) -> np.ndarray | None:
         """A copy. Three equal lengths with no angles may be a cube or an octahedron."""
         if frame.box is None or not source.angleless:
             return None if frame.box is None else frame.box.copy()
@@ -102,7 +102,7 @@ class System:
         octahedron = angle is not None and abs(angle - _OCTAHEDRON) < 0.1
         return np.r_[lengths, [angle] * 3 if octahedron else [90, angle or 90, 90]]
 
-    def check_whole(self, frames: np.ndarray, source: _sources.Source) -> None:
+    def check_whole(self, frames: np.ndarray, source: sources.Source) -> None:
         steps = frames[:, self.bonds[:, 0]] - frames[:, self.bonds[:, 1]]
         if (np.linalg.norm(steps, axis=2) > 2 * self.longest + 3).any():
             raise InputError(
@@ -114,9 +114,9 @@ class System:
         """All those of the selected residues, and their numbers in the file."""
         atoms = self._group.residues.atoms
         atoms = atoms[~self._spare[atoms.indices] & (atoms.elements != "H")]
-        return _topology.describe(atoms, self._all_bonds, self.positions, self.box), atoms.indices
+        return _atoms.describe(atoms, self._all_bonds, self.positions, self.box), atoms.indices
 
-    def check_bonds(self, frames: np.ndarray, source: _sources.Source) -> None:
+    def check_bonds(self, frames: np.ndarray, source: sources.Source) -> None:
         """Refuse frames in which the topology's bonds cannot be bonds."""
         steps = frames[:, self.bonds[:, 0]] - frames[:, self.bonds[:, 1]]
         length = np.median(np.linalg.norm(steps, axis=2), 0)

@@ -12,11 +12,11 @@ import numpy as np
 from MDAnalysis.lib.mdamath import triclinic_vectors
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io._elements import column
-from pyg_diffgeo.io._models import is_structure_file as is_structure_file
-from pyg_diffgeo.io._models import read_models
-from pyg_diffgeo.io._system import System
 from pyg_diffgeo.io.selections import select
+from pyg_diffgeo.io.structures._models import is_structure_file as is_structure_file
+from pyg_diffgeo.io.structures._models import read_models
+from pyg_diffgeo.io.trajectories.elements import column
+from pyg_diffgeo.io.trajectories.system import System
 from pyg_diffgeo.structure.bonds import check_conformation
 from pyg_diffgeo.structure.molecule import Molecule
 

@@ -9,7 +9,7 @@ import numpy as np
 from MDAnalysis.coordinates.DCD import DCDReader
 from MDAnalysis.lib.formats.libdcd import DCDFile
 
-from pyg_diffgeo.io._readers import kind_of
+from pyg_diffgeo.io.trajectories.backends import kind_of
 
 Clock = Callable[[int, Any], float]  # from a frame's number, and its reader's step, to ps or NaN
 
@@ -27,9 +27,27 @@ def clock_of(item: Any) -> Clock:
         steps = [_step(reader) for reader in item.readers]
         alike = all(step and math.isclose(step, steps[0] or 0, rel_tol=1e-3) for step in steps)
         return _stepping(steps[0] if alike else None)
-    if _format(item) in _STAMPED and "time" in item.ts.data:
+    if is_stamped(item):
         return lambda _, step: step.time
     return _stepping(_step(item))
+
+
+def is_stamped(reader: Any) -> bool:
+    """Whether each frame stores its own time."""
+    chained = hasattr(reader, "readers")
+    return not chained and _format(reader) in _STAMPED and "time" in reader.ts.data
+
+
+def dcd_steps(reader: Any) -> tuple[int, int] | None:
+    """The integrator's step at a DCD's first frame, and the steps between two frames.
+
+    None for any other format, and for a DCD whose writer knew neither.
+    """
+    if not isinstance(reader, DCDReader):
+        return None
+    with DCDFile(str(reader.filename)) as file:
+        first, interval = int(file.header["istart"]), int(file.header["nsavc"])
+    return (first, interval) if interval > 1 else None
 
 
 class Stamps:
@@ -61,11 +79,11 @@ def _step(reader: Any) -> float | None:
     """In ps, from the file or from the user who made the reader."""
     kind, name = _format(reader), str(reader.filename)
     if kind == "DCD":
-        read, true = _dcd_steps(name)
+        read, true = _dcd_time_steps(name)
         return true if math.isclose(reader.dt, read, rel_tol=1e-5) else reader.dt
     if kind == "MEMORY" and Path(name).is_file():  # copied from that file, perhaps with a stride
         if kind_of(name) == "DCD":
-            read, true = _dcd_steps(name)
+            read, true = _dcd_time_steps(name)
             return true and true * reader.dt / read
         if kind_of(name) in _STAMPED:
             return reader.dt
@@ -77,7 +95,7 @@ def _step(reader: Any) -> float | None:
     )
 
 
-def _dcd_steps(path: str) -> tuple[float, float | None]:
+def _dcd_time_steps(path: str) -> tuple[float, float | None]:
     """The step that MDAnalysis reads from the header, and the true one if there is one."""
     with DCDFile(path) as file:
         header = file.header

@@ -32,6 +32,8 @@ class Table:
         ps_per_unit: the time's unit, or None if the file does not give it.
         periods: the period of each column that is an angle.
         notes: what was left out, and why.
+        time_name: the name of the column that gave the time, or None.
+        program: ``"PLUMED"`` or ``"Colvars"`` if the header shows that one of them wrote the file.
     """
 
     values: np.ndarray
@@ -40,6 +42,18 @@ class Table:
     ps_per_unit: float | None = None
     periods: dict[str, float] = field(default_factory=dict)
     notes: Sequence[str] = ()
+    time_name: str | None = None
+    program: str | None = None
+
+    @property
+    def time_unit(self) -> str | None:
+        """``"ps"`` if the time's unit is known. Else ``"step"``, ``"frame"`` or ``"time"``."""
+        if self.time_name is None:
+            return None
+        if self.ps_per_unit:
+            return "ps"
+        label = self.time_name.lower().strip()
+        return next((unit for unit in ("step", "frame") if label.startswith(unit)), "time")
 
     @property
     def points(self) -> np.ndarray:
@@ -47,8 +61,10 @@ class Table:
         parts: list[np.ndarray] = []
         for name, column in zip(self.names, self.values.T, strict=True):
             radius = self.periods.get(name, 0) / (2 * np.pi)
-            circle = (radius * f(column / radius) for f in (np.cos, np.sin))
-            parts += circle if radius else [column]
+            if radius:
+                parts += [radius * np.cos(column / radius), radius * np.sin(column / radius)]
+            else:
+                parts.append(column)
         return np.stack(parts, 1)
 
     @property

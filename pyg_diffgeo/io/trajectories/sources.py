@@ -19,8 +19,8 @@ from MDAnalysis.lib.formats.libmdaxdr import XTCFile
 from MDAnalysis.lib.util import NamedStream, anyopen
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.io._clocks import Stamps, clock_of
-from pyg_diffgeo.io._readers import kind_of, open_reader, unreadable
+from pyg_diffgeo.io.trajectories._clocks import Stamps, clock_of, dcd_steps, is_stamped
+from pyg_diffgeo.io.trajectories.backends import kind_of, open_reader, unreadable
 
 READ_ERRORS = (OSError, EOFError, ValueError, IndexError, TypeError, RuntimeError, StopIteration)
 
@@ -43,6 +43,11 @@ class Source:
     frames: Iterator[Frame] = field(init=False)
     notes: list[str] = field(default_factory=list)
     angleless: bool = False  # its boxes have lengths alone
+    time_unit: str | None = "ps"  # of its stamps, as ``FileClock`` names the units
+    has_origin: bool = True  # its stamps are the simulation's, and not counted from its first frame
+    steps: tuple[int, int] | None = (
+        None  # the integrator's step at its first frame, and between two
+    )
 
 
 def is_mdtraj(item: Any) -> bool:
@@ -119,6 +124,8 @@ def _from_file(path: Path, atoms: int | None, stack: ExitStack) -> Source:
 def _from_reader(reader: Any, name: str, own: bool = False) -> Source:
     """A reader that is our ``own`` transforms nothing, so it can be passed by."""
     source = Source(name, reader.n_atoms, len(reader), angleless=isinstance(reader, TRJReader))
+    source.has_origin = is_stamped(reader)
+    source.steps = dcd_steps(reader)
     source.frames = _reader_frames(reader, source, own)
     return source
 
