@@ -80,6 +80,7 @@ def test_a_full_disk_keeps_the_checkpoint_and_the_same_command_finishes(
 def test_path_and_apply_use_a_saved_analysis(analysis, tmp_path):
     saved, out = tmp_path / "saved", tmp_path / "out"
     analysis.save(saved)
+    ends = ["--start", 0, "--end", 1]
     end = mdtraj.load(FILES[1], top=TOP)[77]
     end.save(str(tmp_path / "end.pdb"))
     result = run(
@@ -96,6 +97,10 @@ def test_path_and_apply_use_a_saved_analysis(analysis, tmp_path):
     assert (
         "damage"
         in run("apply", saved, FILES[0], "--top", TOP, "--out", saved, "--overwrite").stderr
+    )
+    assert (
+        "from 3 to 1000"
+        in run("path", saved, *ends, "--count", 4000, "--out", out, "--overwrite").stderr
     )
     assert run("apply", saved, FILES[0], "--top", TOP, "--out", out).exit_code == 0
     np.testing.assert_allclose(
@@ -226,3 +231,11 @@ def test_one_state_and_apply_with_a_time_step(tmp_path):
     result = run("apply", saved, table, *shared, tmp_path / "other")
     assert result.output.count("unlike any") == 1
     assert np.load(tmp_path / "other" / "features.npz")["novel"].all()
+
+
+def test_what_could_not_finish_is_refused_at_once(command, tmp_path, monkeypatch):
+    assert "no float64" in run(*command, "--device", "mps").stderr
+    monkeypatch.setattr("pyg_diffgeo.cli._cloud._MOST_WIDE_ENTRIES", 1_000_000)
+    np.save(tmp_path / "wide.npy", np.random.default_rng(0).normal(size=(1100, 1100)))
+    result = run("cloud", tmp_path / "wide.npy", "--out", tmp_path / "out")
+    assert (result.exit_code, "principal components" in result.stderr) == (1, True)

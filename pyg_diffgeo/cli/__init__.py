@@ -41,7 +41,7 @@ _ALIGN = "Atoms to superpose on, in MDAnalysis syntax. Default: all but ligands.
 _WITHOUT = "A ligand, chain or domain in MDAnalysis syntax. Shows what changes without it."
 _AGAINST = "Crystal structures, ensembles, trajectories or other conformations to compare with."
 _AGAINST_TOP = "The topology of the trajectories in --against. Default: the structure."
-_COORDINATES = "The slow coordinates to write, by number: 2, 1-3 or 1,4. Default: all."
+_COORDINATES = "The slow coordinates to write, by number: 2, 1-3 or 1,4. Default: those listed."
 States = Annotated[
     int | None, typer.Option(help="Their number. Default: as many as have barriers.")
 ]

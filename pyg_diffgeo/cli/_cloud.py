@@ -11,17 +11,21 @@ from torch_geometric.data import Data
 from pyg_diffgeo import plot
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.cli._console import conclude
-from pyg_diffgeo.errors import DiffGeoWarning, InputError
+from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.geometry import Geometry, distinct_points
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import CLOUD
 from pyg_diffgeo.io.meshes import ENDINGS, read_mesh, write_ply
 from pyg_diffgeo.plot.reports import cloud_report
+from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.tables import read_table
 
 _EIGENPAIRS, _DRAWN_FORMS = 16, 4
 _DENSE_TWO_FORMS = 4  # coordinates; above this only their norms are written
 _LEAST_POINTS = 10
+_WIDE_COLUMNS = 1000
+_MOST_WIDE_ENTRIES = 10_000_000  # these take about two minutes
+_ROUNDING = 1e-5  # of the widest direction; a narrower one is the rounding of printed numbers
 _UNEQUAL = 100.0  # columns whose spreads differ this much are probably in different units
 
 
@@ -80,10 +84,25 @@ def _read(file: Path, columns: str | None) -> tuple[np.ndarray, np.ndarray, list
     table = read_table(
         file, None if columns is None else [name.strip() for name in columns.split(",")]
     )
+    _refuse_wide(table.points, file)
     if table.time is not None and columns is None:
         message = f"{file}: the time is not used. To keep it, list it in --columns."
         warnings.warn(message, DiffGeoWarning, stacklevel=2)
     return table.points, np.zeros((0, 3), int), table.point_names
+
+
+def _refuse_wide(points: np.ndarray, file: Path) -> None:
+    """Columns that are sums of others cost nothing, since the geometry drops them first."""
+    if points.size <= _MOST_WIDE_ENTRIES or min(points.shape) <= _WIDE_COLUMNS:
+        return
+    sample = points[spaced(len(points), _WIDE_COLUMNS + 2)]
+    if np.linalg.matrix_rank(sample - sample.mean(0), rtol=_ROUNDING) > _WIDE_COLUMNS:
+        raise LimitError(
+            f"{file} has {len(points):,} rows of {points.shape[1]:,} columns, which would take "
+            f"many minutes. Above {_WIDE_COLUMNS:,} independent columns the limit is "
+            f"{_MOST_WIDE_ENTRIES:,} numbers. Reduce the table to its first 50 or so principal "
+            "components, or choose some with --columns."
+        )
 
 
 def _properties(features: dict[str, np.ndarray]) -> dict[str, np.ndarray]:

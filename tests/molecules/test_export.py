@@ -1,16 +1,18 @@
 import dataclasses
 import json
 import shutil
-import subprocess
 from pathlib import Path
 
 import mdtraj
 import numpy as np
+import plumed_driver
 import pytest
 import torch
 from MDAnalysisTests.datafiles import DCD, PSF
+from typer.testing import CliRunner
 
 import pyg_diffgeo as pdg
+from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, analyze, dihedrals, distances, export, read
 
@@ -18,27 +20,11 @@ FILES, TOP = pdg.datasets.alanine_dipeptide()
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 
 
-def driven(folder, frames, extra=""):
-    """What ``plumed driver`` prints for these frames in Å, once they are split across a box."""
+def driven(folder, frames, extra="", **options):
+    """The slow coordinates that ``plumed driver`` prints, with the suggested bias switched on."""
     if shutil.which("plumed") is None:
         pytest.skip("plumed is not on PATH")
-    box = 3 * np.ptp(frames, axis=1).max()
-    with open(folder / "run.xyz", "w") as file:
-        for frame in frames.astype(float) % box:
-            np.savetxt(
-                file,
-                frame / 10,
-                "X %.10f %.10f %.10f",
-                header=f"{len(frame)}\n{box / 10:.10f} {box / 10:.10f} {box / 10:.10f}",
-                comments="",
-            )
-    (folder / "all.dat").write_text(
-        extra + (folder / "plumed.dat").read_text().replace("\n# metad:", "\nmetad:")
-    )
-    command = ["plumed", "driver", "--plumed", "all.dat", "--ixyz", "run.xyz"]
-    done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout[-2000:] + done.stderr
-    return np.loadtxt(folder / "COLVAR")[:, 1:]
+    return plumed_driver.slow_coordinates(folder, frames, extra, **options)
 
 
 @pytest.fixture(scope="module", params=["measured", "predicted"])
@@ -117,3 +103,44 @@ def test_a_colvar_table_exports_on_its_own_labels(alanine, tmp_path):
 def test_format_1_is_refused_with_the_remedy(tmp_path):
     with pytest.raises(InputError, match="Analyse the files again"):
         export(Analysis.load(Path(__file__).parents[1] / "fixtures" / "analysis-1"), tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::pyg_diffgeo.errors.DiffGeoWarning")
+@pytest.mark.parametrize("skew", [0, 0.3], ids=["cubic", "triclinic"])
+def test_plumed_keeps_two_touching_chains_together_in_a_tight_box(skew, tmp_path):
+    complex_ = plumed_driver.two_chains(read(DCD, PSF, "name CA"))
+    module = export(analyze(complex_, geometry="none", progress=False), tmp_path)
+    frames = complex_.runs[0][::10]
+    printed = driven(tmp_path, frames, skew=skew)
+    np.testing.assert_allclose(printed, module(torch.tensor(frames)), atol=1e-4)
+
+
+def test_the_user_chooses_the_coordinates(exported, tmp_path):
+    found, folder, every = exported
+    frames = torch.tensor(every[:50])
+    second = export(found, tmp_path, coordinates="2")(frames)
+    torch.testing.assert_close(second, torch.jit.load(folder / "slow.pt")(frames)[:, 1:2])
+    np.testing.assert_allclose(driven(tmp_path, every[:50]), second, atol=1e-4)
+    assert (tmp_path / "COLVAR").read_text().split()[2:4] == ["time", "slow2"]
+    assert export(found, tmp_path, True, coordinates=[2, 1])(frames)[:, 0].equal(second[:, 0])
+    for wrong in ("0", "1-99", "first", []):
+        with pytest.raises(InputError, match="slow coordinates 1 to"):
+            export(found, tmp_path, True, coordinates=wrong)
+
+
+def test_the_exported_bias_weights_the_next_analysis(exported, tmp_path):
+    _, folder, _ = exported
+    run = mdtraj.load(FILES[3], top=TOP)[:1500]
+    run.time = np.arange(1500.0)
+    run.save(str(tmp_path / "biased.xtc"))
+    shutil.copy(folder / "plumed.dat", tmp_path)
+    driven(tmp_path, 10 * run.xyz)
+    words = [tmp_path / "biased.xtc", "--top", TOP, "--log-weights", tmp_path / "COLVAR"]
+    words += ["--temperature", 300, "--geometry", "none", "--out", tmp_path / "out"]
+    result = CliRunner().invoke(app, ["analyze", *map(str, words)])
+    assert result.exit_code == 0, result.output
+    found = Analysis.load(tmp_path / "out")
+    assert found.weight_source.columns == ["metad.rbias"]
+    expected = np.exp(np.loadtxt(tmp_path / "COLVAR")[:, -1] / 2.4943388)
+    assert np.ptp(expected) > 0.1
+    np.testing.assert_allclose(found.features["weight"], expected / expected.sum(), rtol=1e-5)

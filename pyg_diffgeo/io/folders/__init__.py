@@ -74,7 +74,7 @@ def check_output(
     target = Path(folder)
     with _refusing_if_unwritable(target):
         try:
-            target.stat()
+            os.listdir(target)
         except FileNotFoundError:
             return
         recover(target)

@@ -19,7 +19,7 @@ from pyg_diffgeo.series.spacing import spaced
 ColumnKind = Literal["weight", "log weight", "bias"]
 BOLTZMANN = {"kJ/mol": 0.00831446262, "kcal/mol": 0.00198720426}  # per kelvin
 _GROWTH = 1.0  # in kT; a bias that changes less than this leaves the weights about right
-_COMPARED_SHARE = 0.2  # of a run, at its start and at its end, to see whether the bias has grown
+_START_SHARE = 0.2  # of a run is compared with the rest, to see whether its bias has grown
 _COMPARED_ROWS = 1000
 
 
@@ -218,15 +218,16 @@ def growth_warnings(weights: WeightTable) -> list[str]:
 
 
 def grows(bias: np.ndarray, coordinates: Table) -> bool:
-    """Whether a bias in kT is higher late in the run than it was at the same coordinates early."""
-    count = max(int(_COMPARED_SHARE * len(bias)), 1)
+    """Whether a bias in kT is higher when the run returns to where it was at its start."""
+    count = max(int(_START_SHARE * len(bias)), 1)
     early = spaced(count, _COMPARED_ROWS)
-    late = len(bias) - count + early
+    late = count + spaced(len(bias) - count, _COMPARED_ROWS)
+    if not len(late):
+        return False
     if not coordinates.names:
         return bool(np.median(bias[late]) - np.median(bias[early]) > _GROWTH)
     points = coordinates.points
     points = points / points.std(0).clip(min=1e-300)
-    earlier = early[cKDTree(points[early]).query(points[late])[1]]
-    later = late[cKDTree(points[late]).query(points[early])[1]]
-    rises = np.median(bias[late] - bias[earlier]), np.median(bias[later] - bias[early])
-    return bool(min(rises) > _GROWTH)
+    distance, nearest = cKDTree(points[late]).query(points[early])
+    revisited = distance <= np.median(distance)
+    return bool(np.median((bias[late[nearest]] - bias[early])[revisited]) > _GROWTH)

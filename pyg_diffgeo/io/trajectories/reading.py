@@ -21,7 +21,7 @@ from pyg_diffgeo.io.trajectories._runs import ReadFile, assembled, checked_again
 from pyg_diffgeo.io.trajectories.backends import FRAMES_ALONE, kind_of
 from pyg_diffgeo.io.trajectories.sources import Source, existing, open_source
 from pyg_diffgeo.io.trajectories.system import System
-from pyg_diffgeo.io.trajectories.trajectory import Trajectory
+from pyg_diffgeo.io.trajectories.trajectory import Trajectory, kept_columns
 from pyg_diffgeo.series import clock
 from pyg_diffgeo.series.window import Window
 
@@ -164,7 +164,7 @@ def _read_tables(
         dt=None,
         molecule=None,
         names=[],
-        selection=f"Kept the columns {', '.join(columns)}.",
+        selection=kept_columns(columns),
         warnings=[],
         select=select,
         columns=columns,

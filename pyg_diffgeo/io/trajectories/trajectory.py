@@ -9,6 +9,8 @@ from pyg_diffgeo.series.matching import FileClock
 from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule
 
+_NAMED_COLUMNS = 30  # in a sentence
+
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Trajectory:
@@ -47,3 +49,9 @@ class Trajectory:
     def __repr__(self) -> str:
         frames = [len(run) for run in self.runs]
         return f"Trajectory(frames={frames}, shape={list(self.runs[0].shape[1:])}, dt={self.dt})"
+
+
+def kept_columns(columns: Sequence[str]) -> str:
+    """A table's ``selection``."""
+    more = f", and {len(columns) - _NAMED_COLUMNS:,} more" if len(columns) > _NAMED_COLUMNS else ""
+    return f"Kept the columns {', '.join(columns[:_NAMED_COLUMNS])}{more}."

@@ -27,6 +27,11 @@ from pyg_diffgeo.series.pairs import LaggedPairs
 
 TEST_SHARE = 0.1  # of the pairs, for the scores alone: early stopping never sees them
 _VALIDATION_SHARE = 0.05
+# The cost of a step grows with a table's width. A table beyond so many columns takes fewer than the
+# usual steps, so that its training lasts about as long.
+_NARROW_TABLE = 200
+_TABLE_STEPS = 1500
+_LEAST_TABLE_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -157,6 +162,9 @@ def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> Learned
     """Γ_θ by IGM on these of the trajectory's pairs."""
     source = Source.of(*pairs.split(_VALIDATION_SHARE), trajectory.molecule, None)
     info = describe_time(pairs.lag, trajectory.dt, pairs.rigid)
+    columns = source.center.numel()
+    if trajectory.molecule is None and columns > _NARROW_TABLE and options.get("steps") is None:
+        options["steps"] = max(_TABLE_STEPS * _NARROW_TABLE // columns, _LEAST_TABLE_STEPS)
     return fit([source], info, learning_rate=tuning_rate(source), **options)
 
 

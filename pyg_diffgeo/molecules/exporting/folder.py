@@ -38,7 +38,8 @@ def export(
         folder: where the files go.
         overwrite: replace an earlier export there.
         coordinates: which to write, by their numbers from 1 as the report has them: ``[1, 3]``,
-            or text such as ``"1-3"``. By default all. The suggested bias acts on the first two.
+            or text such as ``"1-3"``. By default those that the report lists. The suggested bias
+            acts on the first two.
     """
     results = results_of(analysis)
     reference = results.study.reference
@@ -47,7 +48,10 @@ def export(
             "This analysis does not know its atoms' numbers in the topology, as in a folder of "
             "format 1. Analyse the files again; --geometry with that folder skips the training."
         )
-    numbers = _numbers(coordinates, results.study.estimator.processes.listed)
+    processes = results.study.estimator.processes
+    numbers = list(range(1, processes.listed + 1))
+    if coordinates is not None:
+        numbers = _numbers(coordinates, processes.eigenvectors.shape[1])
     with staged(folder, EXPORT, overwrite=overwrite) as scratch:
         module = SlowCoordinates(results.study, [number - 1 for number in numbers])
         notes = _write(module, results, numbers, scratch)
@@ -56,10 +60,8 @@ def export(
     return module
 
 
-def _numbers(coordinates: Sequence[int] | str | None, count: int) -> list[int]:
+def _numbers(coordinates: Sequence[int] | str, count: int) -> list[int]:
     """The chosen numbers from 1, among ``count`` coordinates."""
-    if coordinates is None:
-        return list(range(1, count + 1))
     numbers: list[int] = []
     for item in coordinates.split(",") if isinstance(coordinates, str) else np.ravel(coordinates):
         match = re.fullmatch(r"\s*(?:slow)?(\d+)(?:\s*[-–]\s*(\d+))?\s*", str(item))

@@ -157,8 +157,7 @@ class WeightFiles:
             )
         runs = self._runs(trajectory.clocks)
         frames = np.concatenate([run.frames for run in runs])
-        growth = [(run.rows.name, growth_warnings(run.rows)) for run in runs]
-        notes = [*self.notes, *merged_notes(growth)]
+        notes = [*self.notes]
         if len(frames) < count:
             notes.append(
                 f"{count - len(frames)} first or last frame(s) of the files have no row of weights "
@@ -181,6 +180,8 @@ class WeightFiles:
             elif self.listed is not None:
                 parts = zip(restraints, biased.coordinates, shared, strict=True)
                 logs = np.concatenate([total_energy(r, x, len(v)) + v for r, x, v in parts])
+        if umbrella is None or same_bias:
+            notes += merged_notes([(run.rows.name, growth_warnings(run.rows)) for run in runs])
         if not np.isfinite(logs).any():
             raise InputError(f"All weights are 0 in {self.source}. Check that it is the right one.")
         values = np.zeros(count)

@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from pyg_diffgeo.io.tables.columns import BIASED
-from pyg_diffgeo.io.trajectories import Trajectory
+from pyg_diffgeo.io.trajectories.trajectory import Trajectory, kept_columns
 from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 from pyg_diffgeo.series.resampling import WindowBlocks
 
@@ -97,5 +97,5 @@ def reweighted(trajectory: Trajectory, weights: Weights) -> Trajectory:
         runs=[run[:, kept] for run in trajectory.runs],
         columns=columns,
         select=",".join(dict.fromkeys(in_the_file)),
-        selection=f"Kept the columns {', '.join(columns)}.",
+        selection=kept_columns(columns),
     )
