@@ -20,11 +20,14 @@ from pyg_diffgeo.molecules.flex.removal import Removal
 from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
 from pyg_diffgeo.molecules.ligands.residence import Rate
 from pyg_diffgeo.molecules.morphing import Morph
+from pyg_diffgeo.molecules.reweighting.umbrella import Profile, Umbrella, UmbrellaWindow
+from pyg_diffgeo.molecules.reweighting.weights import Weights, WeightSource
 from pyg_diffgeo.molecules.slow.coordinates import SlowCoordinates
 
 # Classes that calls return, and that users do not build.
 RESULTS = Complex, Topology, HodgeDecomposition, CriticalPoints, TransitionPath, Motion, Flexibility
 RESULTS += Pathway, Surface, Comparison, State, ImpliedTimescales, ChapmanKolmogorov
+RESULTS += Weights, WeightSource, Umbrella, UmbrellaWindow, Profile
 RESULTS += Ligand, Pose, Rate, SlowCoordinates, Evidence, Removal, Morph
 
 

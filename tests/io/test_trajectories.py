@@ -190,7 +190,7 @@ def test_nothing_is_left_beside_the_input(tmp_path):
 
 
 def test_large_selections_stay_on_disk(alanine, monkeypatch):
-    monkeypatch.setattr(trajectories, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr("pyg_diffgeo.io.trajectories.reading._IN_MEMORY_BYTES", 0)
     monkeypatch.setattr(trajectories, "_CHUNK_ATOMS", 7000)
     run = read(FILES[:2], TOP).runs[1]
     assert isinstance(run, np.memmap)

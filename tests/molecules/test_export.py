@@ -116,10 +116,12 @@ def test_plumed_keeps_two_touching_chains_together_in_a_tight_box(skew, tmp_path
 
 
 def test_the_user_chooses_the_coordinates(exported, tmp_path):
-    found, folder, every = exported
+    found, _, every = exported
     frames = torch.tensor(every[:50])
     second = export(found, tmp_path, coordinates="2")(frames)
-    torch.testing.assert_close(second, torch.jit.load(folder / "slow.pt")(frames)[:, 1:2])
+    torch.testing.assert_close(
+        second, export(found, tmp_path / "both", coordinates="1-2")(frames)[:, 1:]
+    )
     np.testing.assert_allclose(driven(tmp_path, every[:50]), second, atol=1e-4)
     assert (tmp_path / "COLVAR").read_text().split()[2:4] == ["time", "slow2"]
     assert export(found, tmp_path, True, coordinates=[2, 1])(frames)[:, 0].equal(second[:, 0])

@@ -1,5 +1,7 @@
 """A list of umbrella windows, as the metadata file of Grossfield's WHAM has it."""
 
+import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -27,23 +29,31 @@ def read_restraint_list(file: Path) -> list[ListedWindow]:
     windows: list[ListedWindow] = []
     for line, cells, comment in read_rows(file)[0]:
         words = [cell for cell in cells if cell]
+        if not words:
+            continue
         count = 0
         while count < len(words) - 1 and NUMBER.fullmatch(words[-1 - count]):
             count += 1
         name = " ".join(words[: len(words) - count])
-        table = next((x for x in (file.parent / name, Path(name)) if x.is_file()), None)
-        is_title = not windows and table is None and count < _LEAST_NUMBERS
+        is_title = not windows and count < _LEAST_NUMBERS and not _existing(words[0], file)
         if comment or is_title:
             continue
         numbers = tuple(float(word.replace(",", ".")) for word in words[len(words) - count :])
-        if count < _LEAST_NUMBERS or (windows and count != len(windows[0].numbers)):
+        same_count = not windows or count == len(windows[0].numbers)
+        if count < _LEAST_NUMBERS or not same_count or not all(map(math.isfinite, numbers)):
             raise InputError(
-                f"{file}, line {line}, has {count} number(s). Each line needs a file, a centre and "
-                "a force constant, and all lines need as many numbers."
+                f"{file}, line {line}, cannot be read. Each line needs a file and then finite "
+                "numbers, as many as in the other lines: a centre and a force constant."
             )
-        windows.append(ListedWindow(table or file.parent / name, numbers))
+        windows.append(ListedWindow(_existing(name, file) or file.parent / name, numbers))
     if not windows:
         raise InputError(
             f"{file} lists no window. Give a file, a centre and a force constant in each line."
         )
     return windows
+
+
+def _existing(name: str, list_file: Path) -> Path | None:
+    return next(
+        (path for path in (list_file.parent / name, Path(name)) if os.path.isfile(path)), None
+    )

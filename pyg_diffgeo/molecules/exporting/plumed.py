@@ -12,6 +12,9 @@ from pyg_diffgeo.structure.descriptors import CONTACT, CONTACT_LENGTH, LEVER
 
 _ANGSTROMS_PER_NM = 10
 _BIASED = 2  # coordinates in the suggested bias
+_REACH = 1.5  # of the bias from the middle, in analysed ranges; within the range it bends by 4%
+_BINS_PER_WIDTH = 3  # of a hill; PLUMED asks for at least two
+_MOST_BINS = 2000
 
 
 class _Script:
@@ -84,13 +87,8 @@ def plumed_input(
         out.combine(f"smooth{number}", features, weights[:-1], weights[-1])
         for number, weights in zip(descriptions, module.gentle.numpy().T, strict=True)
     ]
-    out.comment(
-        "To bias, set TEMP and remove the mark before metad. Each SIGMA is half the narrowest "
-        "state's width.",
-        f"metad: METAD ARG={','.join(smooth[:_BIASED])} SIGMA={_listed(widths[:_BIASED], 3)} "
-        f"HEIGHT=1.2 PACE=500 BIASFACTOR=10 TEMP=300 FILE=HILLS {_grid(module, reference, widths)} "
-        "CALC_RCT",
-    )
+    seen = module.smooth(module.axes.new_tensor(reference.sample)).numpy()
+    _suggest_bias(out, smooth[:_BIASED], seen[:, :_BIASED], widths[:_BIASED])
     out.comment(
         "This prints the slow coordinates, and any bias that is defined above. In a simulation,",
         "raise STRIDE to that of the trajectory: only then is it cheap.",
@@ -99,12 +97,30 @@ def plumed_input(
     return PlumedInput("\n".join([*out.lines[1:], ""]), longest_contact)
 
 
-def _grid(module: SlowCoordinates, reference: Reference, widths: np.ndarray) -> str:
-    """Three times the range that was seen, since a bias drives a run beyond that."""
-    seen = module.smooth(module.axes.new_tensor(reference.sample)).numpy()[:, :_BIASED]
-    low, high = seen.min(0) - np.ptp(seen, axis=0), seen.max(0) + np.ptp(seen, axis=0)
-    bins = np.ceil(3 * (high - low) / widths[:_BIASED]).clip(max=2000)
-    return f"GRID_MIN={_listed(low, 3)} GRID_MAX={_listed(high, 3)} GRID_BIN={_listed(bins)}"
+def _suggest_bias(out: _Script, smooth: list[str], seen: np.ndarray, widths: np.ndarray) -> None:
+    """Metadynamics on a grid, as a comment. ``seen`` has the ``smooth`` coordinates' values."""
+    middle = (seen.min(0) + seen.max(0)) / 2
+    reach = _REACH * np.ptp(seen, axis=0)
+    out.comment(
+        "The same, levelled off far beyond the analysed range, so that no run leaves the grid."
+    )
+    bounded = [
+        out.custom(
+            f"bounded_{name}",
+            f"({center:.6g})+{half:.6g}*tanh((x-({center:.6g}))/{half:.6g})",
+            name,
+        )
+        for name, center, half in zip(smooth, middle, reach, strict=True)
+    ]
+    low, high = middle - reach - widths, middle + reach + widths
+    bins = np.ceil(_BINS_PER_WIDTH * (high - low) / widths).clip(max=_MOST_BINS)
+    out.comment(
+        "To bias, set TEMP and remove the mark before metad. Each SIGMA is half the narrowest "
+        "state's width.",
+        f"metad: METAD ARG={','.join(bounded)} SIGMA={_listed(widths, 3)} HEIGHT=1.2 PACE=500 "
+        f"BIASFACTOR=10 TEMP=300 FILE=HILLS GRID_MIN={_listed(low, 6)} GRID_MAX={_listed(high, 6)} "
+        f"GRID_BIN={_listed(bins)} CALC_RCT",
+    )
 
 
 def _columns(out: _Script, columns: list[str], sample: np.ndarray) -> list[str]:
