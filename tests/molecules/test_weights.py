@@ -155,16 +155,19 @@ def test_several_files_find_their_rows_in_any_order(tmp_path):
         np.testing.assert_allclose(read_weights(trajectory, each[::-1]).values, expected, rtol=1e-5)
 
 
-def test_a_dcd_finds_its_steps_in_a_colvars_file(tmp_path):
+@pytest.mark.filterwarnings("ignore:No dimensions set")
+@pytest.mark.parametrize("name", ["run.dcd", "run.xtc"])
+def test_frames_find_their_steps_in_a_colvars_file(tmp_path, name):
     universe = MDAnalysis.Universe(TOP, FILES[0])
-    with MDAnalysis.Writer(str(tmp_path / "run.dcd"), 22, dt=1, nsavc=500, istart=500) as writer:
-        for _ in universe.trajectory[:FRAMES]:
+    with MDAnalysis.Writer(str(tmp_path / name), 22, dt=1, nsavc=500, istart=500) as writer:
+        for frame in universe.trajectory[:FRAMES]:
+            frame.data["step"] = 500 * (frame.frame + 1)
             writer.write(universe.atoms)
     steps = np.arange(0, 500 * FRAMES + 1, 100)
     file = write_colvars_traj(
         tmp_path / "run.colvars.traj", steps, d=np.cos(steps), E_wall=KT * log_weight(steps)
     )
-    trajectory = read(tmp_path / "run.dcd", TOP)
+    trajectory = read(tmp_path / name, TOP)
     with pytest.warns(DiffGeoWarning, match="kJ/mol is assumed"):
         weights = read_weights(trajectory, file, temperature=300)
     np.testing.assert_allclose(weights.values, normalized(log_weight(steps[5::5])))

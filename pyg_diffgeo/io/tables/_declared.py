@@ -57,9 +57,10 @@ def declared(
 
 
 def _colvars_headers(comments: str, file: Path) -> list[list[str]]:
-    """Colvars repeats its header, and pads it so that ``step`` stands over the step numbers."""
-    padding = " +" if "colvars" in file.name.lower() else " {4,}"
-    return [line.split() for line in re.findall(rf"^#{padding}(step .*)$", comments, re.MULTILINE)]
+    """Colvars repeats its header. That starts with ``step``, padded to the width of its column."""
+    lines = re.findall(r"^#( +step +\S.*)$", comments, re.MULTILINE)
+    named = "colvars" in file.name.lower()
+    return [line.split() for line in lines if named or re.match(" {4,}step| step {4,}", line)]
 
 
 def _bound(text: str, file: Path) -> float:

@@ -22,11 +22,18 @@ _SWAPS = 0.002  # of the frames: more jumps than this are no mere joins of runs
 
 @dataclass(frozen=True, eq=False)
 class ReadFile:
-    """A source, the time stamp (or NaN) of each frame that was read, and its step and breaks."""
+    """A source after reading.
+
+    Attributes:
+        stamps: the time of each frame that was read, or NaN.
+        timing: the time step and the breaks.
+        steps: the integrator's step at each of those frames, or NaN; None for a table.
+    """
 
     source: Source
     stamps: np.ndarray
     timing: clock.Timing
+    steps: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.stamps)
@@ -94,6 +101,9 @@ def _file_clock(file: ReadFile, window: Window, dt: float | None) -> FileClock:
     stamps = {}
     if source.time_unit and not overruled and np.isfinite(file.stamps).all():
         stamps[source.time_unit] = file.stamps
+    # A converter writes the frames' numbers in place of the steps, and those rise by one.
+    if file.steps is not None and np.abs(np.diff(file.steps)).max(initial=0) > window.stride:
+        stamps["step"] = file.steps
     if source.steps is not None:
         first, interval = source.steps
         stamps["step"] = first + interval * numbers.astype(float)

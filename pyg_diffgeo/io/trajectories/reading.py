@@ -196,6 +196,7 @@ def _copy_frames(
     unwrapper = system.unwrapper
     atoms = np.arange(system.atoms) if unwrapper is None else unwrapper.atoms
     times: list[float] = []
+    steps = []
     repeats = []
     last = np.full((1, len(atoms), 3), np.nan, np.float32)
     counted = itertools.count()
@@ -208,6 +209,7 @@ def _copy_frames(
             rows.append(frame.positions.take(atoms, 0))
             boxes.append(system.box_of(source, frame))
             times.append(frame.time)
+            steps.append(frame.step)
         if not rows:
             break
         chunk = np.array(rows, np.float32)
@@ -237,7 +239,8 @@ def _copy_frames(
         window.check(source.name, source.count or window.start + 1)
         raise InputError(f"{source.name} holds no frame with coordinates.")
     stamps = np.array(times, np.float64)
-    return ReadFile(source, stamps, clock.read_stamps(stamps, np.concatenate(repeats)))
+    timing = clock.read_stamps(stamps, np.concatenate(repeats))
+    return ReadFile(source, stamps, timing, np.array(steps, np.float64))
 
 
 def _open_cache(cache: IO[bytes], atoms: int) -> np.ndarray:

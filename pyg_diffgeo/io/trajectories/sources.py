@@ -26,11 +26,15 @@ READ_ERRORS = (OSError, EOFError, ValueError, IndexError, TypeError, RuntimeErro
 
 
 class Frame(NamedTuple):
-    """Positions, the box (dimensions, vectors or None) and the time or NaN. Arrays get reused."""
+    """Positions, the box (dimensions, vectors or None), and the time and integrator's step or NaN.
+
+    Its arrays may be reused for the next frame.
+    """
 
     positions: np.ndarray
     box: np.ndarray | None
     time: float
+    step: float = math.nan
 
 
 @dataclass
@@ -135,7 +139,7 @@ def _xtc_frames(reader: Any) -> Iterator[Frame]:
     with XTCFile(reader.filename) as file:
         for _ in range(len(reader)):
             frame = file.read()
-            yield Frame(10 * frame.x, 10 * frame.box, frame.time)
+            yield Frame(10 * frame.x, 10 * frame.box, frame.time, frame.step)
 
 
 def _reader_frames(reader: Any, source: Source, own: bool) -> Iterator[Frame]:
@@ -144,7 +148,9 @@ def _reader_frames(reader: Any, source: Source, own: bool) -> Iterator[Frame]:
     def converted(step: Any) -> Frame | None:
         if not step.has_positions:  # a TRR file may hold frames of velocities alone
             return None
-        return Frame(step.positions, step.dimensions, clock(done, step))
+        return Frame(
+            step.positions, step.dimensions, clock(done, step), step.data.get("step", math.nan)
+        )
 
     kind = "DCD" if isinstance(reader, DCDReader) else reader.format
     try:
