@@ -39,13 +39,15 @@ cluster: .venv/.package
 
 # The flexibility benchmark needs PYG_DIFFGEO_DATA.
 bench: .venv/.extra-bench
-	set -e; for script in benchmarks/speed_*.py; do $(BIN)/python $$script; done
+	set -e; for script in benchmarks/speed/*.py; do \
+		$(BIN)/python -m benchmarks.speed.$$(basename $$script .py); \
+	done
 
 # Needs PYG_DIFFGEO_DATA. Run it again to resume; delete build/pretrain to start afresh.
 pretrain: .venv/.extra-pretrain
-	$(BIN)/python benchmarks/simulate_peptides.py build/pretrain/peptides
+	$(BIN)/python -m benchmarks.simulations.peptides build/pretrain/peptides
 	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 \
-		benchmarks/pretrain.py build/pretrain pyg_diffgeo/learn/pretrained
+		-m benchmarks.pretrain build/pretrain pyg_diffgeo/learn/pretrained
 
 docs: .venv/.package
 	$(BIN)/python docs/make_api.py

@@ -10,13 +10,13 @@ import warnings
 from pathlib import Path
 
 import torch
-from pretraining.adjustment import Targets
-from pretraining.crystals import Crystals
-from pretraining.residues import Traces
-from pretraining.steps import Mixture
-from pretraining.structures import split
 
 import pyg_diffgeo as pdg
+from benchmarks.pretraining.adjustment import Targets
+from benchmarks.pretraining.crystals import Crystals
+from benchmarks.pretraining.residues import Traces
+from benchmarks.pretraining.steps import Mixture
+from benchmarks.pretraining.structures import split
 from pyg_diffgeo.learn.training.loop import Schedule, train
 from pyg_diffgeo.nn.backbones.protein_gnn import ProteinGNN
 

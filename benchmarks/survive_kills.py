@@ -17,9 +17,9 @@ from pathlib import Path
 import mdtraj
 import numpy as np
 import torch
-from harness import header, row
 
 import pyg_diffgeo as pdg
+from benchmarks.support.harness import header, row
 from pyg_diffgeo.cli import _cloud, _flex, _saved, _trajectories, app  # noqa: F401
 from pyg_diffgeo.io.folders import recover
 

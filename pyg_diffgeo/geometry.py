@@ -41,7 +41,7 @@ def _ask(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Geo
 class Geometry:
     """Calculus, curvature, PDEs and topology on a point cloud, a mesh or a graph.
 
-    Make one with :meth:`from_points`, :meth:`from_data` or :meth:`from_networkx`. Operators are
+    Make one with ``from_points``, ``from_data`` or ``from_networkx``. Operators are
     built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
     ``[N, ..., D]``. Results are differentiable in those, and have their precision and device; the
     work itself is done in float64 on the CPU. Steps are differentiable in their times too, and
@@ -115,7 +115,7 @@ class Geometry:
     def from_networkx(
         cls, graph: Any, pos: Any = "pos", weight: str | None = "weight", *, dim: int | None = None
     ) -> Geometry:
-        """The geometry of a networkx graph, as in :meth:`from_data`; row i is the i-th node.
+        """The geometry of a networkx graph, as in ``from_data``; row i is the i-th node.
 
         ``pos`` is the name of a node attribute, a dictionary by node, or an array. If it is None,
         or no node has a ``"pos"``, the edges alone count. ``weight`` names the edge attribute that

@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 from browser import rendered
 from typer.testing import CliRunner
-from wells import two_states
 
 import pyg_diffgeo as pdg
+from benchmarks.support.wells import two_states
 from pyg_diffgeo.cli import app
 
 FILES, TOP = pdg.datasets.alanine_dipeptide()

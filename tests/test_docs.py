@@ -11,7 +11,7 @@ import pyg_diffgeo as pdg
 from pyg_diffgeo.learn.training import defaults
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 EXAMPLES = {  # optimiser steps, a line that each must print, and the range of its number
     "add_a_layer": (0, r"CDCConv first, .* is (.*)", 0, 0.005),
     "adenylate_kinase": (3, r"The path stays within (\S+)", 0, 1.35),
@@ -49,7 +49,7 @@ def test_examples(name, monkeypatch, capsys):
 
 
 def test_no_example_is_left_out():
-    others = {"gallery", "simulate_alanine", "closed_loop"}  # a helper, and two that need OpenMM
+    others = {"gallery", "closed_loop"}  # a helper, and one that needs OpenMM
     assert {path.stem for path in (ROOT / "examples").glob("*.py")} == {*EXAMPLES, *others}
 
 

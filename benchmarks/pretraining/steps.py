@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from harness import public_data
 
 import pyg_diffgeo as pdg
+from benchmarks.support.harness import public_data
 from pyg_diffgeo.metric.sparse.matching import match
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import residues

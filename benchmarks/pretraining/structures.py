@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy.sparse
 import torch
-from harness import public_data
 from scipy.sparse.csgraph import connected_components
 
+from benchmarks.support.harness import public_data
 from pyg_diffgeo.molecules import Molecule
 from pyg_diffgeo.nn.backbones.protein_gnn import B_PER_MOBILITY
 from pyg_diffgeo.structure.bonds import from_numbers
@@ -138,7 +138,8 @@ def families(structures):
 def split():
     """The structures for "train", "validation" and "test". No family is in two of them.
 
-    The test families are those of some mdCATH domains. Only `accuracy_flexibility.py` reads them.
+    The test families are those of some mdCATH domains. Only
+    `benchmarks/molecules/flexibility.py` reads them.
     """
     structures = [
         *traces("mdcath_rmsf.npz", "simulation"),

@@ -1,4 +1,4 @@
-"""Derivatives, spectrum, curvature, distances and PDEs, behind :class:`pyg_diffgeo.Geometry`.
+"""Derivatives, spectrum, curvature, distances and PDEs, behind ``pyg_diffgeo.Geometry``.
 
 Everything here works in float64 on the CPU, and trusts its arguments.
 """

@@ -1,4 +1,4 @@
-"""The differential and metric calls of :class:`pyg_diffgeo.Geometry`."""
+"""The differential and metric calls of ``pyg_diffgeo.Geometry``."""
 
 import functools
 from collections.abc import Callable
@@ -158,7 +158,7 @@ class Calculus:
         """The divergence: ``[N, ..., D]`` gives ``[N, ...]``.
 
         The default is accurate point by point. The ``weak`` one is exactly minus the adjoint of
-        :meth:`grad`: its integrals are accurate, and it counts the flux through a boundary.
+        ``grad``: its integrals are accurate, and it counts the flux through a boundary.
         """
         field, like = self.space.field(x, "x")
         if weak or self.ops.charts.shape is None:
@@ -170,7 +170,7 @@ class Calculus:
         """Δf = −div ∇f, the positive Laplacian, in the shape of ``f``.
 
         The default is accurate point by point. The ``weak`` one is symmetric and positive in
-        :meth:`inner`, and is the operator behind eigenpairs, heat and waves.
+        ``inner``, and is the operator behind eigenpairs, heat and waves.
         """
         values, like = self.space.function(f, "f")
         if weak or not self.ops.has_coordinates or self.ops.charts.shape is None:
@@ -219,9 +219,9 @@ class Calculus:
     def eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
         """The Laplacian's lowest eigenvalues ``[count]`` and eigenfunctions ``[N, count]``.
 
-        Values ascend from one exact 0 per component. Functions are orthonormal in :meth:`inner`,
+        Values ascend from one exact 0 per component. Functions are orthonormal in ``inner``,
         and each one's entry of largest size is positive. For a space of many components, see
-        :meth:`component_eigenpairs`.
+        ``component_eigenpairs``.
         """
         count = as_count(count, "count", most=len(self.space.points))
         labels = self.ops.laplacian.components
@@ -233,7 +233,7 @@ class Calculus:
         """The lowest eigenvalues ``[components, count]`` and eigenfunctions of each component.
 
         The functions are ``[N, count]``: a point's row holds those of its own one of the
-        :meth:`components`. A component with fewer points than ``count`` is padded with zeros.
+        ``components``. A component with fewer points than ``count`` is padded with zeros.
         """
         values, vectors = self._spectrum(as_count(count, "count"))
         return self.space.cast(values[self._component_order]), self.space.result(vectors)
@@ -253,7 +253,7 @@ class Calculus:
     # Curvature and distance
 
     def second_fundamental_form(self) -> Tensor:
-        """II on pairs of :meth:`tangents`, as normal vectors: ``[N, d, d, D]``."""
+        """II on pairs of ``tangents``, as normal vectors: ``[N, d, d, D]``."""
         frames = self.space.lifted(self.ops.charts.frames.mT).mT
         sign = (fix_signs(frames) * frames).sum(1).sign()
         return self.space.vector_result(
@@ -280,7 +280,7 @@ class Calculus:
         return self.space.result(-torch.linalg.eigvalsh(shape))
 
     def mean_curvature(self) -> Tensor:
-        """The mean of the :meth:`principal_curvatures`, ``[N]``."""
+        """The mean of the ``principal_curvatures``, ``[N]``."""
         return self.principal_curvatures().mean(1)
 
     def sectional_curvature(self, x: Array, y: Array) -> Tensor:

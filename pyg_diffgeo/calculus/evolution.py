@@ -1,4 +1,4 @@
-"""The time-dependent calls of :class:`pyg_diffgeo.Geometry`: heat, waves and flows."""
+"""The time-dependent calls of ``pyg_diffgeo.Geometry``: heat, waves and flows."""
 
 import functools
 from collections.abc import Callable
@@ -66,7 +66,7 @@ class Evolution:
             times: when the solution is wanted.
             source: a number, values at the points, or a function from the time to either.
             dirichlet: points that keep their values in ``u0``, as a mask or as numbers, such as
-                :meth:`boundary`. Elsewhere no heat crosses a boundary.
+                ``boundary``. Elsewhere no heat crosses a boundary.
             dt: how often a changing source is read; by default 100 times in all.
         """
         u, like = self.space.function(u0, "u0")
@@ -82,7 +82,7 @@ class Evolution:
         source: Array | float | None = None,
         dirichlet: Array | None = None,
     ) -> Tensor:
-        """The state ``dt`` later, as in :meth:`heat`. Any ``dt`` is stable, and a repeated one is
+        """The state ``dt`` later, as in ``heat``. Any ``dt`` is stable, and a repeated one is
         fast.
         """
         state, like = self.space.function(u, "u")
@@ -103,7 +103,7 @@ class Evolution:
         """Solve u'' = −Δu − damping·u' + source. Gives ``[T, N, ...]``.
 
         The wave starts at rest unless it has a ``velocity``. ``dt`` is the step, by default a
-        fraction of the spacing of the points. The other arguments are those of :meth:`heat`.
+        fraction of the spacing of the points. The other arguments are those of ``heat``.
         """
         u, like = self.space.function(u0, "u0")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
@@ -124,7 +124,7 @@ class Evolution:
         source: Array | float | None = None,
         dirichlet: Array | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The state and its velocity ``dt`` later, as in :meth:`wave`. Any ``dt`` is stable."""
+        """The state and its velocity ``dt`` later, as in ``wave``. Any ``dt`` is stable."""
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
         v = self._like_state(velocity, "velocity", state)

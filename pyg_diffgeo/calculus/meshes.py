@@ -86,7 +86,7 @@ def edge_graph(faces: np.ndarray, vertices: int) -> sparse.csr_matrix:
 
 
 def on_boundary(edges: sparse.csr_matrix) -> np.ndarray:
-    """A mask of the vertices on an edge that has one face, from the :func:`edge_graph`."""
+    """A mask of the vertices on an edge that has one face, from the ``edge_graph``."""
     return np.asarray((edges == 1).sum(1)).ravel() > 0
 
 

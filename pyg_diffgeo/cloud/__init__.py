@@ -1,5 +1,5 @@
 """What a set of points is: its duplicates, noise, dimension and neighbourhood size, and its charts.
 
-:func:`survey.survey` decides all of that once. Everything here works in float64 on the CPU, and
+``survey.survey`` decides all of that once. Everything here works in float64 on the CPU, and
 trusts its arguments.
 """

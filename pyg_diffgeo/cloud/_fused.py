@@ -1,6 +1,6 @@
 """Compiled loops over the patches of a cloud in few coordinates.
 
-Each does in one pass what :mod:`patches` and :mod:`_polynomials` define in torch, which serves more
+Each does in one pass what ``patches`` and ``_polynomials`` define in torch, which serves more
 coordinates. A polynomial's term t is its term ``parent[t]`` times the coordinate ``axis[t]``.
 """
 

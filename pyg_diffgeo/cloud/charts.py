@@ -117,7 +117,7 @@ class Charts:
         return torch.einsum("n...r,nrd->n...d", vectors, self.coframes)
 
     def vectors(self, components: Tensor) -> Tensor:
-        """The reverse of :meth:`components`."""
+        """The reverse of ``components``."""
         return torch.einsum("n...d,nrd->n...r", components, self.frames)
 
 

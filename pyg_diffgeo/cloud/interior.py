@@ -43,7 +43,7 @@ def _rays() -> Tensor:
 
 
 def are_filled(patches: Patches, dim: int) -> bool:
-    """Whether as many are :func:`filled` as in a region of this dimension."""
+    """Whether as many are ``filled`` as in a region of this dimension."""
     return bool(filled(patches, dim).double().mean() > _INNER)
 
 

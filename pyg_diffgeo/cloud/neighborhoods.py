@@ -31,7 +31,7 @@ def probe_rows(count: int) -> Tensor:
 
 
 def probes_of(points: Tensor) -> Tensor:
-    """The points of :func:`probe_rows`."""
+    """The points of ``probe_rows``."""
     return points[probe_rows(len(points))]
 
 

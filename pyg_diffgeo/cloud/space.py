@@ -44,7 +44,7 @@ class Space:
 
     @classmethod
     def distinct(cls, pos: Tensor) -> Space:
-        """The distinct points, in an order of their own. They are not yet :meth:`reduced`."""
+        """The distinct points, in an order of their own. They are not yet ``reduced``."""
         x = pos.detach().cpu().double().contiguous().numpy()
         order = _canonical_order(x)
         is_new = np.r_[True, (x[order[1:]] != x[order[:-1]]).any(1)]

@@ -121,7 +121,7 @@ def torus(
     noise: float = 0.0,
     seed: int = 0,
 ) -> Shape:
-    """A ring about the z axis, with the ``radii`` of its core and its tube; see :func:`sphere`."""
+    """A ring about the z axis, with the ``radii`` of its core and its tube; see ``sphere``."""
     draw, (core, tube) = _Sampler(n, noise, seed), (as_positive(r, "radii") for r in radii)
     if tube >= core:
         raise InputError(f"The tube's radius must be below the core's, but radii is {radii}.")
@@ -145,7 +145,7 @@ def _lattice_spectrum(count: int, dim: int, signed: bool, unit: float) -> list[f
 
 
 def flat_torus(n: int, *, noise: float = 0.0, seed: int = 0) -> Shape:
-    """The product of two unit circles, in R^4; see :func:`sphere`."""
+    """The product of two unit circles, in R^4; see ``sphere``."""
     draw = _Sampler(n, noise, seed)
     pos = normalize(draw.normal(n, 2, 2), dim=2).flatten(1)
 
@@ -159,7 +159,7 @@ def flat_torus(n: int, *, noise: float = 0.0, seed: int = 0) -> Shape:
 
 
 def cube(n: int, dim: int = 2, *, noise: float = 0.0, seed: int = 0) -> Shape:
-    """The solid unit interval, square or cube, [0, 1]^dim; see :func:`sphere`."""
+    """The solid unit interval, square or cube, [0, 1]^dim; see ``sphere``."""
     draw, dim = _Sampler(n, noise, seed), as_count(dim, "dim")
     return Shape(
         draw.measured(draw.uniform(n, dim)),

@@ -1,4 +1,4 @@
-"""Differential forms and topology, behind :class:`pyg_diffgeo.Geometry`."""
+"""Differential forms and topology, behind ``pyg_diffgeo.Geometry``."""
 
 from pyg_diffgeo.exterior.form import Form
 

@@ -33,7 +33,7 @@ _DENSE_SIMPLICES = 300
 class Complex:
     """Cochains on a simplicial complex, with exact d and mass matrices from Γ.
 
-    :meth:`pyg_diffgeo.Geometry.complex` makes one. Matrices are SciPy's, and act on the
+    ``pyg_diffgeo.Geometry.complex`` makes one. Matrices are SciPy's, and act on the
     ``coefficients()`` of forms of degree 0, 1 or 2.
     """
 

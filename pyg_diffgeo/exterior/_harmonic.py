@@ -63,7 +63,7 @@ class Harmonics:
         return -self.laplacian.grounded(flux @ d, self.covers.members).solve(flux @ jumps) % 1
 
     def one_forms(self) -> Tensor:
-        """Components ``[n, d, b₁]`` of the derivatives of :attr:`turns`."""
+        """Components ``[n, d, b₁]`` of the derivatives of ``turns``."""
         weights, table = self.derivatives.first_weights, self.derivatives.charts.near.neighbors
         forms = weights.new_empty(*weights.shape[:2], self.turns.shape[1])
         for number, angle in enumerate(torch.from_numpy(self.turns).T):

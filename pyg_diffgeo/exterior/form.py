@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 class Form:
     """A form of some ``degree``, held in the tangent spaces so that its size does not depend on D.
 
-    A :class:`~pyg_diffgeo.Geometry` makes these. They add, subtract, and multiply by numbers and
+    A ``pyg_diffgeo.Geometry`` makes these. They add, subtract, and multiply by numbers and
     by functions.
     """
 

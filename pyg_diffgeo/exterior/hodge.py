@@ -1,4 +1,4 @@
-"""The topological calls of :class:`pyg_diffgeo.Geometry`, and those on forms."""
+"""The topological calls of ``pyg_diffgeo.Geometry``, and those on forms."""
 
 from __future__ import annotations
 
@@ -135,7 +135,7 @@ class Exterior:
         return self._survey(landmarks, warn=False)[1].complex
 
     def harmonic_forms(self, degree: int, landmarks: int | None = None) -> list[Form]:
-        """One form for each component, loop or void, orthonormal in :meth:`inner`."""
+        """One form for each component, loop or void, orthonormal in ``inner``."""
         degree = as_count(degree, "degree", 0, TOP - 1)
         harmonics = self._survey(landmarks)[1]
         if isinstance(harmonics, Exact):
@@ -205,7 +205,7 @@ class Exterior:
         return value if isinstance(value, Form) else self.form(value)
 
     def flat(self, x: Array) -> Form:
-        """The 1-form of a vector field ``[N, D]``; :meth:`Form.sharp` is the reverse."""
+        """The 1-form of a vector field ``[N, D]``; ``Form.sharp`` is the reverse."""
         field, like = self.space.field(x, "x")
         if like.dim() != 2:
             raise InputError(f"x must be one vector field, shape [N, D], not {list(like.shape)}.")
@@ -260,7 +260,7 @@ class Exterior:
         return self._from_cochain(complex_, multiply(complex_.d(degree), cochain), degree + 1)
 
     def codifferential(self, a: Form) -> Form:
-        """δa, the adjoint of :meth:`d`; on 1-forms, minus the divergence."""
+        """δa, the adjoint of ``d``; on 1-forms, minus the divergence."""
         complex_, cochain, degree = self._cochain(a, least=1)
         return self._from_cochain(complex_, complex_._delta(cochain, degree), degree - 1)
 

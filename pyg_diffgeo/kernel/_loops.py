@@ -1,4 +1,4 @@
-"""Compiled CPU loops behind :mod:`pyg_diffgeo.kernel.ops`, which defines what each computes.
+"""Compiled CPU loops behind ``pyg_diffgeo.kernel.ops``, which defines what each computes.
 
 Every loop fills the rows ``lo:hi`` of ``out`` and no others, so threads need no locks and the
 result does not depend on their number. Edges may be in any order unless a loop says otherwise.

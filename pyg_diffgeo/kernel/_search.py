@@ -1,4 +1,4 @@
-"""Three ways to propose neighbours. :mod:`pyg_diffgeo.kernel.neighbors` makes the final choice.
+"""Three ways to propose neighbours. ``pyg_diffgeo.kernel.neighbors`` makes the final choice.
 
 Each works in float64 on clouds that are stored one after another. ``batch`` gives the cloud of
 each query, in ascending order.

@@ -141,7 +141,7 @@ def _volumes(spread: Tensor, total: Tensor, dim: Tensor, batch: Tensor | None) -
 def _fused(
     loops: ModuleType, star: Star, batch: Tensor | None, measure: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """:func:`automatic` in two passes over the edges, for the usual case with no derivatives."""
+    """``automatic`` in two passes over the edges, for the usual case with no derivatives."""
     edges, x, rows = star.edges, star.x, len(star.y)
     length2, weight = x.new_empty(edges.shape[1]), x.new_empty(edges.shape[1])
     inputs = x, star.y, length2, weight, ops.short(x)

@@ -101,9 +101,11 @@ class _Rule:
 class MarkovKernel:
     r"""Transition probabilities on a graph, with the time that one step takes.
 
-    .. math:: \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)
+    $$
+    \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)
+    $$
 
-    Build one with :meth:`from_points` or :meth:`from_data`. Everything is differentiable in the
+    Build one with ``from_points`` or ``from_data``. Everything is differentiable in the
     positions, for fixed edges.
 
     Attributes:
@@ -154,7 +156,7 @@ class MarkovKernel:
                 divided out, and times are set so that Γ tends to the tangent projector.
             batch: the cloud of each point, ``[N]``.
             center: subtract the value at the ``"point"``, or the local ``"mean"``.
-            backend: the neighbour search, as in :func:`~pyg_diffgeo.kernel.knn_graph`.
+            backend: the neighbour search, as in ``pyg_diffgeo.kernel.knn_graph``.
         """
         points = as_points(pos, "pos")
         clouds = as_batch(batch, "batch", points)
@@ -175,7 +177,7 @@ class MarkovKernel:
         """The kernel on the edges of a PyG ``Data`` or ``Batch``.
 
         ``edge_weight`` is normalised at each target; without it, weights are automatic. Without
-        ``diffusion_time``, times are calibrated as in :meth:`from_points`. With no ``pos``, edges
+        ``diffusion_time``, times are calibrated as in ``from_points``. With no ``pos``, edges
         weigh 1 by default, and a node's time is one over its total weight.
         """
         if data.edge_index is None:
@@ -218,7 +220,7 @@ class MarkovKernel:
         return cls(pos, star.edges, weight, time, measure, batch, rule)
 
     def to_data(self) -> Data:
-        """A PyG ``Data`` with this kernel's attributes, which :meth:`from_data` restores."""
+        """A PyG ``Data`` with this kernel's attributes, which ``from_data`` restores."""
         from torch_geometric.data import Data
 
         names = "pos", "edge_index", "edge_weight", "diffusion_time", "measure", "batch"

@@ -92,7 +92,7 @@ def radius_graph(
 ) -> Tensor:
     """Edges from every point of ``pos`` within ``radius`` (inclusive), with no cap on their number.
 
-    The other arguments and the result are those of :func:`knn_graph`.
+    The other arguments and the result are those of ``knn_graph``.
     """
     return constant(_within, pos, as_positive(radius, "radius"), batch, query, query_batch, backend)
 

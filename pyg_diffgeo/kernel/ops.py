@@ -10,7 +10,7 @@ operators are the partial derivatives of one scalar, Σ_e w_e δfᵀ g_i δh:
 So the derivative of each is made of the others. In the diagonal forms g is ``[targets, F]`` and
 channels do not mix. Compiled loops serve the CPU; blocked torch code serves other devices, and
 the CPU when Numba is absent. The loops check no index, so a user's edges must first pass through
-:func:`normalize`.
+``normalize``.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""The sums of :mod:`pyg_diffgeo.kernel.ops` in plain torch, which every transform can see through.
+"""The sums of ``pyg_diffgeo.kernel.ops`` in plain torch, which every transform can see through.
 
 ``torch.func`` and forward-mode derivatives have no rule for a fused operator, so they get these.
 """

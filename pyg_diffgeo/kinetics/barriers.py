@@ -35,7 +35,7 @@ from pyg_diffgeo.series.runs import Runs
 MOST_STATES = 20
 LEAST_BARRIER = 1.0  # in kT; thermal motion does not feel a lower one
 # In standard errors. It allows for the search over directions, widths and places: under 1% of
-# single wells pass it, whatever their memory (benchmarks/accuracy_states.py).
+# single wells pass it, whatever their memory (benchmarks/molecules/states.py).
 SIGNIFICANCE = 4.5
 _METASTABLE = np.exp(-1)  # the autocorrelation across a barrier whose timescale is one lag
 _BINS = 192

@@ -23,7 +23,7 @@ _MATRIX_LAG = 0.1  # of the slowest timescale, for the transition matrix of pred
 
 @dataclass(frozen=True, eq=False)
 class State:
-    """One state of a :class:`KineticModel`.
+    """One state of a ``KineticModel``.
 
     Attributes:
         population: its equilibrium weight. Where a slow process is ``unsampled``, the data show no
@@ -52,12 +52,12 @@ class State:
 class KineticModel:
     """Slow processes, metastable states, and the rates between them.
 
-    It comes from :func:`estimate`, or is the ``kinetics`` of an analysis. Times are in the unit of
+    It comes from ``estimate``, or is the ``kinetics`` of an analysis. Times are in the unit of
     ``dt``. Intervals are 95% intervals, in a last axis of length 2. What the data cannot give is
     NaN, such as a passage time between states that were not seen to exchange in both directions.
 
     Attributes:
-        states: one :class:`State` for each, the most populated first.
+        states: one ``State`` for each, the most populated first.
         dt: the time between frames; 1 if the rates are predicted, or if it is not known.
         chapman_kolmogorov: the test of the states; None if there is no measured time to test.
         has_barriers: whether the states follow the barriers in the data. That may not be so if

@@ -51,7 +51,7 @@ def fit_igm(
 ) -> LearnedCometric:
     r"""Learn a system's own geometry from its time steps (intrinsic geometry matching).
 
-    With Y the frame a time t after X, Γ_θ(X) is fitted to :math:`(Y - X)(Y - X)^T / 2t`. For a
+    With Y the frame a time t after X, Γ_θ(X) is fitted to $(Y - X)(Y - X)^T / 2t$. For a
     molecule, Y is first superposed on X. Under ``torchrun`` the processes train together.
 
     Args:
@@ -69,7 +69,7 @@ def fit_igm(
             stops early when their loss no longer falls, and the best weights are kept.
         backbone: the network to train; by default a ``ResidualMLP`` or a ``UNet``, and for a
             molecule the pretrained network, which is then tuned.
-            ``docs/learning.md`` says what one of your own must do.
+            ``docs/geometry/learning.md`` says what one of your own must do.
         steps: the most optimiser steps to take.
         batch_size: samples per step; by default fewer for larger ones.
         learning_rate: the peak learning rate.
@@ -146,7 +146,7 @@ def fit_rmm(
     given Y, over 2t. That is the kernel's Γ, and it tends to the tangent projector.
 
     Args:
-        points: a tensor, memory-mapped array or dataset, in a shape that :func:`fit_igm` takes.
+        points: a tensor, memory-mapped array or dataset, in a shape that ``fit_igm`` takes.
             A list or dataset of PyG ``Data`` holds one cloud in each ``pos``, and trains a
             ``CloudGNN`` that serves unseen clouds through ``model.for_cloud(pos)``. Samples that
             are conformations of one molecule count as its frames.
@@ -156,7 +156,7 @@ def fit_rmm(
             is the plain loss; in many dimensions it sees mostly the noise.
         validation: the share of the points to hold out.
 
-    The other arguments are those of :func:`fit_igm`.
+    The other arguments are those of ``fit_igm``.
     """
     check_choice(center, "center", ("mean", "point"))
     batch_size = None if batch_size is None else as_count(batch_size, "batch_size")

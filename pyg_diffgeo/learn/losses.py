@@ -45,7 +45,7 @@ class _MatchingLoss(nn.Module):
 
 
 class RMMLoss(_MatchingLoss):
-    r"""Riemannian metric matching: :math:`E\|\Gamma(Y) - (Y - X)(Y - X)^T / 2t\|^2`, Y ~ N(X, 2tI).
+    r"""Riemannian metric matching: $E\|\Gamma(Y) - (Y - X)(Y - X)^T / 2t\|^2$, Y ~ N(X, 2tI).
 
     It has the same gradient as the distance to the kernel's Γ(Y), with no sum over the data.
 
@@ -78,12 +78,12 @@ class RMMLoss(_MatchingLoss):
 
 
 class IGMLoss(_MatchingLoss):
-    r"""Intrinsic geometry matching: :math:`E\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2`.
+    r"""Intrinsic geometry matching: $E\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2$.
 
     Y is the system a time t after X.
 
     Args:
-        kind, damping: as in :class:`RMMLoss`.
+        kind, damping: as in ``RMMLoss``.
         align: superpose Y on X first. Use it for conformations of a molecule that tumbles and
             drifts, whose steps are otherwise mostly rigid motion.
     """

@@ -23,9 +23,11 @@ _DENSE_ENTRIES = 2**24  # matrix entries formed at once when a dense eigensolver
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cometric:
-    r"""Γ at M points of :math:`R^D`, without D×D matrices.
+    r"""Γ at M points of $R^D$, without D×D matrices.
 
-    .. math:: \Gamma = P (U^T U + B + c I) P, \qquad P = I - Q^T Q
+    $$
+    \Gamma = P (U^T U + B + c I) P, \qquad P = I - Q^T Q
+    $$
 
     Args:
         factor: U, ``[M, r, D]``.
@@ -124,7 +126,7 @@ class Cometric:
 
     @full_precision
     def solve(self, v: Array, damping: float = 0.0) -> Tensor:
-        """(Γ + damping·P)⁺v, shaped as in :meth:`apply`.
+        """(Γ + damping·P)⁺v, shaped as in ``apply``.
 
         Without damping this is the pseudo-inverse: the part of v outside Γ's range is dropped.
         """
@@ -292,7 +294,7 @@ class Cometric:
         return self._project(rows @ self.factor.mT @ self.factor + self._local(rows))
 
     def _is_definite(self) -> bool:
-        """Whether B + cI is safely invertible, as :meth:`_woodbury` needs."""
+        """Whether B + cI is safely invertible, as ``_woodbury`` needs."""
         if self.blocks is None:
             return self.floor is not None and bool((self.floor > 0).all())
         blocks = self._local_blocks().detach()

@@ -84,8 +84,8 @@ def geodesic(
 ) -> Tensor:
     """The path ``[count, ...]`` of least energy Σ δᵀ(Γ + damping)⁻¹δ between two points.
 
-    It starts from :func:`interpolate` if there is ``data``, and else from the straight line. A
-    learned Γ means nothing far from its data, so give that, or use :func:`interpolate` itself.
+    It starts from ``interpolate`` if there is ``data``, and else from the straight line. A
+    learned Γ means nothing far from its data, so give that, or use ``interpolate`` itself.
     """
     first, last, _ = _ends(start, end, data)
     count, damping = as_count(count, "count", least=3), as_positive(damping, "damping")

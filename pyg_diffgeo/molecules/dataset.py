@@ -24,7 +24,7 @@ class TrajectoryDataset(Dataset):
     ``next_pos``, which is not superposed.
 
     Args:
-        files, top, select, dt: as in :func:`read`; ``files`` may also be a ``Trajectory``.
+        files, top, select, dt: as in ``read``; ``files`` may also be a ``Trajectory``.
         lag: frames from the first of a pair to the second, or text such as ``"10ps"``.
         transform: applied at each access.
         pre_transform: applied once, with the results kept in memory.

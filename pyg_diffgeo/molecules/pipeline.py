@@ -64,13 +64,13 @@ def analyze(
     nothing.
 
     Args:
-        trajectory: from :func:`read`.
+        trajectory: from ``read``.
         lag: the step that Γ describes, and the shortest lag of the kinetics. It is in frames, or
             text such as ``"10ps"``.
         objective: ``"igm"`` learns from time steps, and ``"rmm"`` from added noise, with no
             kinetics. ``"auto"`` takes IGM if the frames are in time order. If not, a molecule
             gets the pretrained model unless ``steps`` is given, and anything else RMM.
-        weights: those of a biased run, from :func:`read_weights`. An array will also do, with a
+        weights: those of a biased run, from ``read_weights``. An array will also do, with a
             weight for each frame that was read or for each frame of the files.
         model: a Γ_θ trained on this system, to use in place of training. It stays on its device.
         geometry: where Γ_θ comes from if no ``model`` is given. ``"tune"`` tunes the pretrained
@@ -80,12 +80,12 @@ def analyze(
             ``objective`` or ``checkpoint`` is given.
             ``"pretrained"`` trains nothing, and neither does the folder of a saved model.
             ``"none"`` uses no network, and gives no mobilities.
-        steps, seed, device, checkpoint, progress: as in :func:`pyg_diffgeo.learn.fit_igm`.
+        steps, seed, device, checkpoint, progress: as in ``pyg_diffgeo.learn.fit_igm``.
         states: their number; by default as many as have barriers between them, which may be one.
         align: the atoms to superpose on, in MDAnalysis syntax; by default all but ligands.
         side_chains: seek slow motions in the side chains' torsions too.
         surfaces: coordinates for free energies, such as ``["Ala2 phi, Ala2 psi"]``.
-            :meth:`Analysis.surface` lists the names.
+            ``Analysis.surface`` lists the names.
         unordered: ignore the order of the frames, as for one temperature of a replica exchange.
         calibration: a few short unbiased runs, which set the speed of predicted kinetics.
         exact_mobility: factor Γ_θ at every frame, or else fit a molecule's mobilities to a sample,
@@ -243,7 +243,7 @@ def train(
 ) -> LearnedCometric:
     """One Γ_θ for several molecules, tuned from the pretrained one, at the first's lag.
 
-    ``for_molecule`` takes it to the others. The other arguments are those of :func:`analyze`.
+    ``for_molecule`` takes it to the others. The other arguments are those of ``analyze``.
     """
     if not trajectories or any(trajectory.molecule is None for trajectory in trajectories):
         raise InputError("trajectories must be a list of molecular trajectories from read().")

@@ -116,7 +116,7 @@ def residue_titles(molecule: Molecule) -> list[str]:
 
 
 def first_atoms(molecule: Molecule) -> np.ndarray:
-    """One of each residue, in the order of :func:`residues`."""
+    """One of each residue, in the order of ``residues``."""
     return np.unique(residues(molecule)[0], return_index=True)[1]
 
 

@@ -57,7 +57,7 @@ def are_linked(x: np.ndarray) -> np.ndarray:
 
 
 def linked_trace(trace: Molecule, links: np.ndarray) -> Molecule:
-    """C-alpha atoms with a bond wherever the mask ``links`` of :func:`are_linked` says."""
+    """C-alpha atoms with a bond wherever the mask ``links`` of ``are_linked`` says."""
     first = np.flatnonzero(links)
     return replace(trace, bonds=np.c_[first, first + 1].tolist())
 

@@ -1,4 +1,4 @@
-"""Transforms for PyG datasets. ``docs/transforms.md`` lists the attributes that each one sets."""
+"""PyG transforms that add the features and operators of diffusion geometry to a dataset."""
 
 from pyg_diffgeo.transforms.diffusion_kernel import DiffusionKernel
 from pyg_diffgeo.transforms.learned import AddLearnedGeometry

@@ -22,7 +22,7 @@ class DiffusionKernel(Transform):
     ``pos`` keeps its edges. The functional name is ``diffusion_kernel``.
 
     Args:
-        k, radius, t, center, backend: as in :meth:`pyg_diffgeo.MarkovKernel.from_points`.
+        k, radius, t, center, backend: as in ``pyg_diffgeo.MarkovKernel.from_points``.
         keep_edges: use the edges that are there, in their order. Their weights are normalised if
             they have any, and come from the positions if not.
 

@@ -23,7 +23,7 @@ _GRAPH_STEPS = 100  # of the random walk: for a graph, as long a time as its are
 
 @functional_transform("add_operators")
 class AddOperators(AddEigenbasis):
-    """Adds the sparse operators and eigenbases that :class:`pyg_diffgeo.nn.Operators` reads.
+    """Adds the sparse operators and eigenbases that ``pyg_diffgeo.nn.Operators`` reads.
 
     All are plain tensors, which PyG's ``DataLoader`` batches. The layers follow later
     rotations, mirrors, translations and uniform scales of ``pos``, and refuse any other change of
@@ -32,7 +32,7 @@ class AddOperators(AddEigenbasis):
     Args:
         count: the number of eigenpairs, of functions and of each degree of forms.
         forms: the degrees of the forms to prepare, of 1 and 2. Hodge decomposition needs 1.
-        dim, k, keep_edges: as in :class:`AddEigenbasis`, whose attributes are set too.
+        dim, k, keep_edges: as in ``AddEigenbasis``, whose attributes are set too.
         oriented: also find the normals of a cloud, or of a mesh whose faces are not wound alike,
             for layers with ``oriented=True``. Other meshes in 3-D always get theirs.
     """

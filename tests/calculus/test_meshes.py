@@ -7,8 +7,6 @@ import numpy as np
 import pytest
 import torch
 import trimesh
-from flat_meshes import around_a_corner, grid, notched
-from scans import cotan_eigenvalues, shrec
 from scipy.linalg import expm
 from torch_geometric.data import Batch, Data
 from torch_geometric.utils import from_networkx
@@ -16,6 +14,8 @@ from truth import close
 from typer.testing import CliRunner
 
 import pyg_diffgeo as pdg
+from benchmarks.support.flat_meshes import around_a_corner, grid, notched
+from benchmarks.support.scans import cotan_eigenvalues, shrec
 from pyg_diffgeo import transforms
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import InputError

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from scans import SPHERES, scan_lines
 
 import pyg_diffgeo as pdg
+from benchmarks.support.scans import SPHERES, scan_lines
 
 
 def grid(*sides):

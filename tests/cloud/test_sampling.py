@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
-from scans import SPHERES, scan_lines
 
 import pyg_diffgeo as pdg
+from benchmarks.support.scans import SPHERES, scan_lines
 from pyg_diffgeo.cloud.patches import Patches
 from pyg_diffgeo.datasets import sphere
 from pyg_diffgeo.errors import DiffGeoWarning, LimitError

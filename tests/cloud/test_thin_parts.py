@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 import trimesh
-from scans import noisy_sample, shrec
 
 import pyg_diffgeo as pdg
+from benchmarks.support.scans import noisy_sample, shrec
 from pyg_diffgeo.errors import DiffGeoWarning
 
 

@@ -1,11 +1,11 @@
 import pytest
 import torch
-from accuracy_topology import largest_angle
-from clouds import MESHES, SUITE, cyclo_octane, mesh_sample, sphere_with_circles
 from torch_geometric.data import Data
 from truth import close
 
 import pyg_diffgeo as pdg
+from benchmarks.geometry.topology import largest_angle
+from benchmarks.support.clouds import MESHES, SUITE, cyclo_octane, mesh_sample, sphere_with_circles
 from pyg_diffgeo.datasets import flat_torus, sphere, torus
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 

@@ -4,12 +4,12 @@ import dataclasses
 
 import numpy as np
 import pytest
-import three_wells
 import torch
 from scipy import linalg
-from wells import one_well, two_states, two_wells
 
 import pyg_diffgeo as pdg
+from benchmarks.support import three_wells
+from benchmarks.support.wells import one_well, two_states, two_wells
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.kinetics import KineticModel, estimate
 from pyg_diffgeo.kinetics.validation import verdict

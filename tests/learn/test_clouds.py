@@ -2,11 +2,11 @@
 
 import pytest
 import torch
-from accuracy_clouds import cloud, error
 from torch_geometric.data import Batch, Data
 from truth import close, rotation
 
 import pyg_diffgeo as pdg
+from benchmarks.geometry.clouds import cloud, error
 from pyg_diffgeo.errors import InputError
 
 

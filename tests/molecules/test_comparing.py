@@ -5,10 +5,10 @@ import dataclasses
 
 import numpy as np
 import pytest
-import three_wells
-from wells import one_well, two_states
 
 import pyg_diffgeo as pdg
+from benchmarks.support import three_wells
+from benchmarks.support.wells import one_well, two_states
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.molecules import analyze, compare, dihedrals, read
 

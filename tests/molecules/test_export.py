@@ -5,13 +5,13 @@ from pathlib import Path
 
 import mdtraj
 import numpy as np
-import plumed_driver
 import pytest
 import torch
 from MDAnalysisTests.datafiles import DCD, PSF
 from typer.testing import CliRunner
 
 import pyg_diffgeo as pdg
+from benchmarks.support import plumed_driver
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, analyze, dihedrals, distances, export, read

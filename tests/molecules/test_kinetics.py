@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 from MDAnalysisTests.datafiles import DCD, PSF, PDB_multiframe
-from muller_brown_truth import errors
 from scipy.signal import lfilter
 
 import pyg_diffgeo as pdg
+from benchmarks.support.muller_brown_truth import errors
 from pyg_diffgeo.molecules import analyze, dihedrals, read
 
 PSI = [3, 4, 6, 8]

@@ -9,8 +9,8 @@ from MDAnalysisTests import datafiles
 from pdb_text import at, hetero, in_chain, number, place, protease, trace
 from scipy.spatial.transform import Rotation
 from typer.testing import CliRunner
-from validity import close_pairs, faults
 
+from benchmarks.support.validity import close_pairs, faults
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import morph

@@ -4,8 +4,8 @@ import dataclasses
 
 import numpy as np
 import pytest
-from systems import BPTI_VISIT, trajectory
 
+from benchmarks.support.systems import BPTI_VISIT, trajectory
 from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.molecules import analyze, compare
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from pdb_text import protease
 from typer.testing import CliRunner
-from validity import close_pairs, faults
 
 import pyg_diffgeo as pdg
+from benchmarks.support.validity import close_pairs, faults
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.molecules import flexibility

@@ -8,11 +8,11 @@ import torch
 from browser import rendered
 from MDAnalysisTests.datafiles import DCD, PSF, PDB_multiframe
 from scipy import linalg
-from systems import trajectory
 from truth import close, rotation
-from wells import one_well
 
 import pyg_diffgeo as pdg
+from benchmarks.support.systems import trajectory
+from benchmarks.support.wells import one_well
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import analyze, dihedrals, read, slow_coordinates
 from pyg_diffgeo.molecules.projection import described
@@ -116,7 +116,7 @@ def test_too_little_is_refused_with_the_cause(alanine, frames, options, words):
 
 
 def test_a_tenth_of_trypsin_does_as_well_as_tica_on_all(data):
-    from accuracy_slow import peer, score
+    from benchmarks.molecules.slow import peer, score
 
     whole = trajectory(data, "trypsin")
     blocks = [run[start : start + 50] for run in whole.runs for start in range(0, 200, 50)]

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import three_wells
 import torch
 from browser import rendered
-from wells import one_well, two_states
 
 import pyg_diffgeo as pdg
+from benchmarks.support import three_wells
+from benchmarks.support.wells import one_well, two_states
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, analyze, compare, dihedrals, read
 from pyg_diffgeo.structure.rigid import mean_structure

@@ -2,10 +2,17 @@
 
 import numpy as np
 import pytest
-import windows
 from typer.testing import CliRunner
-from windows import CENTERS, KT, STIFFNESS, plumed_files, write_colvar, write_colvars_traj
 
+from benchmarks.support import windows
+from benchmarks.support.windows import (
+    CENTERS,
+    KT,
+    STIFFNESS,
+    plumed_files,
+    write_colvar,
+    write_colvars_traj,
+)
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, read, read_weights

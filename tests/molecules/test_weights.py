@@ -7,9 +7,9 @@ import mdtraj
 import numpy as np
 import pytest
 from typer.testing import CliRunner
-from windows import KT, write_colvar, write_colvars_traj
 
 import pyg_diffgeo as pdg
+from benchmarks.support.windows import KT, write_colvar, write_colvars_traj
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import Analysis, analyze, read, read_weights

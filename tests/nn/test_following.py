@@ -8,11 +8,11 @@ import pytest
 import torch
 import torch_geometric.transforms as PyG
 import trimesh
-from flat_meshes import grid
 from torch_geometric.data import Batch, Data
 from truth import close, randn, rotation
 
 import pyg_diffgeo as pdg
+from benchmarks.support.flat_meshes import grid
 from pyg_diffgeo import nn
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.transforms import AddOperators

@@ -5,8 +5,8 @@ import pytest
 from MDAnalysisTests import datafiles
 from scipy.spatial.distance import pdist
 from scipy.spatial.transform import Rotation
-from validity import close_pairs, faults, groups
 
+from benchmarks.support.validity import close_pairs, faults, groups
 from pyg_diffgeo.io.structures import read_structure
 from pyg_diffgeo.structure.repair import Restraints, attainable, repair, strain, strain_notes
 

@@ -69,7 +69,7 @@ def rays(dim: int, count: int) -> np.ndarray:
 
 
 def cast(offsets: np.ndarray, cutting: np.ndarray) -> Cells:
-    """As :func:`voronoi`, from where rays leave each cell, or pass the last of the neighbours."""
+    """As ``voronoi``, from where rays leave each cell, or pass the last of the neighbours."""
     from pyg_diffgeo.calculus.cells._facets import exits
 
     m, k, dim = offsets.shape

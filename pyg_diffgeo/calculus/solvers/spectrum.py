@@ -28,7 +28,7 @@ _FAILED = "The eigenvectors did not converge. Remove outliers, or ask for fewer.
 def lowest(
     values: np.ndarray, vectors: np.ndarray, labels: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Of the pairs from :func:`by_component`, the ``count`` lowest: those of the whole space."""
+    """Of the pairs from ``by_component``, the ``count`` lowest: those of the whole space."""
     exists = np.arange(values.shape[1]) < np.bincount(labels)[:, None]
     component, mode = np.nonzero(exists)
     chosen = np.argsort(values[exists], kind="stable")[:count]

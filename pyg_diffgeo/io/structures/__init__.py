@@ -43,7 +43,7 @@ class Atoms:
 
 @dataclass(frozen=True)
 class Structure:
-    """What :func:`read_structure` gives.
+    """What ``read_structure`` gives.
 
     Attributes:
         name: the file's, for messages.

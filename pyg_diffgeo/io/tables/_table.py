@@ -69,6 +69,6 @@ class Table:
 
     @property
     def point_names(self) -> list[str]:
-        """A name for each column of :attr:`points`."""
+        """A name for each column of ``points``."""
         kinds = dict.fromkeys(self.periods, ("cos ", "sin "))
         return [kind + name for name in self.names for kind in kinds.get(name, [""])]

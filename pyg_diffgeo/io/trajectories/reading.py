@@ -84,7 +84,7 @@ def read_start(
     progress: bool = False,
     window: Window | None = None,
 ) -> tuple[Trajectory, int, int]:
-    """As :func:`read`, but only up to so many ``coordinates``, from the start of each file.
+    """As ``read``, but only up to so many ``coordinates``, from the start of each file.
 
     Returns the trajectory, the number of frames in the files, and how many were made whole.
     """

@@ -14,7 +14,7 @@ _NAMED_COLUMNS = 30  # in a sentence
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Trajectory:
-    """Frames of one molecule, as :func:`read` gives them.
+    """Frames of one molecule, as ``read`` gives them.
 
     Attributes:
         runs: one array ``[frames, atoms, 3]`` in Å per run. A break in a file starts a new run.

@@ -36,7 +36,7 @@ _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the
 class LearnedCometric(nn.Module):
     """Γ_θ: a back-bone network, with the scaling that puts its output in the data's units.
 
-    :func:`fit_igm`, :func:`fit_rmm` and :func:`load` make these. It is a ``CometricField``.
+    ``fit_igm``, ``fit_rmm`` and ``load`` make these. It is a ``CometricField``.
 
     Attributes:
         backbone: the network, which works in units where points and steps have size 1.
@@ -223,7 +223,7 @@ class LearnedCometric(nn.Module):
         return other
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write the model as safetensors and JSON, for :func:`load`."""
+        """Write the model as safetensors and JSON, for ``load``."""
         description = _folder.describe_parts(self.backbone, self.molecule)
         description |= {"shape": self.shape, "info": self.info, "lag_ps": self.lag_ps}
         _folder.write(folder, self.state_dict(), description, overwrite)

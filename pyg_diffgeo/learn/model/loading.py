@@ -44,7 +44,7 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
 def pretrained() -> LearnedCometric:
     """The molecular Γ_θ that ships with the package, in Å²/ps. Call ``for_molecule`` on it.
 
-    ``docs/pretrained.md`` says what it was trained on, and what it can and cannot do.
+    ``docs/molecules/pretrained.md`` says what it was trained on, and what it can and cannot do.
 
     Example:
         >>> import torch

@@ -46,7 +46,7 @@ _NO_EDGE = 1e-4  # of the slower state's rate of leaving
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Analysis:
-    """What :func:`analyze` found. ``docs/file-formats.md`` lists the keys.
+    """What ``analyze`` found. ``docs/file-formats.md`` lists the keys.
 
     An end of a path is a state's number, a pair (run, frame), or a conformation.
 
@@ -189,7 +189,7 @@ class Analysis:
         """The free energy on one or two coordinates: arrays with a value for each frame, or names.
 
         ``"slow1"`` is the slowest coordinate. Other names must have been among the ``surfaces`` of
-        :func:`analyze`: a torsion (``"Leu2 phi"``, ``"Trp1 chi1"``), a distance (``"Trp1 CA-Leu5
+        ``analyze``: a torsion (``"Leu2 phi"``, ``"Trp1 chi1"``), a distance (``"Trp1 CA-Leu5
         CA"``), ``"rmsd"`` from the first frame, ``"rg"``, or a table's column.
         """
         axes = [self._coordinate(x, "x")] + ([] if y is None else [self._coordinate(y, "y")])
@@ -203,7 +203,7 @@ class Analysis:
         """The features of new runs, with no training. Another molecule gets only those of Γ_θ.
 
         ``novel`` marks the frames that are unlike any in the analysis; their states mean nothing.
-        ``exact_mobility`` is as in :func:`analyze`.
+        ``exact_mobility`` is as in ``analyze``.
         Under ``torchrun`` the ranks share the frames, so each of them must make the call.
         """
         same_molecule = self._check_kind(trajectory)

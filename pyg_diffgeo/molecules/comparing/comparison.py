@@ -24,7 +24,7 @@ from pyg_diffgeo.structure.molecule import Molecule, amino_acid, first_atoms, re
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What :func:`compare` found.
+    """What ``compare`` found.
 
     Attributes:
         summary: the content of ``summary.json``; ``docs/file-formats.md`` lists its keys.

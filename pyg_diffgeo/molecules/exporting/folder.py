@@ -34,7 +34,7 @@ def export(
     method ``smooth`` gives a likeness of each coordinate that is fit for a bias.
 
     Args:
-        analysis: from :func:`analyze`.
+        analysis: from ``analyze``.
         folder: where the files go.
         overwrite: replace an earlier export there.
         coordinates: which to write, by their numbers from 1 as the report has them: ``[1, 3]``,

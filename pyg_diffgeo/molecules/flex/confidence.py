@@ -34,7 +34,7 @@ def plddt(atoms: Atoms) -> np.ndarray | None:
 
 
 def confident_atoms(atoms: Atoms, confidence: np.ndarray | None) -> np.ndarray:
-    """A mask, from what :func:`plddt` gave."""
+    """A mask, from what ``plddt`` gave."""
     if confidence is None:
         return np.ones(len(atoms), bool)
     return confidence[residues(atoms.molecule)[0]] >= LOW_PLDDT

@@ -1,4 +1,4 @@
-"""What :func:`flexibility` returns."""
+"""What ``flexibility`` returns."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ _SWING = 3.0  # standard deviations to either side, so that the eye can follow a
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Flexibility(Motion):
-    """What :func:`flexibility` found: a ``Motion`` of the fluctuations about the structure, in Å².
+    """What ``flexibility`` found: a ``Motion`` of the fluctuations about the structure, in Å².
 
     So ``ellipsoids`` are displacement parameters, ``modes`` are the ten softest, and
     ``eigenvalues`` are the variances along them. ``coupling`` is never empty.

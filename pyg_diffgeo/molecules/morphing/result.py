@@ -33,7 +33,7 @@ _MOST_FRAMES = 1000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Morph:
-    """What :func:`morph` found.
+    """What ``morph`` found.
 
     Attributes:
         frames: ``[count, atoms, 3]`` in Å. The first is the start, and the last is the end; all

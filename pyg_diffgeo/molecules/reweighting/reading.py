@@ -55,7 +55,7 @@ def read_weights(
     Bennett acceptance ratio (MBAR).
 
     Args:
-        trajectory: from :func:`read`.
+        trajectory: from ``read``.
         tables: one table for all of its files, or one for each. By default they are the
             trajectory's own tables, or else those that ``restraints`` lists.
         temperature: in K. With it the tables' biases are used. Without it a column named as a
@@ -115,7 +115,7 @@ class WeightFiles:
         column: str | None,
         restraints: PathLike | None,
     ) -> WeightFiles:
-        """``runs`` are the trajectory's files. The rest is as in :func:`read_weights`."""
+        """``runs`` are the trajectory's files. The rest is as in ``read_weights``."""
         if temperature is None and (energy_unit or restraints):
             raise InputError("An energy unit or a list of restraints needs --temperature in K.")
         unit = as_energy_unit(energy_unit or _DEFAULT_UNIT)

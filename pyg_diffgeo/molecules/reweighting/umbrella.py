@@ -8,8 +8,8 @@ import numpy as np
 from scipy.sparse import csgraph
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.kinetics.mbar import BLOCKS_PER_WINDOW, Mbar
 from pyg_diffgeo.molecules.reweighting.biases import BiasedRuns, window_of_each_run
+from pyg_diffgeo.molecules.reweighting.mbar import BLOCKS_PER_WINDOW, Mbar
 from pyg_diffgeo.molecules.reweighting.restraints import Restraint, total_energy
 from pyg_diffgeo.series.resampling import WindowBlocks, interval
 from pyg_diffgeo.series.runs import canonical_order

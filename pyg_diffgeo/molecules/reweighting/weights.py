@@ -53,7 +53,7 @@ class WeightSource:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Weights:
-    """What :func:`read_weights` found. Give it to :func:`analyze` as ``weights``.
+    """What ``read_weights`` found. Give it to ``analyze`` as ``weights``.
 
     Attributes:
         values: the weight of each frame that was read, ``[frames]``. They sum to 1.

@@ -76,7 +76,7 @@ def slow_coordinates(
     blocks of the frames. Nucleic acids, beads and tables get plain TICA, with a warning.
 
     Args:
-        trajectory: from :func:`read`.
+        trajectory: from ``read``.
         count: the number of coordinates.
         lag: in frames, or text such as ``"10ps"``. None uses no time order.
 

@@ -16,7 +16,7 @@ class MolecularGNN(AtomGNN):
     r"""Γ of a molecule's coordinates, from its conformation, elements, residue types and bonds.
 
     Atoms carry scalar and vector channels and exchange messages with their nearest neighbours.
-    The output is :math:`P (U^T U + B) P`: collective modes U, a 3×3 block per atom in B, and the
+    The output is $P (U^T U + B) P$: collective modes U, a 3×3 block per atom in B, and the
     projection P that removes rigid motions. Each mode adds per-atom vectors to a turn of a
     softly chosen group of atoms about a learned axis, which is how torsions and hinges move.
 

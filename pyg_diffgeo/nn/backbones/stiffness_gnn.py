@@ -31,15 +31,15 @@ _MODE_SIZE = 0.03  # of a row of U at the usual lag, as a share of the radius
 
 
 class StiffnessGNN(MolecularGNN):
-    r"""The covariance :math:`G^{-1} + U^T U` of a molecule's step over a lag, in Å².
+    r"""The covariance $G^{-1} + U^T U$ of a molecule's step over a lag, in Å².
 
     A molecule's soft modes are global, and do not carry over to another molecule. The inverse G is
     local and sparse, and does. It is a sum of springs to the k nearest atoms and of the residuals
-    of local affine fits, with strengths that the network of :class:`MolecularGNN` predicts. U holds
+    of local affine fits, with strengths that the network of ``MolecularGNN`` predicts. U holds
     that network's modes, which turn a small molecule's torsions. Rigid motions are left out.
 
     It takes all atoms, heavy atoms, backbones and C-alpha traces. The arguments are those of
-    :class:`MolecularGNN`.
+    ``MolecularGNN``.
 
     Shapes:
         - **input:** conformations ``[M, atoms, 3]`` in Å, their ``Molecule``, and the lag in ps.

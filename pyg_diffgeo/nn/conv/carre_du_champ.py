@@ -20,7 +20,9 @@ _Ends = tuple[Tensor, OptTensor, int]
 class CarreDuChamp(Diffusing):
     r"""The carré du champ of node features: the local covariance of one diffusion step.
 
-    .. math:: \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)^T
+    $$
+    \Gamma(f, h)_i = \frac{1}{2 t_i} \sum_j \hat p_{ij} (f_j - f_i)(h_j - h_i)^T
+    $$
 
     Here p̂ is ``edge_weight`` normalised at each target. Messages are summed as they are made, so
     no ``[E, F, H]`` tensor exists, and derivatives of every order work the same way. The layer

@@ -14,7 +14,9 @@ from pyg_diffgeo.nn.conv.carre_du_champ import CarreDuChamp
 class CDCConv(CarreDuChamp):
     r"""Learned channels pass through the carré du champ and through one diffusion step.
 
-    .. math:: x'_i = W_1 x_i + \sum_j \hat p_{ij} W_2 x_j + W_3\, \mathrm{asinh}\,\Gamma(Ax, Bx)_i
+    $$
+    x'_i = W_1 x_i + \sum_j \hat p_{ij} W_2 x_j + W_3\, \mathrm{asinh}\,\Gamma(Ax, Bx)_i
+    $$
 
     Γ is taken channel by channel. On a surface it is the inner product of two gradients, so the
     layer sees first derivatives and needs no frame. asinh tames the large values that rough

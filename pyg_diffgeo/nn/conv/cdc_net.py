@@ -27,7 +27,7 @@ _STEP_TIME = 1 / 16  # of radius²: at this time the fading kernel's Γ is a sur
 class CDCNet(nn.Module):
     """Predictions per node or per graph that do not change when the points move rigidly.
 
-    Residual blocks of :class:`GradDivConv` and :class:`CDCConv`, and a :class:`HeatConv` before
+    Residual blocks of ``GradDivConv`` and ``CDCConv``, and a ``HeatConv`` before
     the head. The vector channels start from each point's offset to its cloud's centroid.
 
     Args:
@@ -41,7 +41,7 @@ class CDCNet(nn.Module):
             there. The output is then continuous in the positions, as a force field must be.
         edge_dim: the width of ``edge_attr``, which reweighs the edges and is summed at their ends.
         out_vectors: also predict this many vectors, which turn with the points.
-        long_range: add a :class:`HeatDiffusion` to each block. It needs ``AddOperators``.
+        long_range: add a ``HeatDiffusion`` to each block. It needs ``AddOperators``.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]`` or None; ``pos`` ``[N, D]`` or None; ``batch``

@@ -13,16 +13,18 @@ from pyg_diffgeo.nn.conv.cdc_conv import CDCConv
 
 
 class DynamicCDCConv(nn.Module):
-    r"""A :class:`CDCConv` on the kNN graph of positions, or of the features themselves.
+    r"""A ``CDCConv`` on the kNN graph of positions, or of the features themselves.
 
-    .. math:: p_{ij} \propto \exp(-|y_i - y_j|^2 / b\, s_i), \qquad
-        2 t_i = \sum_j \hat p_{ij} |y_i - y_j|^2
+    $$
+    p_{ij} \propto \exp(-|y_i - y_j|^2 / b\, s_i), \qquad
+    2 t_i = \sum_j \hat p_{ij} |y_i - y_j|^2
+    $$
 
     Here s_i is the mean squared distance to the neighbours, and the bandwidth b is learned.
     Gradients reach the positions through the weights and the times.
 
     Args:
-        in_channels, out_channels, gamma_channels, bias: as in :class:`CDCConv`.
+        in_channels, out_channels, gamma_channels, bias: as in ``CDCConv``.
         k: neighbours per point, itself included.
 
     Shapes:

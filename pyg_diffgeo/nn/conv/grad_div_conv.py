@@ -15,8 +15,10 @@ from pyg_diffgeo.nn._graph import Diffusing, at_least_float
 class GradDivConv(Diffusing):
     r"""Scalars make vectors through the gradient, and vectors make scalars through the divergence.
 
-    .. math:: \nabla f = \Gamma(\mathrm{pos}, f), \qquad
-        \mathrm{div}\, v = \sum_a \Gamma(\mathrm{pos}_a, v_a)
+    $$
+    \nabla f = \Gamma(\mathrm{pos}, f), \qquad
+    \mathrm{div}\, v = \sum_a \Gamma(\mathrm{pos}_a, v_a)
+    $$
 
     Both are multiplied by the length √(2t) of one step, so the layer does not depend on the unit
     of length. New vectors mix the gradients, the old vectors, their diffusion and the kernel's
@@ -31,7 +33,7 @@ class GradDivConv(Diffusing):
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]``; ``v`` ``[N, in_vectors, D]`` or None; ``pos``
-          ``[N, D]``; the graph as for :class:`CDCConv`. Without times, a step's root mean square
+          ``[N, D]``; the graph as for ``CDCConv``. Without times, a step's root mean square
           length stands for √(2t).
         - **output:** ``[N, out_channels]`` and ``[N, out_vectors, D]``.
     """

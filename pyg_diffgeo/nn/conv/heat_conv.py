@@ -21,7 +21,9 @@ _SUITED, _TYPICAL = (1e-5, 5.0), 0.01  # kernel times that those suit, and the o
 class HeatConv(Diffusing):
     r"""A linear map, and then heat flow for a learned time τ_c in each channel.
 
-    .. math:: x'_c \approx e^{-\tau_c \Delta} (W x)_c, \qquad \Delta = (I - \hat P) / t
+    $$
+    x'_c \approx e^{-\tau_c \Delta} (W x)_c, \qquad \Delta = (I - \hat P) / t
+    $$
 
     The flow takes ``steps`` explicit steps. None is allowed to outlast the kernel's own time t,
     so the layer is stable for any τ, and diffuses for at most ``steps``·t.
@@ -37,7 +39,7 @@ class HeatConv(Diffusing):
         flow: the direction of the messages, as in PyG.
 
     Shapes:
-        - **input:** as for :class:`CDCConv`. On a bipartite graph the sources keep their values,
+        - **input:** as for ``CDCConv``. On a bipartite graph the sources keep their values,
           and targets with no features of the sources' width start from 0.
         - **output:** ``[N, out_channels]``.
     """

@@ -10,7 +10,9 @@ from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 class DivCurl(nn.Module):
     r"""The divergence and the curl of learned mixes of the vector channels.
 
-    .. math:: x' = \mathrm{div}(A v), \qquad \omega' = d (B v)
+    $$
+    x' = \mathrm{div}(A v), \qquad \omega' = d (B v)
+    $$
 
     The curl is a 2-form, so ``omega @ u[..., None]`` turns a vector channel u with no normal
     needed.

@@ -10,7 +10,9 @@ from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 class FormDiffusion(Timed):
     r"""Heat flow by the Hodge Laplacian, for a learned time τ_c in each channel.
 
-    .. math:: \omega'_c = e^{-\tau_c (d\delta + \delta d)} \omega_c
+    $$
+    \omega'_c = e^{-\tau_c (d\delta + \delta d)} \omega_c
+    $$
 
     A long time leaves the harmonic part: the flow round the shape's loops, or its voids' volume
     forms. It is ``Geometry.form_heat`` for what the eigenbasis resolves.
@@ -18,7 +20,7 @@ class FormDiffusion(Timed):
     Args:
         channels: the number of forms.
         degree: 1 or 2, as given to ``AddOperators(forms=...)``.
-        initial_times, relative: as in :class:`HeatDiffusion`.
+        initial_times, relative: as in ``HeatDiffusion``.
 
     Shapes:
         - **input:** vector fields ``[N, channels, D]``, 2-forms ``[N, channels, D, D]``, or

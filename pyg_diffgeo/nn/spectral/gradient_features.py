@@ -15,9 +15,11 @@ _LENGTH2 = 0.01  # of the time unit: features that change over a tenth of the sh
 class GradientFeatures(nn.Module):
     r"""Γ of each channel with a learned mix of the others, on the shape's corrected gradient.
 
-    .. math:: x'_c = \tanh\, \ell^2\, \nabla x_c \cdot (\nabla (A x)_c + n \times \nabla (B x)_c)
+    $$
+    x'_c = \tanh\, \ell^2\, \nabla x_c \cdot (\nabla (A x)_c + n \times \nabla (B x)_c)
+    $$
 
-    ℓ is a tenth of the shape's size. After :class:`HeatDiffusion`, whose filters are round, this
+    ℓ is a tenth of the shape's size. After ``HeatDiffusion``, whose filters are round, this
     gives filters with a direction. It follows DiffusionNet (Sharp et al., 2022), in any dimension.
     On a graph with no positions, Γ is that of its Laplacian.
 

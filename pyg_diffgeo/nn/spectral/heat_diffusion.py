@@ -16,7 +16,9 @@ from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 class HeatDiffusion(Timed):
     r"""Heat flow for a learned time τ_c in each channel, at any range and any sampling.
 
-    .. math:: x'_c = e^{-\tau_c \Delta} x_c
+    $$
+    x'_c = e^{-\tau_c \Delta} x_c
+    $$
 
     Learned times on precomputed operators follow DiffusionNet (Sharp et al., 2022).
 

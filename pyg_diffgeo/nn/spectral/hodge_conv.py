@@ -10,7 +10,9 @@ from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 class HodgeConv(nn.Module):
     r"""Splits each vector channel into a gradient, a curl and flow round loops, and mixes those.
 
-    .. math:: v' = W_1 v_{exact} + W_2 v_{coexact} + W_3 v_{harmonic}
+    $$
+    v' = W_1 v_{exact} + W_2 v_{coexact} + W_3 v_{harmonic}
+    $$
 
     Keeping the last two is the pressure projection of an incompressible flow.
 

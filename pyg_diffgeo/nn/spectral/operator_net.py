@@ -23,8 +23,8 @@ class OperatorNet(nn.Module):
     """Predictions per node or per shape that depend on neither pose nor size.
 
     It starts from the heat kernel signature, as it is and standardised over the shape. The second
-    changes less with the shape's proportions. Each residual block is a :class:`HeatDiffusion`, its
-    :class:`GradientFeatures`, and a small MLP. No layer sees an edge, so a model that was trained
+    changes less with the shape's proportions. Each residual block is a ``HeatDiffusion``, its
+    ``GradientFeatures``, and a small MLP. No layer sees an edge, so a model that was trained
     on one resolution serves another, as far as both resolve the shape's thin parts.
 
     Args:
@@ -34,7 +34,7 @@ class OperatorNet(nn.Module):
         num_layers: the number of blocks.
         level: ``"node"``, or ``"graph"`` for the mean over each shape's volume.
         dropout: the share of the hidden features that training drops.
-        oriented: tell left from right on a surface in 3-D, as in :class:`GradientFeatures`.
+        oriented: tell left from right on a surface in 3-D, as in ``GradientFeatures``.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]`` or None; the ``Data`` from ``AddOperators``, or its

@@ -133,7 +133,7 @@ class Operators:
     def resolvent(self, x: Tensor, time: Tensor, relative: bool = False) -> Tensor:
         """(1 + time·Δ)⁻¹x by an iterative solve, for times ``[shapes, C]`` above 0.
 
-        ``relative`` is as in :meth:`filter`.
+        ``relative`` is as in ``filter``.
         """
         stored, x = self._stored, self._checked(x)
         weight = stored.mass.double() / time[stored.sites.owner]
@@ -151,7 +151,7 @@ class Operators:
         What lies beyond the basis is treated as its last eigenvalue is. So the result is the same
         for any choice of basis, even one that ends among repeated values. For functions, each
         connected component has its own basis. With ``relative``, its eigenvalues are those that it
-        would have at the whole shape's :attr:`time_unit`. For a ``degree`` above 0, Δ is the Hodge
+        would have at the whole shape's ``time_unit``. For a ``degree`` above 0, Δ is the Hodge
         Laplacian, and ``x`` holds cochains or the forms' values at the nodes.
         """
         if as_count(degree, "degree", 0, 2) == 0:
@@ -171,7 +171,7 @@ class Operators:
 
     @eager
     def heat_signature(self, times: Tensor) -> Tensor:
-        """``[N, T]``: the heat left at a node times the volume, at times in :attr:`time_unit`.
+        """``[N, T]``: the heat left at a node times the volume, at times in ``time_unit``.
 
         Each connected component counts as a shape of its own.
         """
@@ -238,7 +238,7 @@ class Operators:
 
     @eager
     def codifferential(self, c: Tensor, degree: int) -> Tensor:
-        """δ = M⁻¹dᵀM, the adjoint of :meth:`d`, from this degree to the one below."""
+        """δ = M⁻¹dᵀM, the adjoint of ``d``, from this degree to the one below."""
         below = as_count(degree, "degree", 1, 3) - 1
         weighted = self._stored.matrix(f"mass{degree}").times(self._simplices(c, degree))
         return self._unweighted(

@@ -11,7 +11,9 @@ from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 class WaveStep(Timed):
     r"""A unit of time of the wave equation, with a learned speed s_c in each channel.
 
-    .. math:: u_c'' = -s_c^2 \Delta u_c
+    $$
+    u_c'' = -s_c^2 \Delta u_c
+    $$
 
     Unlike heat, a wave carries a feature far without smoothing it away. ``log_time`` holds log s,
     since a faster wave is a longer step.

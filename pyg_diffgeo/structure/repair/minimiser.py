@@ -67,7 +67,7 @@ def strain(restraints: Restraints, x: np.ndarray) -> float:
 
 
 def strain_notes(strains: Sequence[float]) -> list[str]:
-    """A warning's text, if some conformations have a :func:`strain` that could not be repaired."""
+    """A warning's text, if some conformations have a ``strain`` that could not be repaired."""
     count = sum(not value < _USABLE for value in strains)
     if count == 0:
         return []

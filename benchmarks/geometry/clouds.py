@@ -1,0 +1,59 @@
+"""RMM over 60 made-up clouds with noise 0.02: the tangents of unseen ones, and their time."""
+
+import statistics
+
+import torch
+from torch_geometric.data import Data
+
+import pyg_diffgeo as pdg
+from benchmarks.support.harness import header, row, seconds
+
+POINTS, NOISE, KS = 2000, 0.02, (16, 24, 32, 48, 64, 96, 128, 192)
+
+
+def cloud(seed):
+    """An ellipsoid or a torus of random shape and pose, and its normals."""
+    draw = torch.Generator().manual_seed(seed)
+    a, b, c = torch.rand(3, generator=draw).tolist()
+    if seed % 2:
+        ball, axes = pdg.datasets.sphere(POINTS, seed=seed).pos, 0.5 + torch.tensor([a, b, c])
+        pos, normals = ball * axes, ball / axes
+    else:
+        pos = pdg.datasets.torus(POINTS, (0.7 + 0.3 * a, 0.3 + 0.2 * b), seed=seed).pos
+        normals = pos - (0.7 + 0.3 * a) * torch.nn.functional.normalize(
+            pos * torch.tensor([1, 1, 0])
+        )
+    turn = torch.linalg.qr(torch.randn(3, 3, generator=draw)).Q
+    noise = NOISE * torch.randn(POINTS, 3, generator=draw)
+    return pos @ turn + noise, torch.nn.functional.normalize(normals) @ turn
+
+
+def error(field, clouds):
+    """The mean angle between the found planes and the true ones, in degrees."""
+    sines = [
+        (normals[:, None] @ field(pos).cometric(pos).tangents(2)).norm(dim=2)
+        for pos, normals in clouds
+    ]
+    return float(torch.cat(sines).clamp(max=1).asin().rad2deg().mean())
+
+
+if __name__ == "__main__":
+    train, test = [Data(pos=cloud(seed)[0]) for seed in range(60)], [*map(cloud, range(100, 110))]
+    models = [pdg.learn.fit_rmm(train, seed=seed, progress=False) for seed in range(3)]
+    errors = [error(model.for_cloud, test) for model in models]
+    header("Tangents of ten unseen clouds", "Error (°)", "Range")
+    row("RMM over 60 clouds", statistics.mean(errors), f"{min(errors):.2f} to {max(errors):.2f}")
+    for center in ("point", "mean"):
+        found = {
+            k: error(lambda x, k=k, c=center: pdg.MarkovKernel.from_points(x, k, center=c), test)
+            for k in KS
+        }
+        row(
+            f"Kernel about the {center}, best k = {min(found, key=found.get)}",
+            min(found.values()),
+            "",
+        )
+    pos = test[0][0]
+    reading = seconds(lambda: models[0].for_cloud(pos).cometric(pos))
+    fitting = seconds(lambda: pdg.learn.fit_rmm(pos, progress=False).cometric(pos), 1, False)
+    print(f"\nReading a cloud takes {reading:.2f} s, and fitting to it {fitting:.1f} s.")

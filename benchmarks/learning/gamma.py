@@ -1,0 +1,76 @@
+"""RMM on an 8-sphere in R^64, and IGM on Brownian motion on a torus, with default options."""
+
+import time
+
+import torch
+
+import pyg_diffgeo as pdg
+from benchmarks.support.harness import header, row
+
+
+def projector_error(gamma, exact):
+    tangents = gamma.tangents(8)
+    return float((tangents @ tangents.mT - exact).norm(dim=(1, 2)).mean())
+
+
+def rmm(noise):
+    torch.manual_seed(0)
+    turn, fresh = torch.linalg.qr(torch.randn(64, 9)).Q, pdg.datasets.sphere(1000, 8, seed=1)
+    points = pdg.datasets.sphere(10_000, 8).pos @ turn.T + noise * torch.randn(10_000, 64)
+    queries, exact = fresh.pos @ turn.T, turn @ fresh.cometric(fresh.pos).dense() @ turn.T
+    start = time.perf_counter()
+    model = pdg.learn.fit_rmm(points, progress=False)
+    took, gamma = time.perf_counter() - start, model.cometric(queries)
+    kernels = (
+        pdg.MarkovKernel.from_points(points, k, center="mean").cometric(queries)
+        for k in (32, 128, 512)
+    )
+    share = float((gamma.dimension() == 8).float().mean())
+    row(
+        noise,
+        projector_error(gamma, exact),
+        f"{share:.0%}",
+        took,
+        *(projector_error(k, exact) for k in kernels),
+    )
+
+
+def igm(view):
+    process = pdg.datasets.brownian_torus(view=view, seed=view)
+    start = time.perf_counter()
+    model = pdg.learn.fit_igm(list(process.runs), dt=process.dt, progress=False)
+    took, hidden = time.perf_counter() - start, 2 * torch.pi * torch.rand(5000, 2)
+    points, exact = process.observe(hidden), process.exact(hidden).dense()
+    error = float((model.cometric(points).dense() - exact).norm() / exact.norm())
+    spectra = [
+        pdg.Geometry.from_points(points, cometric=field).eigenpairs(9)[0][1:]
+        for field in (model, None)
+    ]
+    row(view, error, took, *(" ".join(f"{value:.2f}" for value in values) for values in spectra))
+
+
+def across_spaces():
+    own, other = pdg.datasets.brownian_torus(10, 51), pdg.datasets.brownian_torus(40, 501, seed=1)
+    hidden = 2 * torch.pi * torch.rand(2000, 2)
+    exact = own.exact(hidden).dense()
+    for name, others in (
+        ("500 own pairs", ()),
+        ("and 20,000 from the hidden space", [(list(other.hidden), own.observe)]),
+    ):
+        model = pdg.learn.fit_igm(list(own.runs), dt=own.dt, others=others, progress=False)
+        row(
+            name, float((model.cometric(own.observe(hidden)).dense() - exact).norm() / exact.norm())
+        )
+
+
+if __name__ == "__main__":
+    header("Noise", "RMM", "Dimension 8", "Training (s)", "Kernel, k = 32", "128", "512")
+    for noise in (0.0, 0.05):
+        rmm(noise)
+    header(
+        "Observation", "Error of Γ", "Training (s)", "Eigenvalues, learned", "Eigenvalues, plain"
+    )
+    for view in (0, 1):
+        igm(view)
+    header("Trained on", "Error of Γ")
+    across_spaces()
