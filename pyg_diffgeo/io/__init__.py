@@ -1,1 +1,1 @@
-"""Tables, trajectories, files for viewers, and saved folders with their formats."""
+"""Reading tables, trajectories, structures and meshes; writing viewer files and result folders."""

@@ -1,4 +1,4 @@
-"""CSV files for spreadsheets."""
+"""Writing results as CSV files that are safe to open in a spreadsheet."""
 
 import csv
 import math
@@ -10,9 +10,11 @@ import numpy as np
 
 from pyg_diffgeo.structure.molecule import Molecule, first_atoms
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
 
 def write_csv(path: Path, columns: Iterable[tuple[str, Any]]) -> None:
-    """Named columns of numbers or text. Text that would pass for a formula starts with ``'``."""
+    """Write named columns of numbers or text. Text that would pass for a formula gets a ``'``."""
     names, values = zip(*columns, strict=True)
     with open(path, "w", newline="", encoding="utf-8") as file:
         rows = (names, *zip(*values, strict=True))
@@ -21,15 +23,19 @@ def write_csv(path: Path, columns: Iterable[tuple[str, Any]]) -> None:
 
 def _cell(value: Any) -> Any:
     if isinstance(value, str):
-        return "'" * value.startswith(tuple("=+-@\t\r")) + value
+        return f"'{value}" if value.startswith(_FORMULA_STARTS) else value
     if isinstance(value, float | np.floating):
         return f"{value:.8g}" if math.isfinite(value) else ""
     return value
 
 
 def residue_columns(molecule: Molecule) -> list[tuple[str, Any]]:
-    """What tells each residue from the others."""
-    names = "chain", "residue", "insertion", "name"
-    columns = molecule.chains, molecule.residue_ids, molecule.insertions, molecule.residue_names
+    """The columns that identify each residue: its chain, number, insertion code and name."""
+    atom_labels = {
+        "chain": molecule.chains,
+        "residue": molecule.residue_ids,
+        "insertion": molecule.insertions,
+        "name": molecule.residue_names,
+    }
     atoms = first_atoms(molecule)
-    return [(name, [column[a] for a in atoms]) for name, column in zip(names, columns, strict=True)]
+    return [(name, [labels[atom] for atom in atoms]) for name, labels in atom_labels.items()]

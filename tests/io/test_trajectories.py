@@ -11,7 +11,6 @@ from MDAnalysisTests import datafiles
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
-from pyg_diffgeo.io import trajectories
 from pyg_diffgeo.molecules import read
 from pyg_diffgeo.structure.rigid import internal_increment
 
@@ -191,7 +190,7 @@ def test_nothing_is_left_beside_the_input(tmp_path):
 
 def test_large_selections_stay_on_disk(alanine, monkeypatch):
     monkeypatch.setattr("pyg_diffgeo.io.trajectories.reading._IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(trajectories, "_CHUNK_ATOMS", 7000)
+    monkeypatch.setattr("pyg_diffgeo.io.trajectories.reading._CHUNK_ATOMS", 7000)
     run = read(FILES[:2], TOP).runs[1]
     assert isinstance(run, np.memmap)
     np.testing.assert_array_equal(run, alanine.runs[1])

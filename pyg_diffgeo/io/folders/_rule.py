@@ -66,7 +66,7 @@ def replaceable_files(
 
 
 def _present(folder: Path, kind: Kind) -> set[str]:
-    """What lies where a result of this kind would write."""
+    """The names of the existing files that a result of this kind could write."""
     names = set()
     for entry in kind.entries:
         if entry in _INSIDE and (folder / entry).is_dir():
@@ -78,7 +78,7 @@ def _present(folder: Path, kind: Kind) -> set[str]:
 
 
 def _refuse_links(folder: Path, kind: Kind) -> None:
-    """Also sub-folders that a rename cannot reach, since the move would stop halfway."""
+    """Refuse links, and sub-folders that a rename cannot reach, where a move would stop halfway."""
     for name in [*kind.entries, *sorted(_present(folder, kind))]:
         path = folder / name
         if path.is_symlink():
@@ -157,7 +157,7 @@ def _listed(folder: Path, kind: Kind, present: set[str]) -> set[str]:
 
 
 def _parsed(manifest: Path) -> dict[str, Any]:
-    """Empty if the file is no JSON object."""
+    """The content of a manifest; empty if the file is no JSON object."""
     try:
         content = json.loads(manifest.read_text(encoding="utf-8"))
     except (ValueError, IsADirectoryError):

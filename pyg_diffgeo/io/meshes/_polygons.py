@@ -1,4 +1,4 @@
-"""What a mesh file holds."""
+"""A mesh of polygons with any numbers of corners, and its triangulation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,13 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Polygons:
-    """Vertices ``[N, 3]``, each face's number of corners, and all their corners in turn."""
+    """A polygon mesh, with its faces in one flat array.
+
+    Attributes:
+        points: the vertices, ``[N, 3]``.
+        sizes: each face's number of corners.
+        corners: the vertex numbers of all faces, one face after another.
+    """
 
     points: np.ndarray
     sizes: np.ndarray
@@ -17,14 +23,17 @@ class Polygons:
 
     @classmethod
     def of(cls, points: Sequence[Sequence[str]], faces: Sequence[Sequence[int]]) -> "Polygons":
+        """From each vertex's coordinates as text, and each face's vertex numbers."""
         if any(len(point) != 3 for point in points):
             raise ValueError("a vertex has fewer than three coordinates")
-        sizes, corners = (np.fromiter(x, int) for x in (map(len, faces), chain(*faces)))
+        sizes = np.fromiter(map(len, faces), int)
+        corners = np.fromiter(chain(*faces), int)
         return cls(np.array(points, float).reshape(-1, 3), sizes, corners)
 
     def triangles(self) -> np.ndarray:
-        """``[F, 3]``: each polygon as a fan about its first corner."""
+        """The triangles ``[F, 3]``, with each polygon cut into a fan about its first corner."""
         counts = np.maximum(self.sizes - 2, 0)
         first = np.repeat(self.sizes.cumsum() - self.sizes, counts)
-        step = np.arange(len(first)) - np.repeat(counts.cumsum() - counts, counts)
-        return self.corners[np.c_[first, first + step + 1, first + step + 2]].astype(int)
+        place_in_fan = np.arange(len(first)) - np.repeat(counts.cumsum() - counts, counts)
+        second = first + place_in_fan + 1
+        return self.corners[np.c_[first, second, second + 1]].astype(int)

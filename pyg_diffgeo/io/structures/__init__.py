@@ -1,4 +1,4 @@
-"""One conformation from a structure file, with what else the file says of its atoms."""
+"""Reading one conformation from a structure file, with its B-factors and its further models."""
 
 from __future__ import annotations
 
@@ -20,12 +20,19 @@ from pyg_diffgeo.io.trajectories.system import System
 from pyg_diffgeo.structure.bonds import check_conformation
 from pyg_diffgeo.structure.molecule import Molecule
 
-_SPLIT = 5.0  # Å beyond a bond's longest: its ends are on opposite sides of a periodic box
+_SPLIT_MARGIN = 5.0  # Å beyond a bond's longest length; its ends are then across a periodic box
 
 
 @dataclass(frozen=True)
 class Atoms:
-    """Some atoms of a file: their positions in Å, their B column, and their numbers in it."""
+    """Some atoms of a structure file.
+
+    Attributes:
+        molecule: their labels and bonds.
+        pos: their positions ``[atoms, 3]`` in Å.
+        b_column: their values in the file's column of B-factors; 0 if it has none.
+        rows: their numbers in the file, from 0.
+    """
 
     molecule: Molecule
     pos: np.ndarray
@@ -43,10 +50,10 @@ class Atoms:
 
 @dataclass(frozen=True)
 class Structure:
-    """What ``read_structure`` gives.
+    """The selected atoms of a structure file, as ``read_structure`` gives them.
 
     Attributes:
-        name: the file's, for messages.
+        name: the file's name, for messages.
         atoms: the selected atoms.
         heavy: all the heavy atoms of their residues.
         models: the selected atoms in each model of the file, ``[models, atoms, 3]``.
@@ -69,7 +76,15 @@ class Structure:
 
 
 def read_structure(file: Any, select: str | None, assembly: bool = False) -> Structure:
-    """A box is used only if it splits a bond, so a crystal's chains stay in place."""
+    """Read a structure, and make its molecules whole.
+
+    A periodic box is used only if it splits a bond, so a crystal's chains stay in place.
+
+    Args:
+        file: a PDB or mmCIF file, or another file or object that has atom names and positions.
+        select: the atoms to keep, in MDAnalysis syntax; by default the solute's heavy atoms.
+        assembly: build the file's first biological assembly.
+    """
     name = str(file) if isinstance(file, str | os.PathLike) else "The structure"
     if hasattr(file, "shape"):
         raise InputError("An array names no atoms. Give a PDB or mmCIF file, or a Universe.")
@@ -77,33 +92,35 @@ def read_structure(file: Any, select: str | None, assembly: bool = False) -> Str
         warnings.filterwarnings("ignore", module="MDAnalysis")
         try:
             models = read_models(file, assembly)
-            system = System(models.first, None, select, stack)
+            system = System(models.first, top=None, select=select, stack=stack)
         except InputError as error:  # a structure is its own topology
             raise InputError(str(error).replace(" with --top", "")) from None
-    frames = np.stack([_whole(system, x) for x in (system.positions, *models.others)])
+    frames = np.stack([_made_whole(system, x) for x in (system.positions, *models.others)])
     b_column = column(system.universe.atoms, "tempfactors", 0).astype(float)
 
-    def checked(molecule: Molecule, rows: np.ndarray) -> Atoms:
+    def checked_atoms(molecule: Molecule, rows: np.ndarray) -> Atoms:
         if len(rows):
             check_conformation(molecule, frames[0, rows], name)
         return Atoms(molecule, frames[0, rows], b_column[rows], rows)
 
     return Structure(
         name=name,
-        atoms=checked(system.molecule, system.chosen),
-        heavy=checked(*system.heavy_atoms()),
+        atoms=checked_atoms(system.molecule, system.chosen),
+        heavy=checked_atoms(*system.heavy_atoms()),
         models=frames[:, system.chosen],
-        selection=f"{models.made} {system.selection}".strip(),
+        selection=f"{models.origin} {system.selection}".strip(),
         notes=models.notes,
         universe=system.universe,
     )
 
 
-def _whole(system: System, positions: np.ndarray) -> np.ndarray:
+def _made_whole(system: System, positions: np.ndarray) -> np.ndarray:
+    """A copy of the positions of all atoms, unwrapped if the box splits a selected molecule."""
     assert system.unwrapper is not None
     atoms = system.unwrapper.atoms
-    x, whole = positions[atoms], positions.copy()
-    length = np.linalg.norm(x[system.bonds[:, 0]] - x[system.bonds[:, 1]], axis=1)
-    if system.box is not None and (length > system.longest + _SPLIT).any():
-        whole[atoms] = system.unwrapper.whole(x[None], triclinic_vectors(system.box)[None])[0]
+    whole = positions.copy()
+    is_split = (system.bond_lengths(positions[atoms]) > system.longest + _SPLIT_MARGIN).any()
+    if system.box is not None and is_split:
+        cell = triclinic_vectors(system.box)
+        whole[atoms] = system.unwrapper.whole(positions[atoms][None], cell[None])[0]
     return whole

@@ -42,6 +42,8 @@ def _named_arrays(file: Path) -> dict[str, np.ndarray]:
         ) from error
     arrays: dict[str, np.ndarray] = {}
     for name, array in stored.items():
-        fields = array.dtype.names
-        arrays |= {field: array[field] for field in fields} if fields else {name: array}
+        if array.dtype.names:
+            arrays |= {field: array[field] for field in array.dtype.names}
+        else:
+            arrays[name] = array
     return arrays

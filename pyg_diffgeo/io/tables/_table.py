@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+# Names, in lower case, of columns that count the rows, identify them, or give their time.
 COUNTERS = ("", "index", "id", "unnamed: 0", "#", "no", "row")
 IDENTIFIER = re.compile(
     r"(.*[ _.])?(id|idx|index)|unnamed: \d+|level_\d+|row[ ._]?names?|#|no\.?|row"
 )
-CLOCK = re.compile(
+CLOCK = re.compile(  # its group is the unit, as in "time (ns)"
     r"(?:time|t|timestamp|zeit|frame|step)(?:[\s_/]*[(\[]?\s*(fs|ps|ns|[uµμm]?s)\s*[)\]]?)?"
 )
 
@@ -70,5 +71,7 @@ class Table:
     @property
     def point_names(self) -> list[str]:
         """A name for each column of ``points``."""
-        kinds = dict.fromkeys(self.periods, ("cos ", "sin "))
-        return [kind + name for name in self.names for kind in kinds.get(name, [""])]
+        names = []
+        for name in self.names:
+            names += [f"cos {name}", f"sin {name}"] if name in self.periods else [name]
+        return names

@@ -1,4 +1,4 @@
-"""From a file to its time and to the columns that are coordinates."""
+"""Reading a table, and telling its time and its coordinates from its other columns."""
 
 import warnings
 from collections.abc import Sequence
@@ -19,8 +19,8 @@ ENDINGS = (".npy", ".npz", ".csv", ".tsv", ".txt", ".dat", ".xvg", ".colvar")
 BIASED = "so the run is biased"  # marks the note that weights make needless
 _MOLECULAR = (".xtc", ".trr", ".dcd", ".nc", ".ncdf", ".netcdf", ".h5", ".h5md", ".tng", ".gsd",
               ".mdcrd", ".trj", ".crd", ".pdb", ".cif", ".gro", ".xyz", ".lammpstrj")  # fmt: skip
-_REPEATED = 0.2  # of the rows; restarts repeat far fewer times
-_NEARLY_ALL = 0.9  # of a clock's steps go forward; the others are restarts
+_REPEATED = 0.2  # a share of rows that repeat the time before them; restarts repeat far fewer
+_NEARLY_ALL = 0.9  # the share of a clock's steps that go forward; the others are restarts
 _LEAST_EVEN_STEPS = 9  # fewer may be equal by chance
 
 
@@ -44,11 +44,12 @@ def read_table(path: PathLike, columns: Sequence[str] | None = None) -> Table:
         raise InputError(
             f"{file} has no column that varies, apart from the time. Choose some with --columns."
         )
-    bad = np.argwhere(~np.isfinite(table.values[:, kept]))
-    if len(bad):
+    not_finite = np.argwhere(~np.isfinite(table.values[:, kept]))
+    if len(not_finite):
+        row, column = not_finite[0]
         raise InputError(
-            f"{file}, row {bad[0, 0] + 1}, column {table.names[kept[bad[0, 1]]]!r}, is not a "
-            "finite number. Remove that row."
+            f"{file}, row {row + 1}, column {table.names[kept[column]]!r}, is not a finite "
+            "number. Remove that row."
         )
     table = roles.select(table, kept)
     for note in table.notes:

@@ -19,7 +19,7 @@ from pyg_diffgeo.series.spacing import spaced
 ColumnKind = Literal["weight", "log weight", "bias"]
 BOLTZMANN = {"kJ/mol": 0.00831446262, "kcal/mol": 0.00198720426}  # per kelvin
 _GROWTH = 1.0  # in kT; a bias that changes less than this leaves the weights about right
-_START_SHARE = 0.2  # of a run is compared with the rest, to see whether its bias has grown
+_START_SHARE = 0.2  # this share of a run is compared with the rest, to see if its bias has grown
 _COMPARED_ROWS = 1000
 
 
@@ -51,7 +51,7 @@ class WeightTable:
         return FileClock(self.name, len(self), np.arange(len(self)), stamps)
 
     def log_weights(self) -> np.ndarray:
-        """Of each row, as if this file were the only run. A weight of 0 has the log −inf."""
+        """Each row's log weight, as if this file were the only run. A weight of 0 gives −inf."""
         total = sum(self.columns.values(), np.zeros(len(self)))
         with np.errstate(divide="ignore"):
             return np.log(total) if self.kind == "weight" else total
@@ -87,7 +87,7 @@ def log_weights(path: Path, temperature: float | None) -> np.ndarray:
 def read_weight_table(
     file: Path, kt: float | None, column: str | None = None, *, needs_bias: bool = True
 ) -> WeightTable:
-    """With a thermal energy ``kt`` the table's biases, and without it its weights or log weights.
+    """Read a table's biases if the thermal energy ``kt`` is given, and else its (log) weights.
 
     ``column`` names the one to take. A table may lack a bias only if not ``needs_bias``.
     """
@@ -152,7 +152,7 @@ def _refuse_biases(names: list[str], program: str | None, file: Path) -> None:
 
 
 def _bias_columns(table: Table, file: Path, *, needed: bool) -> list[int]:
-    """An action's rbias replaces its bias, being that without the offset that grows with time."""
+    """The places of the biases. An action's rbias replaces its bias, whose offset grows in time."""
     names = [name.lower().strip() for name in table.names]
     used = [
         place
@@ -200,7 +200,7 @@ def _refuse_moving_restraints(table: Table, file: Path) -> None:
 
 
 def growth_warnings(weights: WeightTable) -> list[str]:
-    """One for each bias that grows during the run and is not corrected for that."""
+    """A warning for each bias that grows during the run and is not corrected for that."""
     if weights.kind != "bias":
         return []
     notes = []

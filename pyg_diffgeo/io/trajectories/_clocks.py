@@ -1,4 +1,8 @@
-"""Whether a source really stores time. Where it does not, its reader invents 1 ps a frame."""
+"""The true times of a trajectory's frames.
+
+MDAnalysis and MDTraj invent 1 ps a frame where a file stores no time. The clocks here tell stored
+times from invented ones, and give NaN in place of the latter.
+"""
 
 import math
 from collections.abc import Callable
@@ -9,33 +13,40 @@ import numpy as np
 from MDAnalysis.coordinates.DCD import DCDReader
 from MDAnalysis.lib.formats.libdcd import DCDFile
 
-from pyg_diffgeo.io.trajectories.backends import kind_of
+from pyg_diffgeo.io.trajectories.backends import file_format
 
-Clock = Callable[[int, Any], float]  # from a frame's number, and its reader's step, to ps or NaN
+# From a frame's number, and its MDAnalysis Timestep if it has one, to its time in ps or NaN.
+Clock = Callable[[int, Any], float]
 
 _AKMA_PS = 0.04888821  # CHARMM's unit of time, and a DCD's step if its writer set none
-_STAMPED = ("XTC", "TRR", "NC", "NCDF", "TNG", "H5MD", "TRZ", "TRC", "HISTORY")
+_PS_PER_FS = 1e-3
+_STAMPED_FORMATS = ("XTC", "TRR", "NC", "NCDF", "TNG", "H5MD", "TRZ", "TRC", "HISTORY")
 _LONGEST_METAL_STEP = 0.05  # LAMMPS's "metal" units count ps and its "real" ones fs
-_WIDEST_STRIDE = 50
+_WIDEST_STRIDE = 50  # whole times that are further apart are not taken for frame numbers
 
 
-def clock_of(item: Any) -> Clock:
-    """For an MDAnalysis reader, or for the time stamps of an mdtraj object or of its HDF5 file."""
-    if isinstance(item, Stamps):
-        return _stepping(None) if item.are_counts() else lambda number, _: float(item.times[number])
-    if hasattr(item, "readers"):  # a chain of files
-        steps = [_step(reader) for reader in item.readers]
+def reader_clock(reader: Any) -> Clock:
+    """The clock of an MDAnalysis reader. A chain of files has one only if all steps are alike."""
+    if hasattr(reader, "readers"):
+        steps = [_time_step(part) for part in reader.readers]
         alike = all(step and math.isclose(step, steps[0] or 0, rel_tol=1e-3) for step in steps)
-        return _stepping(steps[0] if alike else None)
-    if is_stamped(item):
-        return lambda _, step: step.time
-    return _stepping(_step(item))
+        return _even_clock(steps[0] if alike else None)
+    if has_time_stamps(reader):
+        return lambda _, timestep: timestep.time
+    return _even_clock(_time_step(reader))
 
 
-def is_stamped(reader: Any) -> bool:
+def mdtraj_clock(times: np.ndarray, *, from_file: bool) -> Clock:
+    """The clock of an MDTraj object, or of an HDF5 file that MDTraj wrote."""
+    if _are_frame_numbers(times, from_file=from_file):
+        return _even_clock(None)
+    return lambda number, _: float(times[number])
+
+
+def has_time_stamps(reader: Any) -> bool:
     """Whether each frame stores its own time."""
-    chained = hasattr(reader, "readers")
-    return not chained and _format(reader) in _STAMPED and "time" in reader.ts.data
+    is_chain = hasattr(reader, "readers")
+    return not is_chain and _reader_format(reader) in _STAMPED_FORMATS and "time" in reader.ts.data
 
 
 def dcd_steps(reader: Any) -> tuple[int, int] | None:
@@ -46,61 +57,67 @@ def dcd_steps(reader: Any) -> tuple[int, int] | None:
     if not isinstance(reader, DCDReader):
         return None
     with DCDFile(str(reader.filename)) as file:
-        first, interval = int(file.header["istart"]), int(file.header["nsavc"])
+        first = int(file.header["istart"])
+        interval = int(file.header["nsavc"])
     return (first, interval) if interval > 1 else None
 
 
-class Stamps:
-    """mdtraj fills in frame numbers: as integers, which become floats once they are ``saved``."""
-
-    def __init__(self, times: np.ndarray, saved: bool) -> None:
-        self.times, self.saved = times, saved
-
-    def are_counts(self) -> bool:
-        times = self.times
-        if times.dtype.kind in "iu" and not self.saved and len(times) > 1:
-            return bool(times[1] - times[0] <= _WIDEST_STRIDE)
-        if np.array_equal(times, np.arange(len(times))):
-            return True
-        step = times[1] - times[0] if len(times) > 1 else 1
-        whole = np.array_equal(times, times.round()) and step <= _WIDEST_STRIDE
-        return bool(self.saved and whole and times[0] != step)  # a simulation saves after one step
+def _are_frame_numbers(times: np.ndarray, *, from_file: bool) -> bool:
+    """MDTraj fills in frame numbers for unknown times: as integers, which a file makes floats."""
+    if times.dtype.kind in "iu" and not from_file and len(times) > 1:
+        return bool(times[1] - times[0] <= _WIDEST_STRIDE)
+    if np.array_equal(times, np.arange(len(times))):
+        return True
+    step = times[1] - times[0] if len(times) > 1 else 1
+    could_be_strided = np.array_equal(times, times.round()) and step <= _WIDEST_STRIDE
+    starts_after_one_step = times[0] == step  # as a simulation's output does
+    return bool(from_file and could_be_strided and not starts_after_one_step)
 
 
-def _stepping(step: float | None) -> Clock:
+def _even_clock(step: float | None) -> Clock:
     return lambda number, _: number * step if step else math.nan
 
 
-def _format(reader: Any) -> str:
+def _reader_format(reader: Any) -> str:
     return "DCD" if isinstance(reader, DCDReader) else str(np.ravel(reader.format)[0])
 
 
-def _step(reader: Any) -> float | None:
-    """In ps, from the file or from the user who made the reader."""
-    kind, name = _format(reader), str(reader.filename)
+def _time_step(reader: Any) -> float | None:
+    """The ps between frames, if the file gives them or the user who made the reader did."""
+    kind = _reader_format(reader)
+    path = str(reader.filename)
     if kind == "DCD":
-        read, true = _dcd_time_steps(name)
-        return true if math.isclose(reader.dt, read, rel_tol=1e-5) else reader.dt
-    if kind == "MEMORY" and Path(name).is_file():  # copied from that file, perhaps with a stride
-        if kind_of(name) == "DCD":
-            read, true = _dcd_time_steps(name)
-            return true and true * reader.dt / read
-        if kind_of(name) in _STAMPED:
-            return reader.dt
-        return None if float(reader.dt).is_integer() else reader.dt
-    if kind in _STAMPED:
+        assumed, true = _dcd_time_steps(path)
+        return true if math.isclose(reader.dt, assumed, rel_tol=1e-5) else reader.dt
+    if kind == "MEMORY" and Path(path).is_file():
+        return _time_step_of_copy(reader.dt, path)
+    if kind in _STAMPED_FORMATS:
         return reader.dt if "time" in reader.ts.data else None
-    return (
-        reader.dt if kind in ("MEMORY", "LAMMPSDUMP") and not math.isclose(reader.dt, 1) else None
-    )
+    if kind in ("MEMORY", "LAMMPSDUMP") and not math.isclose(reader.dt, 1):
+        return reader.dt
+    return None
+
+
+def _time_step_of_copy(dt: float, path: str) -> float | None:
+    """The true step of frames that were copied from a file to memory, perhaps with a stride."""
+    kind = file_format(path)
+    if kind == "DCD":
+        assumed, true = _dcd_time_steps(path)
+        return true * dt / assumed if true else None
+    if kind in _STAMPED_FORMATS:
+        return dt
+    return None if float(dt).is_integer() else dt
 
 
 def _dcd_time_steps(path: str) -> tuple[float, float | None]:
-    """The step that MDAnalysis reads from the header, and the true one if there is one."""
+    """The ps between frames that MDAnalysis assumes from the header, and the true ones if known."""
     with DCDFile(path) as file:
         header = file.header
-    delta, interval = header["delta"], header["nsavc"]
-    read = delta * interval * _AKMA_PS
+    delta = header["delta"]
+    between_frames = delta * header["nsavc"]  # in the writer's unit
+    assumed = between_frames * _AKMA_PS
     if "LAMMPS" in header["remarks"]:
-        return read, delta * interval * (1 if delta < _LONGEST_METAL_STEP else 1e-3) or None
-    return read, None if delta == 1 or read <= 0 else read
+        ps_per_unit = 1 if delta < _LONGEST_METAL_STEP else _PS_PER_FS
+        return assumed, between_frames * ps_per_unit or None
+    is_unset = delta == 1 or assumed <= 0
+    return assumed, None if is_unset else assumed

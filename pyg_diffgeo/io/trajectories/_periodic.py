@@ -10,8 +10,14 @@ from scipy.sparse import csgraph
 
 _SMALLEST_BOX = 9.0  # Å across; smaller ones are placeholders or bounding boxes, not periodic cells
 _CONTACT = 6.0  # Å: molecules this close in the reference structure are kept together there
-_LIGAND, _HOST_ATOMS = 0.25, 100  # of the largest molecule; the atoms that stand for large ones
-_IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))
+# The costs of edges in the spanning tree. A bond is the cheapest, a contact costs its length on top
+# of a base, and a link between molecules at any distance is the last resort.
+_BOND_COST = 1.0
+_CONTACT_BASE_COST = 2
+_LINK_COST = 100.0
+_LIGAND_SHARE = 0.25  # a ligand has less than this share of the atoms of the largest molecule
+_HOST_ATOMS = 100  # at most so many atoms stand for the large molecules when a ligand is placed
+_IMAGES = np.array(list(itertools.product((0, -1, 1), repeat=3)))  # a cell and its 26 neighbours
 
 
 def usable_box(dimensions: np.ndarray | None) -> np.ndarray | None:
@@ -23,17 +29,21 @@ def usable_box(dimensions: np.ndarray | None) -> np.ndarray | None:
 
 def cell_vectors(boxes: list[np.ndarray | None]) -> np.ndarray:
     """Box vectors ``[T, 3, 3]`` from vectors or dimensions; zeros where there is no cell."""
+    rows = [row for row, box in enumerate(boxes) if box is not None]
     cells = np.zeros((len(boxes), 3, 3))
     if all(box is not None and box.ndim == 2 for box in boxes):
         cells = np.array(boxes)
-    elif given := [row for row, box in enumerate(boxes) if box is not None]:
-        distinct, which = np.unique([boxes[row] for row in given], axis=0, return_inverse=True)
-        cells[given] = np.array([triclinic_vectors(box) for box in distinct])[which]
-    return cells * (cells.diagonal(0, 1, 2).min(1) >= _SMALLEST_BOX)[:, None, None]
+    elif rows:  # dimensions, of which each distinct set is converted once
+        distinct, which = np.unique([boxes[row] for row in rows], axis=0, return_inverse=True)
+        cells[rows] = np.array([triclinic_vectors(box) for box in distinct])[which]
+    is_periodic = cells.diagonal(axis1=1, axis2=2).min(1) >= _SMALLEST_BOX
+    return cells * is_periodic[:, None, None]
 
 
 class Unwrapper:
-    """Walks a tree of bonds and contacts, putting each atom in the image nearest its parent.
+    """Makes molecules whole along a spanning tree of their bonds and contacts.
+
+    Each atom is put in the periodic image that is nearest to its parent in the tree.
 
     Args:
         chosen: the atoms wanted.
@@ -42,63 +52,51 @@ class Unwrapper:
         box: its periodic cell, or None.
 
     Attributes:
-        atoms: the atoms to read: those of every molecule that holds a chosen one.
+        atoms: the atoms to read: those of every molecule that holds a chosen one. The other
+            attributes count atoms by their places in this array.
+        chosen: the atoms wanted.
+        parent: each atom's parent in the tree. Atom 0 is the root, and its own parent.
+        contacts: the atoms whose parent is in another molecule.
+        ligands: the atoms of each small molecule.
+        host: a sample of the atoms of the large molecules.
         repaired: how many frames had to be changed so far.
     """
 
     def __init__(
         self, chosen: np.ndarray, bonds: np.ndarray, positions: np.ndarray, box: np.ndarray | None
     ) -> None:
-        graph = _graph(bonds, np.ones(len(bonds)), len(positions))
+        graph = _graph(bonds, np.full(len(bonds), _BOND_COST), len(positions))
         molecule = csgraph.connected_components(graph, directed=False)[1]
         self.atoms = np.flatnonzero(np.isin(molecule, molecule[chosen]))
-        self.chosen, self.repaired = np.searchsorted(self.atoms, chosen), 0
-        graph, molecule = graph[self.atoms][:, self.atoms], molecule[self.atoms]
-        firsts = np.unique(molecule, return_index=True)[1]
-        if len(firsts) > 1:  # bonds cost 1, contacts more, and a link at any distance most
-            reference = positions[self.atoms]
-            pairs, length = self_capped_distance(reference, _CONTACT, box=box)
-            apart = molecule[pairs[:, 0]] != molecule[pairs[:, 1]]
-            graph = graph + _graph(pairs[apart], 2 + length[apart], len(reference))
-            last_resort = np.stack([np.full(len(firsts) - 1, firsts[0]), firsts[1:]], 1)
-            graph = graph + _graph(last_resort, np.full(len(last_resort), 100.0), len(reference))
+        self.chosen = np.searchsorted(self.atoms, chosen)
+        self.repaired = 0
+        graph = graph[self.atoms][:, self.atoms]
+        molecule = molecule[self.atoms]
+
+        graph = _with_molecules_joined(graph, molecule, positions[self.atoms], box)
         tree = csgraph.minimum_spanning_tree(graph)
         self.parent = csgraph.breadth_first_order(tree, 0, directed=False)[1].clip(min=0)
         self.contacts = np.flatnonzero(molecule != molecule[self.parent])
-        sizes = np.bincount(molecule)
-        small = (sizes > 0) & (sizes < _LIGAND * sizes.max())
-        rest = np.flatnonzero(~small[molecule])
-        self.ligands = [np.flatnonzero(molecule == number) for number in np.flatnonzero(small)]
-        self.host = rest[:: 1 + len(rest) // _HOST_ATOMS]
 
-    def nearest(self, frames: np.ndarray, cells: np.ndarray) -> np.ndarray:
-        """In whole ``frames``, move each small molecule to its image nearest the large ones."""
-        rows = np.flatnonzero(cells[:, 0, 0] > 0)
-        for atoms in self.ligands if len(rows) else ():
-            host, cell = frames[rows[:, None], self.host], cells[rows]
-            center = frames[rows[:, None], atoms].mean(1, keepdims=True)
-            shifts = (
-                np.rint((host.mean(1, keepdims=True) - center) @ np.linalg.inv(cell)) + _IMAGES
-            ) @ cell
-            offsets = host - center
-            gaps = np.square(offsets).sum(2)[:, None] - 2 * shifts @ offsets.mT
-            best = (gaps.min(2) + np.square(shifts).sum(2)).argmin(1)
-            frames[rows[:, None], atoms] += shifts[np.arange(len(rows)), best][:, None]
-        return frames
+        sizes = np.bincount(molecule)
+        is_ligand = (sizes > 0) & (sizes < _LIGAND_SHARE * sizes.max())
+        self.ligands = [np.flatnonzero(molecule == number) for number in np.flatnonzero(is_ligand)]
+        host = np.flatnonzero(~is_ligand[molecule])
+        self.host = host[:: 1 + len(host) // _HOST_ATOMS]
 
     def whole(self, frames: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """``frames`` ``[T, atoms, 3]`` made whole; ``cells`` has box vectors as rows, or zeros."""
         periodic = cells[:, 0, 0] > 0
         if not periodic.any():
             return frames
-        step = frames - frames.take(self.parent, 1)
-        if not len(self.contacts) and np.abs(step).max() < _SMALLEST_BOX / 4:
+        from_parent = frames - frames.take(self.parent, 1)
+        if not len(self.contacts) and np.abs(from_parent).max() < _SMALLEST_BOX / 4:
             return frames  # no bond comes near to crossing any box
         cells = np.where(periodic[:, None, None], cells, np.eye(3)).astype(frames.dtype)
-        shift = -np.rint(step @ np.linalg.inv(cells))
+        shift = -np.rint(from_parent @ np.linalg.inv(cells))  # in box vectors
         if len(self.contacts):  # these may be long, and in a skewed cell rounding can then miss
-            near = step[:, self.contacts] + shift[:, self.contacts] @ cells
-            images = near[:, :, None] + (_IMAGES @ cells)[:, None]
+            rounded = from_parent[:, self.contacts] + shift[:, self.contacts] @ cells
+            images = rounded[:, :, None] + (_IMAGES @ cells)[:, None]
             shift[:, self.contacts] += _IMAGES[np.square(images).sum(3).argmin(2)]
         shift *= periodic[:, None, None]
         if not shift.any():
@@ -106,8 +104,41 @@ class Unwrapper:
         self.repaired += int(shift.any((1, 2)).sum())
         ancestor = self.parent
         while ancestor.any():  # sum shifts up to the root, doubling the reach each time
-            shift, ancestor = shift + shift[:, ancestor], ancestor[ancestor]
+            shift = shift + shift[:, ancestor]
+            ancestor = ancestor[ancestor]
         return frames + shift @ cells
+
+    def with_ligands_near_host(self, frames: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """In whole ``frames``, move each ligand to its image nearest the host. Works in place."""
+        rows = np.flatnonzero(cells[:, 0, 0] > 0)
+        if not len(rows):
+            return frames
+        cell = cells[rows]
+        for ligand in self.ligands:
+            host = frames[rows[:, None], self.host]
+            center = frames[rows[:, None], ligand].mean(1, keepdims=True)
+            to_host = np.rint((host.mean(1, keepdims=True) - center) @ np.linalg.inv(cell))
+            shifts = (to_host + _IMAGES) @ cell  # [frames, images, 3]
+            offsets = host - center
+            # |offset − shift|², expanded, to the nearest atom of the host.
+            partial_squares = np.square(offsets).sum(2)[:, None] - 2 * shifts @ offsets.mT
+            nearest_image = (partial_squares.min(2) + np.square(shifts).sum(2)).argmin(1)
+            frames[rows[:, None], ligand] += shifts[np.arange(len(rows)), nearest_image][:, None]
+        return frames
+
+
+def _with_molecules_joined(
+    graph: sparse.csr_matrix, molecule: np.ndarray, positions: np.ndarray, box: np.ndarray | None
+) -> sparse.csr_matrix:
+    """The graph of bonds, with the contacts between molecules and a link from the first to each."""
+    first_atoms = np.unique(molecule, return_index=True)[1]
+    if len(first_atoms) < 2:
+        return graph
+    pairs, length = self_capped_distance(positions, _CONTACT, box=box)
+    between = molecule[pairs[:, 0]] != molecule[pairs[:, 1]]
+    contacts = _graph(pairs[between], _CONTACT_BASE_COST + length[between], len(positions))
+    links = np.stack([np.full(len(first_atoms) - 1, first_atoms[0]), first_atoms[1:]], 1)
+    return graph + contacts + _graph(links, np.full(len(links), _LINK_COST), len(positions))
 
 
 def _graph(pairs: np.ndarray, weight: np.ndarray, nodes: int) -> sparse.csr_matrix:

@@ -17,7 +17,7 @@ from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule, heavy_atoms
 
 _LISTED_BREAKS = 5
-_SWAPS = 0.002  # of the frames: more jumps than this are no mere joins of runs
+_SWAP_SHARE = 0.002  # jumps in a greater share of the frames are no mere joins of runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def checked_against_motion(
             )
         jumped = jumps.jumps(x, given_dt or timing.dt).tolist()
         jumped = [frame for frame in jumped if frame not in timing.breaks]
-        if len(jumped) > max(_SWAPS * len(file), _LISTED_BREAKS):
+        if len(jumped) > max(_SWAP_SHARE * len(file), _LISTED_BREAKS):
             source.notes.append(
                 f"{source.name} jumps {len(jumped)} times, as one slot of a replica exchange does. "
                 "Slow kinetics need its frames sorted by replica, or else --unordered."
@@ -93,7 +93,7 @@ def assembled(
 
 
 def _file_clock(file: ReadFile, window: Window, dt: float | None) -> FileClock:
-    """Stamps that the given time step overrules are left out."""
+    """The times and steps of a file's frames, without stamps that the given step overrules."""
     source = file.source
     numbers = window.numbers([len(file)])[1]
     step = dt and dt / window.stride
@@ -114,7 +114,7 @@ def _file_clock(file: ReadFile, window: Window, dt: float | None) -> FileClock:
 
 
 def _common_step(files: list[ReadFile], given_dt: float | None, notes: list[str]) -> float | None:
-    """The one time step of all files."""
+    """The ps between frames in all files, or None if one does not say. It may add to ``notes``."""
     stated = {file.source.name: file.timing.dt for file in files if file.timing.dt is not None}
     step = given_dt or next(iter(stated.values()), None)
     for name, value in stated.items():

@@ -1,4 +1,7 @@
-"""MDAnalysis's readers, made to leave no index beside a file and to open any DCD."""
+"""Opening files with MDAnalysis's readers, and wording their errors.
+
+The readers are adapted to leave no index beside an XTC or TRR file, and to open any DCD file.
+"""
 
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,13 +16,29 @@ from MDAnalysis.lib.util import guess_format
 
 from pyg_diffgeo.errors import InputError
 
-FORMATS = {"LAMMPSTRJ": "LAMMPSDUMP", "DUMP": "LAMMPSDUMP", "NETCDF": "NCDF", "RST7": "RESTRT"}
-FRAMES_ALONE = ("XTC", "TRR", "DCD", "NC", "NCDF", "MDCRD", "TRJ", "TNG", "H5MD", "TRZ", "TRC")
-_PACKAGES = {"GSD": "gsd", "TNG": "pytng", "H5MD": "h5py"}
-_TOPOLOGIES_ALONE = ("PSF", "ITP", "TOP", "PRMTOP", "PARM7")
+# Formats that hold coordinates but no atom names, and the reverse.
+COORDINATE_FORMATS = (
+    "XTC",
+    "TRR",
+    "DCD",
+    "NC",
+    "NCDF",
+    "MDCRD",
+    "TRJ",
+    "TNG",
+    "H5MD",
+    "TRZ",
+    "TRC",
+)
+_TOPOLOGY_FORMATS = ("PSF", "ITP", "TOP", "PRMTOP", "PARM7")
+_ALIASES = {"LAMMPSTRJ": "LAMMPSDUMP", "DUMP": "LAMMPSDUMP", "NETCDF": "NCDF", "RST7": "RESTRT"}
+_PACKAGES = {"GSD": "gsd", "TNG": "pytng", "H5MD": "h5py"}  # that these formats need
+_QUOTED_CHARACTERS = 200  # of a library's error message
 
 
 class _Unindexed:
+    """Finds the offsets of the frames anew, where MDAnalysis would keep them in a hidden file."""
+
     _xdr: Any
 
     def _read_offsets(self, store: bool = False) -> None:
@@ -40,7 +59,10 @@ class _DCD(DCDReader):
     _file: Any
 
     def _frame_to_ts(self, frame: Any, ts: Any) -> Any:
-        """Its own parses the header twice a frame, to divide by a save interval that may be 0."""
+        """Convert a frame with a stand-in header.
+
+        MDAnalysis parses the real one twice a frame, and divides by a save interval that may be 0.
+        """
         file = self._file
         self._file = SimpleNamespace(header={"istart": 0, "nsavc": 1}, tell=file.tell)
         try:
@@ -49,9 +71,10 @@ class _DCD(DCDReader):
             self._file = file
 
 
-def kind_of(path: Any) -> str:
+def file_format(path: Any) -> str:
     """The format's name in MDAnalysis, by the file's ending."""
-    return FORMATS.get(kind := guess_format(str(path)), kind)
+    guessed = guess_format(str(path))
+    return _ALIASES.get(guessed, guessed)
 
 
 def check_installed(path: Path, kind: str) -> None:
@@ -62,26 +85,37 @@ def check_installed(path: Path, kind: str) -> None:
 
 
 def open_reader(path: Path, atoms: int | None) -> Any:
-    if (kind := kind_of(path)) in _TOPOLOGIES_ALONE:
+    """An MDAnalysis reader of the file's frames. Some formats need the number of ``atoms``."""
+    kind = file_format(path)
+    if kind in _TOPOLOGY_FORMATS:
         raise InputError(
             f"{path} is a topology with no coordinates. Give it with --top, beside a trajectory."
         )
     check_installed(path, kind)
-    own = {"XTC": _XTC, "TRR": _TRR, "DCD": _DCD}
-    return (own.get(kind) or get_reader_for(str(path), format=kind))(str(path), n_atoms=atoms)
+    adapted = {"XTC": _XTC, "TRR": _TRR, "DCD": _DCD}
+    reader_class = adapted.get(kind) or get_reader_for(str(path), format=kind)
+    return reader_class(str(path), n_atoms=atoms)
 
 
 def unreadable(path: Path, what: str, error: BaseException, remedy: str) -> InputError:
-    """A refusal with the first cause of a chain of errors."""
+    """The error to raise if a file cannot be read as ``what``. It quotes the root cause."""
     if isinstance(error, InputError):
         return error
-    causes = [error]
-    while causes[-1].__cause__ or causes[-1].__context__:
-        causes.append(causes[-1].__cause__ or causes[-1].__context__)  # type: ignore[arg-type]
-    told = [each for each in causes if not isinstance(each, KeyError | StopIteration)] or causes
-    text = (str(told[-1]).strip().splitlines() or [type(told[-1]).__name__])[0]
-    if isinstance(told[-1], OSError) and text.startswith("Could not find"):
+    cause = _root_cause(error)
+    lines = str(cause).strip().splitlines()
+    text = lines[0] if lines else type(cause).__name__
+    if isinstance(cause, OSError) and text.startswith("Could not find"):  # an included file
         remedy = "Put that file beside it, or give the TPR file instead"
-    return InputError(
-        f"{path} cannot be read as {what} ({text[:200].split('. The FORMATs')[0]}). {remedy}."
-    )
+    quoted = text[:_QUOTED_CHARACTERS].split(". The FORMATs")[0]  # without the list of all formats
+    return InputError(f"{path} cannot be read as {what} ({quoted}). {remedy}.")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The first error in a chain, passing over a ``KeyError`` or ``StopIteration`` if it can."""
+    chain = []
+    link: BaseException | None = error
+    while link is not None:
+        chain.append(link)
+        link = link.__cause__ or link.__context__
+    informative = [cause for cause in chain if not isinstance(cause, KeyError | StopIteration)]
+    return (informative or chain)[-1]

@@ -18,8 +18,8 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.tables import Table, is_table, read_table
 from pyg_diffgeo.io.trajectories._periodic import cell_vectors
 from pyg_diffgeo.io.trajectories._runs import ReadFile, assembled, checked_against_motion
-from pyg_diffgeo.io.trajectories.backends import FRAMES_ALONE, kind_of
-from pyg_diffgeo.io.trajectories.sources import Source, existing, open_source
+from pyg_diffgeo.io.trajectories.backends import COORDINATE_FORMATS, file_format
+from pyg_diffgeo.io.trajectories.sources import Source, existing_file, open_source
 from pyg_diffgeo.io.trajectories.system import System
 from pyg_diffgeo.io.trajectories.trajectory import Trajectory, kept_columns
 from pyg_diffgeo.series import clock
@@ -62,16 +62,16 @@ def read(
     if clock.is_duration(start) or clock.is_duration(stop):
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DiffGeoWarning)  # they come again below
-            step = read_start(files, top, select, dt, 1)[0].dt
+            step = read_start(files, top, select, dt, coordinates=1)[0].dt
     last = None if stop is None else clock.frame_number(stop, "stop", step)
     window = Window(clock.frame_number(start, "start", step), last, as_count(stride, "stride"))
-    return read_start(files, top, select, dt, None, progress, window)[0]
+    return read_start(files, top, select, dt, coordinates=None, progress=progress, window=window)[0]
 
 
 def names_its_atoms(item: Any) -> bool:
     """Whether a run can be read with no topology beside it."""
     if isinstance(item, str | os.PathLike):
-        return kind_of(existing(item)) not in FRAMES_ALONE
+        return file_format(existing_file(item)) not in COORDINATE_FORMATS
     return not hasattr(item, "shape")
 
 
@@ -114,7 +114,9 @@ def read_start(
         total = sum(len(range(s.count)[window.frames]) if s.count else math.nan for s in sources)
         cache = stack.enter_context(tempfile.TemporaryFile())
         with progress_bar("Reading", int(total) if total > 0 else None, progress) as advance:
-            read_files = [_copy_frames(each, system, window, cache, advance) for each in sources]
+            read_files = [
+                _copy_frames(source, system, window, cache, advance) for source in sources
+            ]
         frames = _open_cache(cache, len(system.molecule))
     window = replace(window, counts=tuple(source.count or 0 for source in sources))
     empty = Trajectory(
@@ -150,7 +152,9 @@ def _read_tables(
             )
         rows = len(table.values)
         window.check(name, rows)
-        source = Source(name, 0, rows, list(table.notes), time_unit=table.time_unit)
+        source = Source(
+            name, atoms=0, count=rows, notes=list(table.notes), time_unit=table.time_unit
+        )
         stamps = np.full(rows, np.nan) if table.time is None else table.time
         stamps = stamps[window.frames] * (table.ps_per_unit or 1)
         timing = clock.read_stamps(stamps, np.zeros(len(stamps), bool))
@@ -199,9 +203,9 @@ def _copy_frames(
     steps = []
     repeats = []
     last = np.full((1, len(atoms), 3), np.nan, np.float32)
-    counted = itertools.count()
-    every = (frame for frame, _ in zip(source.frames, counted, strict=False))
-    wanted = itertools.islice(every, window.start, window.stop, window.stride)
+    counted = itertools.count()  # the frames taken from the source, wanted or not
+    all_frames = (frame for frame, _ in zip(source.frames, counted, strict=False))
+    wanted = itertools.islice(all_frames, window.start, window.stop, window.stride)
     while True:
         rows = []
         boxes = []
@@ -224,9 +228,9 @@ def _copy_frames(
         last = chunk[-1:]
         if unwrapper is not None:
             cells = cell_vectors(boxes)
-            chunk = unwrapper.nearest(unwrapper.whole(chunk, cells), cells)
+            chunk = unwrapper.with_ligands_near_host(unwrapper.whole(chunk, cells), cells)
             system.volumes.append(np.linalg.det(cells))
-            if source.angleless:
+            if source.lacks_box_angles:
                 system.check_whole(chunk, source)
             if start == 0:
                 system.check_bonds(chunk[:_CHECKED_FRAMES], source)
