@@ -49,8 +49,9 @@ pretrain: .venv/.extra-pretrain
 	OMP_NUM_THREADS=1 $(BIN)/torchrun --standalone --local-addr=127.0.0.1 --nproc-per-node=2 \
 		-m benchmarks.pretrain build/pretrain pyg_diffgeo/learn/pretrained
 
-docs: .venv/.package
-	$(BIN)/python docs/make_api.py
+# Builds the site in build/site. Any warning, such as a broken link, is an error.
+docs: .venv/.extra-docs
+	NO_MKDOCS_2_WARNING=1 PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/mkdocs build
 
 # Installs a wheel of the last commit, through a git URL, into a scratch folder, and runs it there.
 wheel: .venv/.package

@@ -1,11 +1,13 @@
 """The examples and the manual's code run, and the manual matches the package."""
 
+import pkgutil
 import re
 import runpy
 import sys
 from pathlib import Path
 
 import pytest
+import released
 
 import pyg_diffgeo as pdg
 from pyg_diffgeo.learn.training import defaults
@@ -43,7 +45,7 @@ def test_examples(name, monkeypatch, capsys):
     path = ROOT / "examples" / f"{name}.py"
     monkeypatch.syspath_prepend(path.parent)
     steps, line, least, most = EXAMPLES[name]
-    monkeypatch.setattr(sys, "argv", [name, *["--steps", str(steps)] * bool(steps)])
+    monkeypatch.setattr(sys, "argv", [name, "--steps", str(steps)] if steps else [name])
     runpy.run_path(str(path), run_name="__main__")
     assert least <= float(re.search(line, capsys.readouterr().out)[1]) <= most
 
@@ -60,17 +62,34 @@ def check_what_the_loops_learned(names):
     assert names["auxiliary"] < -2.5  # it starts above that
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_code_runs_and_links_lead_somewhere(page):
-    text, names = page.read_text(encoding="utf-8"), {}
-    for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(block, names)
+def check_the_layer_tutorial(names):
+    assert names["accuracy"]["CDCConv"] > max(names["accuracy"]["GCNConv"], 0.8)
+
+
+def without_numbers(text):
+    """The words of a printed text. Its numbers may differ a little between machines."""
+    return re.sub(r"[\d.]+", "", text).split()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_code_runs_and_links_lead_somewhere(page, capsys):
+    text = page.read_text(encoding="utf-8")
+    names = {}
+    for code, shown in re.findall(r"```python\n(.*?)```(?:\s*```text\n(.*?)```)?", text, re.DOTALL):
+        exec(code, names)
+        printed = capsys.readouterr().out
+        if shown and page.parent.name == "tutorials":
+            assert without_numbers(printed) == without_numbers(shown)
     if page.name == "own-loop.md":
         check_what_the_loops_learned(names)
+    if page.name == "layer.md":
+        check_the_layer_tutorial(names)
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_api_reference_is_current():
-    written = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["reference"](pdg)
-    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == written, "run `make docs`"
+def test_the_reference_has_every_public_name():
+    pages = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs/api").glob("*.md"))
+    documented = [pkgutil.resolve_name(name) for name in re.findall(r"^::: (\S+)", pages, re.M)]
+    public = released.exported() | released.results()
+    assert [name for name, item in public.items() if item not in documented] == []
