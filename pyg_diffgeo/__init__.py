@@ -49,8 +49,15 @@ __all__ = [
     "transforms",
 ]
 
-_HOMES = {"Cometric": "metric", "CometricField": "metric", "Form": "exterior", "load": "learn"}
-_HOMES |= {"Geometry": "geometry", "MarkovKernel": "kernel"}
+# The part that defines each top-level class or function. The other names are parts themselves.
+_HOMES = {
+    "Cometric": "metric",
+    "CometricField": "metric",
+    "Form": "exterior",
+    "Geometry": "geometry",
+    "MarkovKernel": "kernel",
+    "load": "learn",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -1,9 +1,30 @@
-"""Numba's options for all compiled loops."""
+"""How loops are compiled by Numba: once for each installation, and with a word to the user."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
+from numba.core import event
+
+from pyg_diffgeo._progress import announce_compilation
+
+
+class _Announcer(event.Listener):
+    """Names each of our loops when Numba starts to compile it. A cached loop raises no event."""
+
+    depth = 0  # a loop compiles the functions that it calls; Numba's lock keeps threads apart
+
+    def on_start(self, started: event.Event) -> None:
+        loop = started.data["dispatcher"].py_func
+        self.depth += 1
+        if self.depth == 1 and loop.__module__.startswith(f"{__package__}."):
+            announce_compilation(f"{loop.__module__.split('.')[1]}.{loop.__name__.lstrip('_')}")
+
+    def on_end(self, _: event.Event) -> None:
+        self.depth -= 1
+
+
+event.register("numba:compile", _Announcer())
 
 
 def compiler(reorder: bool) -> Callable[[Any], Any]:

@@ -1,15 +1,34 @@
 """Progress on standard error: a bar in a terminal, and occasional lines in a log."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_LOG_SECONDS = 15.0
+_LOG_SECONDS = 15.0  # between two lines of a log
+_commands_running = 0
+
+
+@contextmanager
+def showing_compilation() -> Iterator[None]:
+    """While a command runs, compilation is announced in a log as well as in a terminal."""
+    global _commands_running
+    _commands_running += 1
+    try:
+        yield
+    finally:
+        _commands_running -= 1
+
+
+def announce_compilation(name: str) -> None:
+    """Say why the program pauses, if a person may be waiting for it."""
+    if sys.stderr is not None and (_commands_running or sys.stderr.isatty()):
+        sys.stderr.write(f"Compiling {name}, once for this installation\n")
 
 
 @contextmanager
 def progress_bar(title: str, total: int | None, show: bool) -> Iterator[Callable[..., None]]:
-    """Yields ``advance(amount=1, note=None)``."""
+    """Show progress towards a ``total``, if ``show``. Yields ``advance(amount=1, note=None)``."""
     if not show:
         yield lambda amount=1, note=None: None
         return

@@ -1,4 +1,8 @@
-"""The ``pyg-diffgeo`` command. Heavy imports wait until a command runs."""
+"""The ``pyg-diffgeo`` command: the arguments and the help of each sub-command.
+
+The work is done in this package's other modules. They are imported only when a command runs, so
+that ``--help`` answers at once.
+"""
 
 from pathlib import Path
 from typing import Annotated, Any

@@ -1,4 +1,4 @@
-"""The command ``cloud``."""
+"""The command ``cloud``: the dimension, spectrum, curvature and topology of points or a mesh."""
 
 import warnings
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch_geometric.data import Data
 
 from pyg_diffgeo import plot
@@ -20,7 +21,9 @@ from pyg_diffgeo.plot.reports import cloud_report
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.tables import read_table
 
-_EIGENPAIRS, _DRAWN_FORMS = 16, 4
+_EIGENPAIRS = 16
+_LISTED_EIGENVALUES = 6
+_DRAWN_FORMS = 4  # of each degree
 _DENSE_TWO_FORMS = 4  # coordinates; above this only their norms are written
 _LEAST_POINTS = 10
 _WIDE_COLUMNS = 1000
@@ -37,6 +40,7 @@ def cloud(
     out: Path,
     overwrite: bool,
 ) -> None:
+    """Describe the points in a file, and write the fields, a summary and a report."""
     with staged(out, CLOUD, overwrite=overwrite, inputs=[file]) as scratch:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", DiffGeoWarning)
@@ -47,8 +51,8 @@ def cloud(
                     "each row."
                 )
             face = torch.from_numpy(faces.T) if len(faces) else None
-            geo = Geometry.from_data(Data(pos=torch.from_numpy(points), face=face), dim=dim)
-            summary, features, figures = _describe(geo, landmarks)
+            geometry = Geometry.from_data(Data(pos=torch.from_numpy(points), face=face), dim=dim)
+            summary, features, figures = _describe(geometry, landmarks)
         notes = [str(entry.message) for entry in caught if entry.category is DiffGeoWarning]
         if (
             file.suffix.lower() not in ENDINGS
@@ -60,7 +64,8 @@ def cloud(
             )
         notes = list(dict.fromkeys(notes))
         summary |= {"warnings": notes, "file": str(file), "columns": names}
-        features |= {"faces": faces} if len(faces) else {}
+        if len(faces):
+            features["faces"] = faces
         if points.shape[1] in (2, 3):
             write_ply(
                 scratch / "fields.ply",
@@ -75,6 +80,7 @@ def cloud(
 
 
 def _read(file: Path, columns: str | None) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """The points, the triangles if there are any, and the names of the coordinates."""
     if file.suffix.lower() in ENDINGS:
         if columns is not None:
             raise InputError(
@@ -106,76 +112,98 @@ def _refuse_wide(points: np.ndarray, file: Path) -> None:
 
 
 def _properties(features: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """One for each column of each field. Viewers know the normal as nx, ny and nz."""
-    found = {}
+    """A PLY vertex property for each column of each field. Viewers know nx, ny and nz."""
+    properties = {}
     for name in features.keys() - {"points", "faces", "two_forms"}:
         for index in np.ndindex(features[name].shape[1:]):
             label = (
                 f"n{'xyz'[index[0]]}" if name == "normals" else "_".join([name, *map(str, index)])
             )
-            found[label] = features[name][:, *index]
-    return dict(sorted(found.items()))
+            properties[label] = features[name][:, *index]
+    return dict(sorted(properties.items()))
 
 
 def _describe(
-    geo: Geometry, landmarks: int | None
+    geometry: Geometry, landmarks: int | None
 ) -> tuple[dict[str, Any], dict[str, Any], list[Any]]:
-    pos, (count, ambient) = geo.pos, geo.pos.shape
-    with progress_bar("Geometry", 4, True) as advance:
-        features = {"points": pos, "dimension": geo.local_dimension()}
-        features |= {"singularity": geo.singularity(), "volume": geo.measure()}
+    """The summary, the arrays of ``features.npz``, and the figures of the report."""
+    pos = geometry.pos
+    with progress_bar("Geometry", 4, show=True) as advance:
+        features = {
+            "points": pos,
+            "dimension": geometry.local_dimension(),
+            "singularity": geometry.singularity(),
+            "volume": geometry.measure(),
+        }
         advance()
-        values, features["eigenvectors"] = geo.eigenpairs(min(_EIGENPAIRS, distinct_points(geo)))
+        count = min(_EIGENPAIRS, distinct_points(geometry))
+        eigenvalues, features["eigenvectors"] = geometry.eigenpairs(count)
         advance()
-        try:
-            features["curvature"] = geo.scalar_curvature()
-            if geo.dimension() == ambient - 1 == 2:
-                features |= {"normals": geo.normals(), "mean_curvature": geo.mean_curvature()}
-                features["principal_curvatures"] = geo.principal_curvatures()
-        except InputError as error:
-            warnings.warn(str(error), DiffGeoWarning, stacklevel=1)
+        _add_curvatures(geometry, features)
         advance()
-        topology = geo.topology(landmarks)
-        loops = geo.harmonic_forms(1, landmarks)
-        voids = geo.harmonic_forms(2, landmarks)
-        features["angles"] = geo.circular_coordinates(landmarks)
+        topology = geometry.topology(landmarks)
+        loops = geometry.harmonic_forms(1, landmarks)
+        voids = geometry.harmonic_forms(2, landmarks)
+        features["angles"] = geometry.circular_coordinates(landmarks)
         advance()
     if loops:
         features["one_forms"] = torch.stack([form.dense() for form in loops], 1)
     if voids:
         features["two_form_norms"] = torch.stack([form.norm() for form in voids], 1)
-    if voids and ambient <= _DENSE_TWO_FORMS:
+    if voids and pos.shape[1] <= _DENSE_TWO_FORMS:
         features["two_forms"] = torch.stack([form.dense() for form in voids], 1)
-    shares = torch.bincount(features["dimension"]) / count
-    findings = [
-        f"The {count} points in {ambient} coordinates have dimension {geo.dimension()} at "
-        f"{shares.max():.0%} of them.",
-        "They form {} piece(s), with {} loop(s) and {} void(s).".format(*topology.betti)
-        + ("" if topology.stable else " No other scale confirms this."),
-        f"The Laplacian's eigenvalues start {', '.join(f'{value:.3g}' for value in values[:6])}.",
-    ]
-    first = features["eigenvectors"][:, min(topology.betti[0], len(values) - 1)]
+
+    findings = _findings(geometry, features["dimension"], topology, eigenvalues)
+    # Each piece has one constant eigenfunction, and those come first.
+    varying = features["eigenvectors"][:, min(topology.betti[0], len(eigenvalues) - 1)]
     title = "The first eigenfunction that is not constant"
-    figures = [plot.topology(topology), plot.scalar(pos, first, title=title)]
-    if "curvature" in features and 1 < geo.dimension() < ambient:
-        low, high = np.quantile(features["curvature"], [0.05, 0.95])
+    figures = [plot.topology(topology), plot.scalar(pos, varying, title=title)]
+    if "curvature" in features and 1 < geometry.dimension() < pos.shape[1]:
+        curvature = features["curvature"]
+        low, high = np.quantile(curvature, [0.05, 0.95])
         findings.append(
             f"The scalar curvature lies between {low:.3g} and {high:.3g} at 90% of the points."
         )
-        figures.append(
-            plot.scalar(pos, features["curvature"], title="Scalar curvature (1 / length²)")
-        )
+        figures.append(plot.scalar(pos, curvature, title="Scalar curvature (1 / length²)"))
     for forms in (loops, voids):
-        for i, a in enumerate(forms[:_DRAWN_FORMS], 1):
-            figures.append(plot.form(pos, a, title=f"Harmonic {a.degree}-form {i}"))
+        for number, form in enumerate(forms[:_DRAWN_FORMS], 1):
+            figures.append(plot.form(pos, form, title=f"Harmonic {form.degree}-form {number}"))
     summary = {
         "findings": findings,
-        "points": count,
-        "dimension": geo.dimension(),
+        "points": len(pos),
+        "dimension": geometry.dimension(),
         "volume": float(features["volume"].sum()),
-        "eigenvalues": values.tolist(),
+        "eigenvalues": eigenvalues.tolist(),
         "betti": list(topology.betti),
         "betti_stable": topology.stable,
         "landmarks": topology.landmarks,
     }
     return summary, {name: value.numpy() for name, value in features.items()}, figures
+
+
+def _add_curvatures(geometry: Geometry, features: dict[str, Tensor]) -> None:
+    """A geometry that has no curvature, such as one of high dimension, gets a warning instead."""
+    try:
+        features["curvature"] = geometry.scalar_curvature()
+        if geometry.dimension() == 2 and geometry.pos.shape[1] == 3:
+            features["normals"] = geometry.normals()
+            features["mean_curvature"] = geometry.mean_curvature()
+            features["principal_curvatures"] = geometry.principal_curvatures()
+    except InputError as error:
+        warnings.warn(str(error), DiffGeoWarning, stacklevel=1)
+
+
+def _findings(
+    geometry: Geometry, local_dimension: Tensor, topology: Any, eigenvalues: Tensor
+) -> list[str]:
+    count, coordinates = geometry.pos.shape
+    share = (torch.bincount(local_dimension) / count).max()
+    pieces, loops, voids = topology.betti
+    caveat = "" if topology.stable else " No other scale confirms this."
+    spectrum = ", ".join(f"{value:.3g}" for value in eigenvalues[:_LISTED_EIGENVALUES])
+    return [
+        f"The {count} points in {coordinates} coordinates have dimension {geometry.dimension()} at "
+        f"{share:.0%} of them.",
+        f"They form {pieces} piece(s), with {loops} loop(s) and {voids} void(s).{caveat}",
+        f"The Laplacian's eigenvalues start {spectrum}.",
+    ]

@@ -1,6 +1,8 @@
-"""What the commands print."""
+"""What all commands share: printing findings and refusals, and preparing the process."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import signal
@@ -15,15 +17,22 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup
 
+from pyg_diffgeo._progress import showing_compilation
 from pyg_diffgeo.errors import DiffGeoError, DiffGeoWarning
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's default is 700
+_LINE_WIDTH = 100
 
 
 def conclude(summary: dict[str, Any], last_line: str) -> None:
+    """Print a result's findings and warnings, and then where it was written."""
     for title in ("findings", "warnings"):
         if summary[title]:
             typer.secho(f"\n{title.capitalize()}", bold=True)
         for text in summary[title]:
-            typer.echo(textwrap.fill(text, 100, initial_indent="- ", subsequent_indent="  "))
+            typer.echo(
+                textwrap.fill(text, _LINE_WIDTH, initial_indent="- ", subsequent_indent="  ")
+            )
     typer.echo(f"\n{last_line}")
 
 
@@ -50,19 +59,40 @@ def refusals() -> Iterator[None]:
 
 
 class Commands(TyperGroup):
-    """Any output encoding will do, and a scheduler's SIGTERM ends with a message and status 143."""
+    """Prepares the process for any of the commands."""
 
     def main(self, *args: Any, **kwargs: Any) -> Any:
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
-                stream.reconfigure(errors="backslashreplace")
-        if threading.current_thread() is not threading.main_thread():
+                stream.reconfigure(errors="backslashreplace")  # so any output encoding will do
+        with _stopping_on_sigterm(), _rare_garbage_collection(), showing_compilation():
             return super().main(*args, **kwargs)
-        previous = signal.signal(signal.SIGTERM, _stop)
-        try:
-            return super().main(*args, **kwargs)
-        finally:
-            signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+@contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    """A scheduler's SIGTERM ends the command with a message and status 143."""
+    if threading.current_thread() is not threading.main_thread():  # only that may set a handler
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, _stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+
+
+@contextmanager
+def _rare_garbage_collection() -> Iterator[None]:
+    """Imports and compilation make millions of lasting objects, which Python would scan often."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS, *thresholds[1:])
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)  # the last collection would only delay the exit
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 class ManyAgainst(TyperCommand):
@@ -78,7 +108,7 @@ class ManyAgainst(TyperCommand):
 
 
 def _stop(number: int, _: Any) -> None:
-    """At once, since an exception could be swallowed on its way, or wait for other threads."""
+    """Exit at once, since an exception could be swallowed on its way, or wait for other threads."""
     message = "Error: Stopped by SIGTERM. Earlier results are intact; the same command carries on."
     with suppress(OSError):
         os.write(2, f"{message}\n".encode())

@@ -29,7 +29,8 @@ def flex(
     overwrite: bool,
 ) -> None:
     """Several structures get a folder each. All are checked before any is computed."""
-    time, where = duration_ps(lag or LAG, "--lag"), as_device(device)
+    lag_ps = duration_ps(lag or LAG, "--lag")
+    target = as_device(device)
     folders = [out / name for name in _names(files)] if len(files) > 1 else [out]
     inputs = [*files, *options.against, options.top]
     for folder in folders:
@@ -40,7 +41,7 @@ def flex(
     for request, folder in zip(requests, folders, strict=True):
         typer.echo(f"{request.structure.name}: {request.structure.selection}", err=True)
         with staged(folder, FLEXIBILITY, overwrite=overwrite, inputs=inputs) as scratch:
-            result = predict(request, time, where, progress=True)
+            result = predict(request, lag_ps, target, progress=True)
             saving.write(result, scratch, samples, seed, progress=True)
             plot.report(result, scratch / "report.html")
         conclude(result.summary, f"Report: {(folder / 'report.html').resolve()}")

@@ -19,6 +19,7 @@ from pyg_diffgeo.molecules.report import phrases
 
 
 def opened(folder: Path, device: str) -> Analysis:
+    """Load an analysis, with its network on the device."""
     target = as_device(device)
     analysis = Analysis.load(folder)
     if analysis.model is not None:
@@ -27,6 +28,7 @@ def opened(folder: Path, device: str) -> Analysis:
 
 
 def deliver(analysis: Analysis, scratch: Path) -> None:
+    """Write an analysis and its report into a staged folder."""
     saving.write(analysis, results_of(analysis), scratch)
     plot.report(analysis, scratch / "report.html")
 
@@ -41,10 +43,10 @@ def cut(folder: Path, count: int | None, device: str, out: Path, overwrite: bool
 
 def compare(folders: Sequence[Path], out: Path, overwrite: bool) -> None:
     with staged(out, COMPARISON, overwrite=overwrite) as scratch:
-        found = molecules.compare(list(folders))
-        comparison.write(found, scratch)
-        plot.report(found, scratch / "report.html")
-    conclude(found.summary, f"Report: {(out / 'report.html').resolve()}")
+        result = molecules.compare(list(folders))
+        comparison.write(result, scratch)
+        plot.report(result, scratch / "report.html")
+    conclude(result.summary, f"Report: {(out / 'report.html').resolve()}")
 
 
 def export(folder: Path, coordinates: str | None, out: Path, overwrite: bool) -> None:
@@ -58,23 +60,24 @@ def path(
 ) -> None:
     with staged(out, PATH, overwrite=overwrite, inputs=[start, end]) as scratch:
         analysis = opened(folder, device)
-        found = analysis.paths(_end(start, analysis), _end(end, analysis), count)
-        saving.write_paths(results_of(analysis), found, scratch)
-        PATH.write(scratch, {"start": start, "end": end, "shares": [each.share for each in found]})
-    for number, each in enumerate(found):
+        paths = analysis.paths(_end(start, analysis), _end(end, analysis), count)
+        saving.write_paths(results_of(analysis), paths, scratch)
+        PATH.write(scratch, {"start": start, "end": end, "shares": [way.share for way in paths]})
+    for number, way in enumerate(paths):
         name = f"That of channels/path_{number + 1}" if number else "The path"
-        share = f", with {phrases.percent(each.share or 0)} of the flux," if len(found) > 1 else ""
-        typer.echo(f"{name}{share} {phrases.climb(each)}.")
+        share = f", with {phrases.percent(way.share or 0)} of the flux," if len(paths) > 1 else ""
+        typer.echo(f"{name}{share} {phrases.climb(way)}.")
     typer.echo(f"Path: {(out / ('path.pdb' if analysis.molecule else 'path.csv')).resolve()}")
 
 
 def _end(text: str, analysis: Analysis) -> End:
+    """The end of a path as typed: a state, ``run:frame``, or a structure file."""
     if match := re.fullmatch(r"(\d+)(?::(\d+))?", text):
         return int(match[1]) if match[2] is None else (int(match[1]), int(match[2]))
-    given = molecules.read(Path(text), select=results_of(analysis).study.settings.select, dt=1)
+    structure = molecules.read(Path(text), select=results_of(analysis).study.settings.select, dt=1)
     molecule = analysis.molecule
-    if molecule is None or given.molecule is None or given.molecule.names != molecule.names:
+    if molecule is None or structure.molecule is None or structure.molecule.names != molecule.names:
         raise InputError(
-            f"{text} does not hold the analysed atoms in their order. {given.selection}"
+            f"{text} does not hold the analysed atoms in their order. {structure.selection}"
         )
-    return given.runs[0][0]
+    return structure.runs[0][0]

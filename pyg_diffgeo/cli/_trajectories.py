@@ -1,4 +1,4 @@
-"""The commands ``analyze`` and ``apply``."""
+"""The commands that read trajectories: ``analyze`` and ``apply``."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -106,7 +106,7 @@ class Inputs:
         return reweighted(trajectory, replace(weights, warnings=())), weights
 
     def calibration(self) -> molecules.Trajectory | None:
-        """``--dt`` is for the main files, and serves these only if they have no step."""
+        """The runs of ``--calibrate``. ``--dt`` serves them only if they store no time step."""
         if not self.calibrate:
             return None
         with warnings.catch_warnings():
@@ -116,6 +116,7 @@ class Inputs:
 
 
 def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any]) -> None:
+    """Read the inputs, run ``molecules.analyze`` with the ``options``, and write its folder."""
     as_device(options["device"])
     geometry = Path(options["geometry"])
     model_files = [folder / MODEL.entries[-1] for folder in (geometry, geometry / "model")]
@@ -144,6 +145,7 @@ def analyze(inputs: Inputs, out: Path, overwrite: bool, options: dict[str, Any])
 def apply(
     folder: Path, inputs: Inputs, device: str, out: Path, overwrite: bool, exact: bool | None
 ) -> None:
+    """Describe new runs by the analysis in ``folder``, and write their features."""
     with _output(out, APPLIED, inputs.paths, overwrite=overwrite) as scratch:
         analysis = opened(folder, device)
         settings = results_of(analysis).study.settings
@@ -173,7 +175,8 @@ def apply(
             findings.append(f"The states hold {shares} of them, and {novel.sum()} are novel.")
             notes += filter(None, [novelty_warning(features)])
         else:
-            notes.append("This is another molecule, so only Γ applies." + _transfer(analysis))
+            advice = _advice_on_another_molecule(analysis)
+            notes.append(f"This is another molecule, so only Γ applies.{advice}")
         runs = list(trajectory.names)
         summary = {"findings": findings, "warnings": notes, "runs": runs, "units": settings.units}
         np.savez(scratch / "features.npz", allow_pickle=False, **features)
@@ -181,7 +184,7 @@ def apply(
     conclude(summary, f"Features: {(out / 'features.npz').resolve()}")
 
 
-def _transfer(analysis: Analysis) -> str:
+def _advice_on_another_molecule(analysis: Analysis) -> str:
     if analysis.model and analysis.model.info.get("pretrained"):
         return " For its own states and kinetics, analyse it."
     return (
