@@ -2,6 +2,7 @@ site_name: pyg_diffgeo
 site_description: Diffusion geometry for PyTorch Geometric
 site_dir: build/site
 strict: true
+use_directory_urls: false # so that the pages also open as files
 
 theme:
   name: material
