@@ -1,10 +1,10 @@
-"""States, as sets of frames with free-energy barriers between them.
+"""Finding metastable states as sets of frames with free-energy barriers between them.
 
-The criterion is a test against a single well with the same memory. Along any direction, the
-density of a single well falls away from its peak. Two sets of frames are two states if the density
-dips between them, if they stay apart for longer than the lag, and if no such well would show that
-by chance. Chance counts independent frames only, so a slow well that wanders is not taken for
-several. There are two ways to be beyond chance:
+The criterion is a statistical test, whose null hypothesis is a single well with the same
+correlation time. Along any direction, the density of a single well falls away from its peak. Two
+sets of frames are two states if the density dips between them, if they stay apart for longer than
+the lag, and if no such well would show that by chance. The test counts independent frames only, so
+a slow well that wanders is not taken for several. There are two ways to pass it:
 
 - The dip is 1 kT deep, and both sides hold enough independent frames to show it.
 - One side is a visit that lies further out than the other side's well could ever reach. This keeps
@@ -13,7 +13,7 @@ several. There are two ways to be beyond chance:
 Umbrella windows put frames where they are told, so neither counts nor visits mean anything there.
 A dip is then tested against the error of the joined weights.
 
-The frames are cut at the slowest barrier, and each part is searched again.
+The frames are split at the slowest barrier, and each part is searched again.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ import functools
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtri, stdtr, xlogy
@@ -38,14 +38,25 @@ LEAST_BARRIER = 1.0  # in kT; thermal motion does not feel a lower one
 # single wells pass it, whatever their memory (benchmarks/molecules/states.py).
 SIGNIFICANCE = 4.5
 _METASTABLE = np.exp(-1)  # the autocorrelation across a barrier whose timescale is one lag
+_LEAST_FRAMES = 10  # in a visit; a set with fewer than twice as many is not split
+_INEFFICIENCY_FRAMES = 20_000  # the statistical inefficiency is estimated from the first so many
+_RCOND = 1e-10  # directions with a smaller share of the largest variance are ignored in a fit
+
+# A dip is a band of a histogram that holds less weight than a band on either side of it.
 _BINS = 192
 _BAND_BINS = (2, 4, 6, 8, 12, 16, 20, 26, 34, 44, 56)  # the widths of band that are tried
-_BAND_EDGES = np.array([-2, -1, -0.5, 0.5, 1, 2])  # of three bands about a dip, in widths
-_VISIT_BINS = 3  # the width of a band on the way to a visit, in tenths of the way
-_SEARCHED_FRAMES = 10_000  # a dip is sought in such a sample, and then tested on all frames
-_MEMORY_FRAMES = 20_000
+_BAND_EDGES = np.array([-2, -1, -0.5, 0.5, 1, 2])  # of the three bands about a dip, in widths
+_NEAR_DIP = 2.5  # in widths from its centre: these frames refine its axis and give its inefficiency
+_SEARCHED_FRAMES = 10_000  # a dip is sought in a sample of this size, and then tested on all frames
 _DIPS_PER_AXIS = 4
-_LEAST_FRAMES = 10
+
+# Two sets are compared in three bands, with these edges on a scale from one median to the other.
+_PEAK_EDGES = np.array([-0.25, 0.25, 0.75, 1.25])
+
+# The way to a visit is a histogram on a scale from the well, at 0, to the visit, at 1.
+_VISIT_RANGE = (0, 1.7)
+_VISIT_BINS = 17
+_VISIT_BAND_BINS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,10 +66,10 @@ class BarrierSearch:
     Attributes:
         reduced: coordinates ``[n, m]``. They are linear in the features, so that they show no dips
             of their own, as an eigenfunction would.
-        microstate, weight: those of each frame.
+        microstate, weight: each frame's nearest microstate, and its equilibrium weight.
         slow: functions ``[n, r]`` along which to look.
         runs: the frames' order.
-        lag: states must outlast so many frames. With 0 there is no time order to ask.
+        lag: states must outlast so many frames. It is 0 if the frames have no time order.
         windows: the blocks of umbrella windows, if the weights come from joining such.
     """
 
@@ -72,51 +83,70 @@ class BarrierSearch:
 
     def states(self) -> np.ndarray:
         """The state of each frame, or −1 for a frame with no weight."""
-        states = [np.flatnonzero(self.weight > 0)]
-        cuts = [_Part(self, states[0]).slowest_cut(self.slow[states[0]])]
-        while any(cuts) and len(states) < MOST_STATES:
-            number = int(np.argmax([cut.persistence if cut else -np.inf for cut in cuts]))
-            rows = states.pop(number)
-            cut = cuts.pop(number)
-            assert cut is not None
-            for side in (rows[~cut.beyond], rows[cut.beyond]):
+        states = [np.flatnonzero(self.weight > 0)]  # the rows of each
+        splits = [self._slowest_split(states[0])]  # the best for each state, or None
+        while any(splits) and len(states) < MOST_STATES:
+            slowest = int(np.argmax([split.persistence if split else -np.inf for split in splits]))
+            rows = states.pop(slowest)
+            split = splits.pop(slowest)
+            assert split is not None
+            for side in (rows[~split.beyond], rows[split.beyond]):
                 states.append(side)
-                cuts.append(_Part(self, side).slowest_cut(self.slow[side]))
+                splits.append(self._slowest_split(side))
+        if len(states) > 2:
+            states = self._rejoined(states)
         labels = np.full(len(self.weight), -1)
-        for number, rows in enumerate(self._rejoined(states) if len(states) > 2 else states):
+        for number, rows in enumerate(states):
             labels[rows] = number
         return labels
 
+    def _slowest_split(self, rows: np.ndarray) -> _Split | None:
+        return _Subset(self, rows).slowest_split(self.slow[rows])
+
     def _rejoined(self, states: list[np.ndarray]) -> list[np.ndarray]:
-        """Join the pieces of a state that was sliced by the cut between two others."""
+        """Join the pieces of a state that was sliced by the split between two others."""
         states = sorted(states, key=len)
         for small, large in itertools.combinations(range(len(states)), 2):
             if len(states[small]) and len(states[large]):
-                both = np.sort(np.r_[states[small], states[large]], kind="stable")
-                if _Part(self, both).is_one_state(np.isin(both, states[small], kind="table")):
-                    states[small] = both[:0]
-                    states[large] = both
+                union = np.sort(np.r_[states[small], states[large]], kind="stable")
+                if _Subset(self, union).is_one_state(np.isin(union, states[small], kind="table")):
+                    states[small] = union[:0]
+                    states[large] = union
         return [rows for rows in states if len(rows)]
 
 
 @dataclass(frozen=True)
-class _Cut:
-    """The frames ``beyond`` a possible barrier, their autocorrelation at the lag, and its test."""
+class _Split:
+    """A possible barrier.
+
+    Attributes:
+        beyond: a mask of the frames on one side of it.
+        persistence: the autocorrelation, at the lag, of the side that a frame is on.
+        is_significant: runs the test against a single well, so that only the slowest are tested.
+    """
 
     beyond: np.ndarray
     persistence: float
     is_significant: Callable[[], bool]
 
 
+class _Dip(NamedTuple):
+    """The centre and the width of a band of low density along an axis."""
+
+    center: float
+    width: float
+
+
 @dataclass(frozen=True, eq=False)
-class _Part:
-    """Some frames of a search, by their sorted ``rows``. All masks here are over those."""
+class _Subset:
+    """Some frames of a search, by their sorted ``rows``. All masks and values are over those."""
 
     search: BarrierSearch
     rows: np.ndarray
 
     @functools.cached_property
     def points(self) -> np.ndarray:
+        """The frames' reduced coordinates, centred."""
         points = self.search.reduced[self.rows]
         return points - points.mean(0)
 
@@ -124,121 +154,138 @@ class _Part:
     def weight(self) -> np.ndarray:
         return self.search.weight[self.rows]
 
-    def slowest_cut(self, functions: np.ndarray) -> _Cut | None:
-        """The most persistent barrier along any of the ``functions`` ``[rows, r]``."""
+    def slowest_split(self, functions: np.ndarray) -> _Split | None:
+        """The most persistent significant barrier along any of the ``functions`` ``[rows, r]``."""
         if len(self.rows) < 2 * _LEAST_FRAMES:
             return None
-        cuts = [*self._dips(functions)]
+        splits = list(self._splits_at_dips(functions))
         if self.search.windows is None:
-            cuts += self._visits(functions)
-        lasting = [cut for cut in cuts if cut.persistence > _METASTABLE]
-        lasting.sort(key=lambda cut: -cut.persistence)
-        return next((cut for cut in lasting if cut.is_significant()), None)
+            splits += self._splits_at_visits(functions)
+        metastable = [split for split in splits if split.persistence > _METASTABLE]
+        metastable.sort(key=lambda split: -split.persistence)
+        return next((split for split in metastable if split.is_significant()), None)
 
-    def is_one_state(self, second: np.ndarray) -> bool:
-        """Whether these frames and the rest mix at once, or are the two halves of one peak."""
-        if self._persistence(second, second, ~second) <= _METASTABLE:
+    def is_one_state(self, piece: np.ndarray) -> bool:
+        """Whether the frames in ``piece`` and the rest mix at once, or are halves of one peak."""
+        if self._persistence(piece, starts=(piece, ~piece)) <= _METASTABLE:
             return True
-        values = self._discriminant(second)
-        low, high = np.median(values[~second]), np.median(values[second])
-        edges = np.sort(low + (high - low) * np.array([-0.25, 0.25, 0.75, 1.25]))
-        left, middle, right = np.bincount(np.searchsorted(edges, values), self.weight, 5)[1:4]
-        return middle > min(left, right) and self.slowest_cut(1.0 * second[:, None]) is None
+        values = self._discriminant(piece)
+        low = np.median(values[~piece])
+        high = np.median(values[piece])
+        edges = np.sort(low + (high - low) * _PEAK_EDGES)
+        bin_weights = np.bincount(np.searchsorted(edges, values), self.weight, len(edges) + 1)
+        left, middle, right = bin_weights[1:-1]
+        indicator = piece[:, None].astype(float)
+        return middle > min(left, right) and self.slowest_split(indicator) is None
 
-    def _dips(self, functions: np.ndarray) -> Iterator[_Cut]:
-        """Along each function's linear fit, and along the axis that best parts that dip's sides."""
+    def _splits_at_dips(self, functions: np.ndarray) -> Iterator[_Split]:
+        """Splits at the dips in the density along two axes for each function.
+
+        One is the function's linear fit. The other best parts the sides of the clearest dip on it.
+        """
         microstate = self.search.microstate[self.rows]
         sample = stratified(microstate, _SEARCHED_FRAMES)
         points = self.points[sample]
         weight = sample_weights(microstate, self.weight, sample)
         frames = sample_weights(microstate, np.ones(len(microstate)), sample)
         for axis in _regression(points, functions[sample], frames).T:
-            dips = _deepest_dips(points @ axis, weight, frames)
+            dips = _clearest_dips(points @ axis, weight, frames)
             if not dips:
                 continue
-            offsets = (points @ axis - dips[0][0]) / dips[0][1]
-            near = np.abs(offsets) <= 2.5
-            better = _regression(points[near], 1.0 * (offsets[near, None] > 0), frames[near])[:, 0]
-            better_dips = _deepest_dips(points @ better, weight, frames)
-            for direction, bands in ((axis, dips), (better, better_dips)):
+            offsets = (points @ axis - dips[0].center) / dips[0].width
+            near = np.abs(offsets) <= _NEAR_DIP
+            side = (offsets[near, None] > 0).astype(float)
+            refined_axis = _regression(points[near], side, frames[near])[:, 0]
+            refined_dips = _clearest_dips(points @ refined_axis, weight, frames)
+            for direction, its_dips in ((axis, dips), (refined_axis, refined_dips)):
                 values = self.points @ direction
-                for center, width in bands[:_DIPS_PER_AXIS]:
-                    yield self._dip_cut(values, center, width)
+                for dip in its_dips[:_DIPS_PER_AXIS]:
+                    yield self._split_at_dip(values, dip)
 
-    def _dip_cut(self, values: np.ndarray, center: float, width: float) -> _Cut:
-        """For a band of this ``width`` about ``center``, and one on either side of it."""
-        beyond = values > center
-        reach = np.abs(values - center)
-        outer = (reach > width) & (reach <= 2 * width)
+    def _split_at_dip(self, values: np.ndarray, dip: _Dip) -> _Split:
+        beyond = values > dip.center
+        distance = np.abs(values - dip.center)
+        flanks = (distance > dip.width) & (distance <= 2 * dip.width)  # the two outer bands
+        persistence = self._persistence(beyond, starts=(flanks & beyond, flanks & ~beyond))
+        test = functools.partial(self._is_significant_dip, values, dip, beyond, flanks)
+        return _Split(beyond, persistence, test)
 
-        def is_significant() -> bool:
-            distance = np.abs(values - center)
-            middle = self.weight[distance <= width / 2].sum()
-            for side in (~beyond, beyond):
-                band = self.weight[outer & side]
-                if band.sum() <= np.exp(LEAST_BARRIER) * middle:
-                    return False
-                if self.search.windows is None:
-                    memory = self._memory(side & (distance <= 2.5 * width), values)
-                    independent = band.sum() ** 2 / (band @ band) / memory
-                    errors = significance(independent, middle / band.sum())
-                else:
-                    errors = self._resampled_significance(outer & side, distance <= width / 2)
-                if errors < SIGNIFICANCE:
-                    return False
-            return True
+    def _is_significant_dip(
+        self, values: np.ndarray, dip: _Dip, beyond: np.ndarray, flanks: np.ndarray
+    ) -> bool:
+        """Whether a dip's free energy is ``LEAST_BARRIER`` above both flanks, and not by chance."""
+        distance = np.abs(values - dip.center)
+        in_dip = distance <= dip.width / 2
+        dip_weight = self.weight[in_dip].sum()
+        for side in (~beyond, beyond):
+            flank = self.weight[flanks & side]
+            if flank.sum() <= np.exp(LEAST_BARRIER) * dip_weight:
+                return False
+            if self.search.windows is None:
+                near = side & (distance <= _NEAR_DIP * dip.width)
+                independent = flank.sum() ** 2 / (flank @ flank) / self._inefficiency(near, values)
+                standard_errors = significance(independent, dip_weight / flank.sum())
+            else:
+                standard_errors = self._significance_in_windows(flanks & side, in_dip)
+            if standard_errors < SIGNIFICANCE:
+                return False
+        return True
 
-        return _Cut(
-            beyond, self._persistence(beyond, outer & beyond, outer & ~beyond), is_significant
-        )
-
-    def _resampled_significance(self, band: np.ndarray, dip: np.ndarray) -> float:
-        """The standard errors by which umbrella windows put a ``dip`` above a ``band``."""
+    def _significance_in_windows(self, flank: np.ndarray, in_dip: np.ndarray) -> float:
+        """The standard errors by which umbrella windows put a dip's free energy above a flank's."""
         assert self.search.windows is not None
-        masses = self.search.windows.sums(self.rows, np.c_[band, dip] * self.weight[:, None], 0)
-        depth = np.log(masses[:, 0] / masses[:, 1].clip(min=1e-300))
-        return float(depth[0] / depth[1:].std())
+        weights = np.c_[flank, in_dip] * self.weight[:, None]
+        totals = self.search.windows.sums(self.rows, weights, seed=0)
+        height = np.log(totals[:, 0] / totals[:, 1].clip(min=1e-300))
+        return float(height[0] / height[1:].std())
 
-    def _visits(self, functions: np.ndarray) -> Iterator[_Cut]:
-        """The smaller side of each function, if it lies far from the other beyond a dip."""
+    def _splits_at_visits(self, functions: np.ndarray) -> Iterator[_Split]:
+        """Split off the smaller side of each function, if it lies far out and beyond a dip."""
         for function in functions.T:
             centered = function - function.mean()
-            away = centered > side_centers(centered).mean()
-            away = away if 2 * away.sum() < len(away) else ~away
-            if away.sum() < _LEAST_FRAMES:
+            upper = centered > side_centers(centered).mean()
+            visit = upper if 2 * upper.sum() < len(upper) else ~upper
+            if visit.sum() < _LEAST_FRAMES:
                 continue
-            values = self._discriminant(away)
-            home = values[~away]
-            values = (values - home.mean()) / home.std().clip(min=1e-12 * np.ptp(values) + 1e-300)
-            distance = np.median(values[away])
-            if distance > SIGNIFICANCE and _rises_again(values / distance):
-                test = functools.partial(self._is_out_of_reach, away, values)
-                yield _Cut(away, self._persistence(away, away, ~away), test)
+            values = self._discriminant(visit)
+            well = values[~visit]
+            spread = well.std().clip(min=1e-12 * np.ptp(values) + 1e-300)
+            z_scores = (values - well.mean()) / spread
+            distance = np.median(z_scores[visit])
+            if distance > SIGNIFICANCE and _density_rises_again(z_scores / distance):
+                persistence = self._persistence(visit, starts=(visit, ~visit))
+                test = functools.partial(self._is_out_of_reach, visit, z_scores)
+                yield _Split(visit, persistence, test)
 
-    def _is_out_of_reach(self, away: np.ndarray, values: np.ndarray) -> bool:
-        """By Student's t, for ``values`` in standard deviations of the frames that are not away."""
-        distance = np.median(values[away])
-        first, second = _pairs_among(self.rows, self.search.runs, 1)
-        steps = np.abs(values[second] - values[first])
-        near, far = (steps[side[first] & side[second]] for side in (~away, away))
-        if len(near) and len(far) and far.mean() > near.mean():
+    def _is_out_of_reach(self, visit: np.ndarray, z_scores: np.ndarray) -> bool:
+        """Student's t-test of whether a visit lies beyond the well that the other frames fill."""
+        distance = np.median(z_scores[visit])
+        first, second = _pairs_among(self.rows, self.search.runs, lag=1)
+        steps = np.abs(z_scores[second] - z_scores[first])
+        well_steps = steps[~visit[first] & ~visit[second]]
+        visit_steps = steps[visit[first] & visit[second]]
+        if len(well_steps) and len(visit_steps) and visit_steps.mean() > well_steps.mean():
             # Longer steps show a stretched coordinate, on which the same energy reaches further.
-            distance *= near.mean() / far.mean()
-        independent = np.count_nonzero(~away) / self._memory(~away, values)
-        return bool(-ndtri(stdtr(independent, -distance)) >= SIGNIFICANCE)
+            distance *= well_steps.mean() / visit_steps.mean()
+        independent = np.count_nonzero(~visit) / self._inefficiency(~visit, z_scores)
+        tail_probability = stdtr(independent, -distance)
+        return bool(-ndtri(tail_probability) >= SIGNIFICANCE)
 
     @functools.cached_property
     def _inverse_covariance(self) -> np.ndarray:
-        return np.linalg.pinv(self.points.T @ self.points, rcond=1e-10, hermitian=True)
+        return np.linalg.pinv(self.points.T @ self.points, rcond=_RCOND, hermitian=True)
 
-    def _discriminant(self, second: np.ndarray) -> np.ndarray:
-        """Fisher's linear discriminant between these frames and the rest, at each frame."""
-        return self.points @ (self._inverse_covariance @ (second @ self.points))
+    def _discriminant(self, mask: np.ndarray) -> np.ndarray:
+        """Fisher's linear discriminant between the masked frames and the rest, at each frame."""
+        return self.points @ (self._inverse_covariance @ (mask @ self.points))
 
-    def _memory(self, chosen: np.ndarray, values: np.ndarray) -> float:
-        """The statistical inefficiency 1 + 2 Σ ρ(t) of the values at the ``chosen`` frames."""
-        rows = self.rows[chosen][:_MEMORY_FRAMES]
-        values = values[chosen][:_MEMORY_FRAMES]
+    def _inefficiency(self, mask: np.ndarray, values: np.ndarray) -> float:
+        """The statistical inefficiency 1 + 2 Σ ρ(t) of the values at the masked frames.
+
+        The sum takes lags in growing strides, and ends where the autocorrelation ρ reaches 0.
+        """
+        rows = self.rows[mask][:_INEFFICIENCY_FRAMES]
+        values = values[mask][:_INEFFICIENCY_FRAMES]
         values = values - values.mean()
         variance = values @ values
         inefficiency = 1.0
@@ -257,8 +304,11 @@ class _Part:
     def _pairs(self) -> tuple[np.ndarray, np.ndarray]:
         return _pairs_among(self.rows, self.search.runs, self.search.lag)
 
-    def _persistence(self, beyond: np.ndarray, *starts: np.ndarray) -> float:
-        """1 less the chances of changing sides within the lag, from a set on either side."""
+    def _persistence(self, beyond: np.ndarray, starts: tuple[np.ndarray, np.ndarray]) -> float:
+        """1 − p − q, the second eigenvalue of a two-state transition matrix at the lag.
+
+        p and q are the probabilities of changing sides from the masks ``starts``, one on each side.
+        """
         if not self.search.lag:
             return 1.0
         first, second = self._pairs
@@ -270,7 +320,7 @@ class _Part:
 
 
 def _pairs_among(rows: np.ndarray, runs: Runs, lag: int) -> tuple[np.ndarray, np.ndarray]:
-    """The places in the sorted ``rows`` of both frames of each pair that lies within them."""
+    """The places in the sorted ``rows`` of the two frames of each lagged pair within them."""
     place = np.full(rows[-1] - rows[0] + 1 + lag, -1)
     place[rows - rows[0]] = np.arange(len(rows))
     second = place[rows - rows[0] + lag]
@@ -283,41 +333,47 @@ def _regression(points: np.ndarray, values: np.ndarray, weight: np.ndarray) -> n
     """The slopes ``[m, r]`` of a weighted linear fit."""
     offsets = points - weight @ points / weight.sum()
     weighted = offsets.T * weight
-    return np.linalg.lstsq(weighted @ offsets, weighted @ values, rcond=1e-10)[0]
+    return np.linalg.lstsq(weighted @ offsets, weighted @ values, rcond=_RCOND)[0]
 
 
-def _rises_again(values: np.ndarray) -> bool:
-    """Whether a density rises again on the way from 0 to a visit about 1, as no tail does."""
-    counts = np.histogram(values, 17, (0, 1.7))[0]
-    bands = np.convolve(counts, np.ones(_VISIT_BINS), "valid")
-    return bool((bands > np.exp(LEAST_BARRIER / 2) * np.minimum.accumulate(bands + 1)).any())
+def _density_rises_again(values: np.ndarray) -> bool:
+    """Whether a density rises again between a well at 0 and a visit about 1, as no tail does."""
+    counts = np.histogram(values, _VISIT_BINS, _VISIT_RANGE)[0]
+    bands = np.convolve(counts, np.ones(_VISIT_BAND_BINS), "valid")
+    lowest_so_far = np.minimum.accumulate(bands + 1)
+    return bool((bands > np.exp(LEAST_BARRIER / 2) * lowest_so_far).any())
 
 
-def _deepest_dips(
-    values: np.ndarray, weight: np.ndarray, frames: np.ndarray
-) -> list[tuple[float, float]]:
-    """For each width of band, the centre and the width of its clearest dip; the clearest first.
+def _clearest_dips(values: np.ndarray, weight: np.ndarray, frames: np.ndarray) -> list[_Dip]:
+    """The most significant dip for each width of band, with the most significant of all first.
 
-    Frames count as independent here, so a dip that is not significant now never will be.
+    Each value stands for a ``weight`` and a number of ``frames``. Frames count as independent here,
+    so a dip that is not significant now never will be, and is left out.
     """
     low = values.min()
-    step = np.ptp(values) / _BINS
-    if not step > 0:
+    bin_width = np.ptp(values) / _BINS
+    if not bin_width > 0:
         return []
-    bins = ((values - low) / step).astype(np.intp).clip(max=_BINS - 1)
-    mass, count = (np.r_[0, np.bincount(bins, each, _BINS).cumsum()] for each in (weight, frames))
+    bins = ((values - low) / bin_width).astype(np.intp).clip(max=_BINS - 1)
     offsets = np.multiply.outer(_BAND_EDGES, _BAND_BINS).astype(int)
     edges = (offsets[..., None] + np.arange(_BINS)).clip(0, _BINS)  # [edge, width, centre]
-    left, middle, right = np.diff(mass[edges], axis=0)[::2]
-    left_count, _, right_count = np.diff(count[edges], axis=0)[::2]
+
+    def band_totals(amounts: np.ndarray) -> np.ndarray:
+        """The sums in the left, middle and right bands, ``[3, width, centre]``."""
+        cumulative = np.r_[0, np.bincount(bins, amounts, _BINS).cumsum()]
+        return np.diff(cumulative[edges], axis=0)[::2]
+
+    left, middle, right = band_totals(weight)
+    left_frames, _, right_frames = band_totals(frames)
     ratio = (middle / np.minimum(left, right).clip(min=1e-300)).clip(0, 1)
-    clarity = significance(np.minimum(left_count, right_count), ratio)
-    clarity[ratio > np.exp(-LEAST_BARRIER)] = 0
-    best = clarity.max(1)
+    score = significance(np.minimum(left_frames, right_frames), ratio)
+    score[ratio > np.exp(-LEAST_BARRIER)] = 0
+    best = score.max(1)
     dips = []
-    for row in np.argsort(-best, kind="stable")[: np.count_nonzero(best >= SIGNIFICANCE)]:
-        ties = np.flatnonzero(clarity[row] == best[row])
-        dips.append((low + step * ties[len(ties) // 2], step * _BAND_BINS[row]))
+    for width in np.argsort(-best, kind="stable")[: np.count_nonzero(best >= SIGNIFICANCE)]:
+        ties = np.flatnonzero(score[width] == best[width])
+        center = low + bin_width * ties[len(ties) // 2]
+        dips.append(_Dip(center, bin_width * _BAND_BINS[width]))
     return dips
 
 

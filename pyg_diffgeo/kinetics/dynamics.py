@@ -23,16 +23,18 @@ from pyg_diffgeo.kinetics.basis import (
 from pyg_diffgeo.series.resampling import Blocks
 from pyg_diffgeo.series.runs import Runs
 
+# The blocks of time in the bootstrap of measured dynamics.
 _LEAST_BLOCKS = 8
 _MOST_BLOCKS = 100
 _LAGS_PER_BLOCK = 50
-_CONNECTED = 0.5  # share of the frames that must lead to each other for steps to correct weights
-_LEFT_BEHIND = 1e-3  # the weight of frames that the runs left and never came back to
+
+_CONNECTED_SHARE = 0.5  # of the frames must be strongly connected for the counts to correct weights
+_TRANSIENT_WEIGHT = 1e-3  # the relative weight of frames that the runs left and never came back to
 
 
 @dataclass(frozen=True, eq=False)
 class Dynamics:
-    """Frames and the steps from them.
+    """Frames and the steps from them: the interface of ``Measured`` and ``Predicted``.
 
     Attributes:
         basis: the basis functions at the frames, ``[n, L]``.
@@ -62,7 +64,11 @@ class Dynamics:
         raise NotImplementedError
 
     def exchange(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Two arrays whose outer products sum to −E(f, h), with the direction of time kept."""
+        """Two arrays ``[steps, r]`` whose rows' outer products sum to −E(f, h) ``[r, r]``.
+
+        f and h are the functions with these coefficients. The second array is Δh. For measured
+        steps the sum keeps the direction of time, and so need not be symmetric.
+        """
         raise NotImplementedError
 
     @property
@@ -73,14 +79,14 @@ class Dynamics:
 
 @dataclass(frozen=True, eq=False)
 class Measured(Dynamics):
-    """From pairs of frames that are ``lag`` apart within a run."""
+    """Dynamics that are measured on pairs of frames ``lag`` apart within a run."""
 
     @classmethod
     def of(cls, basis: sparse.csr_matrix, runs: Runs, lag: int, weight: np.ndarray) -> Measured:
         """The pairs that start in a microstate share its weight, however few they are."""
         first = runs.pairs(lag)
         flux = sample_weights(discretized(basis), weight, first)
-        return cls(basis, weight, first, flux / (2 * flux.sum()), lag)
+        return cls(basis, weight, origin=first, flux=flux / (2 * flux.sum()), lag=lag)
 
     def changes(self, coefficients: np.ndarray) -> np.ndarray:
         functions = self.basis @ coefficients
@@ -126,12 +132,21 @@ class Diffusion:
     unseen: np.ndarray
 
     def faster(self, factor: float) -> Diffusion:
+        """The same diffusion with all rates multiplied by ``factor``."""
         return replace(self, gamma=factor * self.gamma, unseen=factor**0.5 * self.unseen)
 
 
 @dataclass(frozen=True, eq=False)
 class Predicted(Dynamics):
-    """E(f, f) is the mean of ∇f·Γ∇f: each frame steps along Γ's axes. Unseen steps come last."""
+    """Dynamics that Γ predicts, for which E(f, f) is the mean of ∇f·Γ∇f.
+
+    Each sampled frame takes one step along each of Γ's axes. The steps of unseen frames come last.
+
+    Attributes:
+        slopes: the change of the basis functions in each step of a real frame, ``[steps, L]``.
+        unseen: the same for the unseen frames, as in ``Diffusion``.
+        frame_blocks: the blocks of time that are resampled.
+    """
 
     slopes: sparse.csr_matrix
     unseen: np.ndarray
@@ -148,12 +163,13 @@ class Predicted(Dynamics):
     ) -> Predicted:
         values, axes = np.linalg.eigh(diffusion.gamma)
         steps = values.clip(min=0)[..., None] ** 0.5 * axes.mT
-        anywhere = np.linspace(0, len(weight) - 1, len(diffusion.unseen)).astype(int)
+        # Unseen steps start at no real frame, so they are spread evenly over the blocks.
+        unseen_origins = np.linspace(0, len(weight) - 1, len(diffusion.unseen)).astype(int)
         return cls(
             basis=functions.values(reduced),
             weight=weight,
-            origin=np.r_[np.repeat(diffusion.rows, values.shape[1]), anywhere],
-            flux=np.r_[np.repeat(diffusion.share, values.shape[1]), np.ones(len(anywhere))],
+            origin=np.r_[np.repeat(diffusion.rows, values.shape[1]), unseen_origins],
+            flux=np.r_[np.repeat(diffusion.share, values.shape[1]), np.ones(len(unseen_origins))],
             lag=1,
             slopes=functions.slopes(reduced[diffusion.rows], steps),
             unseen=diffusion.unseen,
@@ -184,8 +200,9 @@ class Predicted(Dynamics):
         energy = self.flux[:, None] * self.changes(coefficients) ** 2
         real = energy[: self.slopes.shape[0]]
         by_frame = np.stack([np.bincount(self.origin[: len(real)], part) for part in real.T], 1)
-        effective = by_frame.sum(0) ** 2 / (by_frame**2).sum(0).clip(min=1e-300)
-        return effective * (real.sum(0) / energy.sum(0).clip(min=1e-300)) ** 2
+        effective_frames = by_frame.sum(0) ** 2 / (by_frame**2).sum(0).clip(min=1e-300)
+        real_share = real.sum(0) / energy.sum(0).clip(min=1e-300)
+        return effective_frames * real_share**2
 
 
 def stationary_factors(flux: np.ndarray) -> np.ndarray:
@@ -193,7 +210,7 @@ def stationary_factors(flux: np.ndarray) -> np.ndarray:
     identity = np.eye(flux.shape[-1])
     balance = (flux - flux.sum(-1, keepdims=True) * identity).mT
     balance = balance / np.abs(balance).max((-2, -1), keepdims=True).clip(min=1e-300)
-    balance[..., -1, :] = 1
+    balance[..., -1, :] = 1  # one equation is redundant, and makes the factors sum to 1 instead
     return np.linalg.solve(balance, identity[-1])
 
 
@@ -219,21 +236,27 @@ def equilibrium_weights(
     for label in np.unique(labels[counted]):
         inside = counted & (labels == label)
         starts = first[inside[first] & inside[first + lag]]
-        steps = np.bincount(microstate[starts] * count + microstate[starts + lag], None, count**2)
+        entries = microstate[starts] * count + microstate[starts + lag]
+        count_matrix = np.bincount(entries, minlength=count**2).reshape(count, count)
         sizes = np.bincount(microstate[inside], minlength=count)
-        factors = _microstate_factors(steps.reshape(count, count).astype(float), sizes)
+        factors = _microstate_factors(count_matrix.astype(float), sizes)
         weight[inside] = factors[microstate[inside]] * sizes.sum() / (factors @ sizes)
     return weight / weight.sum()
 
 
 def _microstate_factors(counts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """The stationary probability of each microstate, over its share of the frames."""
+    """The stationary probability of each microstate, over its share of the frames.
+
+    It is estimated in the largest strongly connected set of the count matrix. Microstates that only
+    lead into that set are transient, and all others keep the factor 1.
+    """
     factors = np.ones(len(sizes))
     component = connected_components(counts, connection="strong")[1]
     main = np.flatnonzero(component == np.bincount(component, sizes).argmax())
     within = counts[np.ix_(main, main)]
-    if sizes[main].sum() > _CONNECTED * sizes.sum() and within.any():
-        factors[breadth_first_order(counts.T, main[0], return_predecessors=False)] = _LEFT_BEHIND
+    if sizes[main].sum() > _CONNECTED_SHARE * sizes.sum() and within.any():
+        leading_to_main = breadth_first_order(counts.T, main[0], return_predecessors=False)
+        factors[leading_to_main] = _TRANSIENT_WEIGHT
         probability = stationary_factors(within) * within.sum(1)
         factors[main] = probability / probability.sum() * sizes[main].sum() / sizes[main]
     return factors

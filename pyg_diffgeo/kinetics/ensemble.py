@@ -35,7 +35,7 @@ class Ensemble:
         biased: whether the weights were given. The steps then say nothing about rates.
         linear: whether the basis is the reduced coordinates, and not the microstates.
         diffusion: the Γ that predicts the dynamics, if they are not measured.
-        evaluated: the microstates at the frames, if they are at hand.
+        evaluated: the microstates' values at the frames, if they are already computed.
         windows: the blocks of umbrella windows, if the weights were made by joining such.
     """
 
@@ -62,22 +62,20 @@ class Ensemble:
         sample_size: int = SAMPLE_FRAMES,
         windows: WindowBlocks | None = None,
     ) -> Ensemble:
-        """With the given weights, or else with equal ones."""
+        """An ensemble with the ``weight`` of each frame of a biased run, or else equal weights."""
         values = microstates.values(reduced)
         if weight is None:
             weights = equal_weights(runs, lag)
         else:
             weights = weight * runs.usable / (weight @ runs.usable)
-        sample = stratified(discretized(values), sample_size)
-        biased = weight is not None
         return cls(
-            runs,
-            reduced,
-            microstates,
-            weights,
-            sample,
-            lag,
-            biased,
+            runs=runs,
+            reduced=reduced,
+            microstates=microstates,
+            weight=weights,
+            sample=stratified(discretized(values), sample_size),
+            lag=lag,
+            biased=weight is not None,
             evaluated=values,
             windows=windows,
         )
@@ -102,11 +100,12 @@ class Ensemble:
 
     @functools.cached_property
     def microstate(self) -> np.ndarray:
-        """The discrete trajectory."""
+        """The discrete trajectory: each frame's nearest microstate."""
         return discretized(self._soft_microstates)
 
     @functools.cached_property
     def sample_weight(self) -> np.ndarray:
+        """The weight that each frame of the ``sample`` stands for."""
         return sample_weights(self.microstate, self.weight, self.sample)
 
     @functools.cached_property
@@ -115,7 +114,7 @@ class Ensemble:
 
     @functools.cached_property
     def dynamics(self) -> Dynamics | None:
-        """Predicted, or measured at the shortest lag; None if the frames have neither."""
+        """The dynamics that Γ predicts, or those measured at the shortest lag; else None."""
         if self.diffusion is not None:
             return Predicted.of(
                 self.functions, self.reduced, self.weight, self.diffusion, self.blocks
@@ -123,7 +122,7 @@ class Ensemble:
         return self._measured(self.lag) if self.lag else None
 
     def dynamics_at(self, lag: int) -> Dynamics | None:
-        """The same at a longer lag, which only measured dynamics have."""
+        """The dynamics at a longer lag. Only measured dynamics depend on it."""
         return self._measured(lag) if self.lag and lag != self.lag else self.dynamics
 
     def _measured(self, lag: int) -> Measured:
@@ -131,7 +130,7 @@ class Ensemble:
         return Measured.of(self.basis, self.runs, lag, weight)
 
     def free_energy(self) -> np.ndarray:
-        """At each frame, in kT above the lowest."""
+        """Each frame's free energy in kT above the lowest, from the nearest frame of the sample."""
         energy = self.density.at(self.reduced[self.sample])[0]
         nearest = nearest_in_sample(self.reduced, self.microstate, self.sample)
         return (energy - energy.min())[nearest].astype(np.float32)

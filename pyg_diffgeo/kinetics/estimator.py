@@ -92,7 +92,8 @@ def estimate(
         raise InputError("All frames are the same, so there is nothing to estimate.")
 
     first = first[fitted_pairs(len(first), features.shape[1])]
-    starts, ends = (features[rows].astype(float) for rows in (first, first + shortest))
+    starts = features[first].astype(float)
+    ends = features[first + shortest].astype(float)
     reduction = reduce(starts, ends, most_axes(len(features)), one_unit=False)
     reduced = (features - reduction.mean) @ reduction.slow
     screening.refuse_repeated_runs(reduced, series, names)
@@ -108,7 +109,7 @@ def estimate(
 
 
 def as_state_count(value: object) -> int:
-    return as_count(value, "states", 1, MOST_STATES)
+    return as_count(value, "states", least=1, most=MOST_STATES)
 
 
 def _as_runs(runs: Array | Sequence[Array]) -> list[np.ndarray]:
@@ -144,7 +145,7 @@ class Estimator:
 
     @classmethod
     def of(cls, ensemble: Ensemble, dt: float, seed: int, *, choose_lag: bool = True) -> Estimator:
-        """With no dynamics at all, the reduced coordinates stand in for slow ones."""
+        """Find the slow processes. With no dynamics, the reduced coordinates stand in for them."""
         if isinstance(ensemble.dynamics, Predicted):
             return cls(ensemble, timescales.predicted_processes(ensemble.dynamics, seed), 1.0, seed)
         if ensemble.dynamics is None:
@@ -165,7 +166,7 @@ class Estimator:
         return self.ensemble.lag > 0 and not self.ensemble.biased
 
     def fit(self, count: int | None = None) -> Fit:
-        """With ``count`` states, or with as many as have barriers between them."""
+        """Fit a model with ``count`` states, or with as many as have barriers between them."""
         ensemble = self.ensemble
         dynamics = ensemble.dynamics_at(self.lag)
         if dynamics is None:
@@ -176,7 +177,8 @@ class Estimator:
         has_barriers = True
         if count is not None and count != len(assignment):
             slow = self.processes.eigenvectors[:, : self.processes.listed]
-            by_barriers, assignment = assignment, Assignment.by_pcca(ensemble, slow, count)
+            by_barriers = assignment
+            assignment = Assignment.by_pcca(ensemble, slow, count)
             has_barriers = count > 1 and assignment.keeps_whole(by_barriers)
         fit = Fit(self, assignment, has_barriers)
         if dynamics is None or not self.processes.supported:
@@ -232,6 +234,7 @@ class Estimator:
         return np.where(fitted, noisy, counted), sampled
 
     def _least_lifetime(self) -> int:
+        """The number of frames that a state must outlast."""
         if self.ensemble.windows is not None:  # a window on a barrier crosses it all the time
             return 0
         if not self.is_measured or not self.processes.supported:
@@ -266,7 +269,7 @@ class Fit:
 
     @functools.cached_property
     def resampled_populations(self) -> np.ndarray | None:
-        """``[1 + resamples, k]``; None if the runs are too short to show how populations vary."""
+        """Populations ``[1 + resamples, k]``; None if the runs are too short to show them vary."""
         if self.network is not None and not self.estimator.processes.unsampled:
             return self.network.populations
         if self.estimator.is_measured and len(self.assignment) > 1:

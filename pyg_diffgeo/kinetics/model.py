@@ -57,7 +57,7 @@ class KineticModel:
     NaN, such as a passage time between states that were not seen to exchange in both directions.
 
     Attributes:
-        states: one ``State`` for each, the most populated first.
+        states: the metastable states, the most populated first.
         dt: the time between frames; 1 if the rates are predicted, or if it is not known.
         chapman_kolmogorov: the test of the states; None if there is no measured time to test.
         has_barriers: whether the states follow the barriers in the data. That may not be so if
@@ -73,10 +73,8 @@ class KineticModel:
     _network: Network | None
 
     def __repr__(self) -> str:
-        timescales, populations = (
-            ", ".join(f"{value:.3g}" for value in values)
-            for values in (self.timescales, self.populations)
-        )
+        timescales = ", ".join(f"{value:.3g}" for value in self.timescales)
+        populations = ", ".join(f"{value:.3g}" for value in self.populations)
         return (
             f"KineticModel(lag={self.lag}, timescales=[{timescales}], "
             f"populations=[{populations}], well_sampled={self.well_sampled})"
@@ -100,7 +98,7 @@ class KineticModel:
 
     @property
     def timescale_intervals(self) -> np.ndarray:
-        """``[timescales, 2]``."""
+        """The 95% intervals of the timescales, ``[timescales, 2]``."""
         implied = self._processes.implied
         return np.zeros((0, 2)) if implied is None else self.dt * implied.intervals
 
@@ -108,9 +106,9 @@ class KineticModel:
     def transitions(self) -> np.ndarray:
         """How often each process was crossed: those with timescales, then the ``unsampled``."""
         implied = self._processes.implied
-        return (
-            np.zeros(0, int) if implied is None else implied.transitions[: self._processes.listed]
-        )
+        if implied is None:
+            return np.zeros(0, int)
+        return implied.transitions[: self._processes.listed]
 
     @property
     def unsampled(self) -> int:
@@ -134,12 +132,12 @@ class KineticModel:
 
     @property
     def populations(self) -> np.ndarray:
-        """Of the states; they sum to 1."""
+        """The equilibrium populations of the states, which sum to 1."""
         return np.array([state.population for state in self.states])
 
     @property
     def population_intervals(self) -> np.ndarray:
-        """``[states, 2]``."""
+        """The 95% intervals of the populations, ``[states, 2]``."""
         return np.array([state.population_interval or (np.nan, np.nan) for state in self.states])
 
     @functools.cached_property
@@ -164,7 +162,7 @@ class KineticModel:
 
     @property
     def mfpt_intervals(self) -> np.ndarray:
-        """``[states, states, 2]``."""
+        """The 95% intervals of the mean first passage times, ``[states, states, 2]``."""
         return interval(self._passage_times)
 
     @property
@@ -174,7 +172,7 @@ class KineticModel:
 
     @property
     def rate_intervals(self) -> np.ndarray:
-        """``[states, states, 2]``."""
+        """The 95% intervals of the rates, ``[states, states, 2]``."""
         return interval(self._rates)
 
     @property
@@ -191,13 +189,14 @@ class KineticModel:
 
     @property
     def transition_intervals(self) -> np.ndarray:
-        """``[states, states, 2]``."""
+        """The 95% intervals of the transition probabilities, ``[states, states, 2]``."""
         return interval(self._transition_matrices)
 
     def committor(self, start: int, end: int) -> list[np.ndarray]:
         """For each run, each frame's probability of reaching the core of ``end`` first."""
         start, end = self._two_states(start, end)
-        ensemble, cores = self._assignment.ensemble, self._assignment.cores
+        ensemble = self._assignment.ensemble
+        cores = self._assignment.cores
         probability = tpt.committor(ensemble, cores[:, start], cores[:, end]).probability
         return ensemble.runs.split(probability)
 
@@ -223,9 +222,8 @@ class KineticModel:
         exchanging = np.bincount(labels) > 1
         if len(labels) > 1 and not self.has_rates:
             raise InputError("This model has no rates, since its states were not seen to exchange.")
-        members = np.flatnonzero(
-            labels == (np.bincount(labels, self.populations) * exchanging).argmax()
-        )
+        largest_set = np.where(exchanging, np.bincount(labels, self.populations), 0).argmax()
+        members = np.flatnonzero(labels == largest_set)
         matrix = self.transition_matrix[np.ix_(members, members)]
         stationary = np.ones(1) if self._network is None else self._network.populations[0, members]
         stationary = stationary / stationary.sum()
@@ -234,24 +232,28 @@ class KineticModel:
         return MarkovStateModel(matrix, stationary, reversible=True, count_model=counts)
 
     def _two_states(self, start: int, end: int) -> tuple[int, int]:
-        start, end = (as_count(each, "A state", 0, len(self.states) - 1) for each in (start, end))
+        last = len(self.states) - 1
+        start = as_count(start, "A state", least=0, most=last)
+        end = as_count(end, "A state", least=0, most=last)
         if start == end:
             raise InputError(f"start and end are both state {start}. Choose two states.")
         return start, end
 
-    def _unknown(self, diagonal: float) -> np.ndarray:
+    def _nan_matrices(self, diagonal: float) -> np.ndarray:
         """An estimate and one resample of a matrix, for a model with no rates."""
         count = len(self.states)
         return np.where(np.eye(count), diagonal, np.full((2, count, count), np.nan))
 
     @functools.cached_property
     def _rates(self) -> np.ndarray:
-        return self._unknown(0) if self._network is None else self._network.rates() / self.dt
+        if self._network is None:
+            return self._nan_matrices(diagonal=0)
+        return self._network.rates() / self.dt
 
     @functools.cached_property
     def _passage_times(self) -> np.ndarray:
         if self._network is None:
-            return self._unknown(0)
+            return self._nan_matrices(diagonal=0)
         times = self._network.passage_times()
         if not self.predicted:  # frames cannot show a passage that is shorter than their step
             times = np.maximum(times, 1 - np.eye(len(self.states)))
@@ -260,6 +262,6 @@ class KineticModel:
     @functools.cached_property
     def _transition_matrices(self) -> np.ndarray:
         if self._network is None:
-            return self._unknown(1)
+            return self._nan_matrices(diagonal=1)
         steps = self.lag_time / self.dt
         return self._network.transition_matrix(steps, counted_at_lag=not self.predicted)

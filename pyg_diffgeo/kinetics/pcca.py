@@ -1,6 +1,7 @@
-"""A given number of states by PCCA+: the corners of the simplex that the eigenfunctions fill.
+"""Cutting frames into a given number of states by PCCA+ (robust Perron cluster analysis).
 
-The PCCA+ transformation ``[k, k]`` turns 1 and the first k − 1 eigenfunctions into memberships.
+The values of the first k − 1 eigenfunctions fill a simplex, whose corners are the k states. The
+PCCA+ transformation ``[k, k]`` turns 1 and those eigenfunctions into memberships.
 """
 
 import numpy as np
@@ -9,8 +10,8 @@ from pyg_diffgeo.errors import InputError
 
 _BORDER = 0.5  # a frame is near a border if its two largest memberships differ by less
 _OUTLIERS = (0, 5e-4, 2e-3)  # shares of the weight that may lie beyond a corner, tried in turn
-_EXPLAINED = 0.4  # of a membership's variance; a single well cut in two gives 0.64
-_ROUNDS = 4
+_EXPLAINED = 0.4  # of a membership's variance, by its state; a single well cut in two gives 0.64
+_MEDIAN_ROUNDS = 4  # in which the corners move to the medians of their states
 
 
 def coefficients(eigenvectors: np.ndarray, transformation: np.ndarray) -> np.ndarray:
@@ -19,56 +20,77 @@ def coefficients(eigenvectors: np.ndarray, transformation: np.ndarray) -> np.nda
 
 
 def transformation(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
-    """For ``count`` states, from eigenfunctions ``[n, r]`` at frames with this ``weight``."""
+    """The PCCA+ transformation for ``count`` states. A count that leaves one empty is refused.
+
+    ``slow`` ``[n, r]`` holds the eigenfunctions at frames with this ``weight`` ``[n]``.
+    """
     most = slow.shape[1] + 1
     if count <= most:
-        matrix = _simplex(slow, weight, count)
+        matrix = _best_transformation(slow, weight, count)
         if _crispness(slow, weight, matrix) > 0:
             return matrix
-    filled = [k for k in range(2, most + 1) if _crispness(slow, weight, _simplex(slow, weight, k))]
-    largest = max(filled, default=2)
-    allowed = f"from 2 to {largest} states" if largest > 2 else "only 2 states"
-    if gaps := sorted(set(range(2, largest)) - set(filled)):
-        allowed += f", except {gaps}"
+    possible = [
+        k
+        for k in range(2, most + 1)
+        if _crispness(slow, weight, _best_transformation(slow, weight, k))
+    ]
     raise InputError(
         f"These data cannot be cut into {count} states. They show {slow.shape[1]} slow "
-        f"process(es), and beyond a single state they support {allowed if filled else 'none'}. "
+        f"process(es), and beyond a single state they support {_describe_counts(possible)}. "
         "Choose such a number, or leave it out."
     )
 
 
+def _describe_counts(counts: list[int]) -> str:
+    if not counts:
+        return "none"
+    largest = max(counts)
+    text = f"from 2 to {largest} states" if largest > 2 else "only 2 states"
+    gaps = [count for count in range(2, largest) if count not in counts]
+    return f"{text}, except {gaps}" if gaps else text
+
+
 def _memberships(slow: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """Linear in the eigenfunctions: 1 at a state's own corner, and 0 at the others."""
+    """Affine functions of the eigenfunctions: 1 at a state's own corner, and 0 at the others."""
     return matrix[0] + slow[:, : len(matrix) - 1] @ matrix[1:]
 
 
 def _crispness(slow: np.ndarray, weight: np.ndarray, matrix: np.ndarray) -> float:
     """The least share of a state's frames that are not near its border; 0 if a state is empty."""
-    shares = _memberships(slow, matrix)
-    second, first = np.sort(shares, 1)[:, -2:].T
-    state = shares.argmax(1)
-    clear = np.bincount(state, weight * (first - second > _BORDER), len(matrix))
-    return float((clear / np.bincount(state, weight, len(matrix)).clip(min=1e-300)).min())
+    memberships = _memberships(slow, matrix)
+    runner_up, largest = np.sort(memberships, 1)[:, -2:].T
+    state = memberships.argmax(1)
+    crisp_weight = np.bincount(state, weight * (largest - runner_up > _BORDER), len(matrix))
+    state_weight = np.bincount(state, weight, len(matrix)).clip(min=1e-300)
+    return float((crisp_weight / state_weight).min())
 
 
-def _simplex(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
+def _best_transformation(slow: np.ndarray, weight: np.ndarray, count: int) -> np.ndarray:
+    """Try each share of outliers. Prefer states that explain their memberships, then crisp ones."""
+
     def quality(matrix: np.ndarray) -> tuple[bool, float]:
         return _states_explain_memberships(slow, weight, matrix), _crispness(slow, weight, matrix)
 
-    return max((_from_corners(slow, weight, count, share) for share in _OUTLIERS), key=quality)
+    return max((_inner_simplex(slow, weight, count, share) for share in _OUTLIERS), key=quality)
 
 
 def _states_explain_memberships(slow: np.ndarray, weight: np.ndarray, matrix: np.ndarray) -> bool:
-    """Whether being in each state accounts for its membership, as a few outlying frames do not."""
-    shares = _memberships(slow, matrix)
+    """Whether each state's indicator correlates with its membership, unlike that of outliers."""
+    memberships = _memberships(slow, matrix)
     weight = weight / weight.sum()
-    inside = shares.argmax(1)[:, None] == np.arange(len(matrix))
-    a, b = (x - weight @ x for x in (shares, inside))
-    return bool(((weight @ (a * b)) ** 2 > _EXPLAINED * (weight @ a**2) * (weight @ b**2)).all())
+    indicators = memberships.argmax(1)[:, None] == np.arange(len(matrix))
+    soft = memberships - weight @ memberships
+    crisp = indicators - weight @ indicators
+    covariance = weight @ (soft * crisp)
+    return bool((covariance**2 > _EXPLAINED * (weight @ soft**2) * (weight @ crisp**2)).all())
 
 
-def _from_corners(slow: np.ndarray, weight: np.ndarray, count: int, outliers: float) -> np.ndarray:
-    """The inner simplex algorithm, with each corner then moved to the median of its state."""
+def _inner_simplex(slow: np.ndarray, weight: np.ndarray, count: int, outliers: float) -> np.ndarray:
+    """The inner simplex algorithm, with each corner then moved to the median of its state.
+
+    Each corner is the point farthest from the span of those before it, but for a weight of
+    ``outliers`` that is passed over.
+    """
     points = np.c_[np.ones(len(slow)), slow[:, : count - 1]]
     residual = points.copy()
     corners = []
@@ -77,13 +99,17 @@ def _from_corners(slow: np.ndarray, weight: np.ndarray, count: int, outliers: fl
         farthest = order[np.searchsorted(weight[order].cumsum(), outliers)]
         corners.append(points[farthest])
         direction = residual[farthest]
-        length = max(direction @ direction, 1e-300)
-        residual = residual - np.outer(residual @ direction, direction) / length
-    for _ in range(_ROUNDS):
+        squared_length = max(direction @ direction, 1e-300)
+        residual = residual - np.outer(residual @ direction, direction) / squared_length
+    for _ in range(_MEDIAN_ROUNDS):
         state = (points @ np.linalg.pinv(corners)).argmax(1)
         for number in np.unique(state):
-            own = state == number
+            members = state == number
             corners[number] = np.quantile(
-                points[own], 0.5, 0, weights=weight[own] + 1e-300, method="inverted_cdf"
+                points[members],
+                0.5,
+                axis=0,
+                weights=weight[members] + 1e-300,
+                method="inverted_cdf",
             )
     return np.linalg.pinv(corners)

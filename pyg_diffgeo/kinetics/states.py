@@ -14,19 +14,24 @@ from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS, Visits, visits
 from pyg_diffgeo.kinetics.ensemble import Ensemble
 from pyg_diffgeo.kinetics.tpt import fitted_indicators, state_committors
 
-_CORE = 0.8  # the membership above which a frame is in that state for certain
+_CORE_MEMBERSHIP = 0.8  # above this share of its highest membership, a frame is in a state's core
+_CONTAINED = 0.8  # a state lies within another that holds more than this share of its weight
 
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """The frames of an ensemble in states, whose memberships have ``coefficients`` ``[L, k]``."""
+    """The assignment of an ensemble's frames to k metastable states.
+
+    Memberships are combinations of the L basis functions, with ``coefficients`` ``[L, k]``. A frame
+    is in the state of its largest membership.
+    """
 
     ensemble: Ensemble
     coefficients: np.ndarray
 
     @classmethod
     def by_barriers(cls, ensemble: Ensemble, eigenvectors: np.ndarray, lag: int) -> Assignment:
-        """As many states as have barriers between them along these functions, and outlast a lag."""
+        """The states that barriers along these ``eigenvectors`` part, and that outlast ``lag``."""
         labels = BarrierSearch(
             reduced=ensemble.reduced,
             microstate=ensemble.microstate,
@@ -38,7 +43,7 @@ class Assignment:
         ).states()
         masks = labels[:, None] == np.arange(labels.max() + 1)
         while masks.shape[1] > 1:
-            assignment = cls(ensemble, _memberships(ensemble, masks))
+            assignment = cls(ensemble, _membership_coefficients(ensemble, masks))
             if assignment.populations.all():
                 return assignment.by_population()
             masks = masks[:, assignment.populations > 0]  # the basis cannot tell the others apart
@@ -46,7 +51,7 @@ class Assignment:
 
     @classmethod
     def by_pcca(cls, ensemble: Ensemble, eigenvectors: np.ndarray, count: int) -> Assignment:
-        """So many states, with or without barriers between them."""
+        """``count`` states by PCCA+, whether or not there are barriers between them."""
         if count == 1:
             return cls.single(ensemble)
         slow = ensemble.basis[ensemble.sample] @ eigenvectors
@@ -55,6 +60,7 @@ class Assignment:
 
     @classmethod
     def single(cls, ensemble: Ensemble) -> Assignment:
+        """One state that holds all frames."""
         return cls(ensemble, np.ones((ensemble.basis.shape[1], 1)))
 
     def by_population(self) -> Assignment:
@@ -65,22 +71,27 @@ class Assignment:
     def keeps_whole(self, finer: Assignment) -> bool:
         """Whether these states are unions of the ``finer`` ones, but for their borders."""
         overlap = (finer.masks * self.ensemble.weight[:, None]).T @ self.masks
-        return len(self) <= len(finer) and bool((overlap.max(1) > _CORE * overlap.sum(1)).all())
+        return len(self) <= len(finer) and bool(
+            (overlap.max(1) > _CONTAINED * overlap.sum(1)).all()
+        )
 
     def __len__(self) -> int:
         return self.coefficients.shape[1]
 
     @functools.cached_property
-    def _values(self) -> np.ndarray:
+    def _raw_memberships(self) -> np.ndarray:
+        """The memberships ``[n, k]``, which may overshoot 0 and 1."""
         return self.ensemble.basis @ self.coefficients
 
     @functools.cached_property
     def state(self) -> np.ndarray:
-        return self._values.argmax(1)
+        """The state of each frame, ``[n]``."""
+        return self._raw_memberships.argmax(1)
 
     @property
     def memberships(self) -> np.ndarray:
-        return as_probabilities(self._values)
+        """The share of each frame in each state, ``[n, k]``."""
+        return as_probabilities(self._raw_memberships)
 
     @property
     def masks(self) -> np.ndarray:
@@ -91,8 +102,8 @@ class Assignment:
     def cores(self) -> np.ndarray:
         """Masks ``[n, k]`` of the frames that are in each state for certain."""
         own = self.masks & (self.ensemble.weight > 0)[:, None]
-        highest = np.minimum((self._values * own).max(0), 1)
-        return own & (self._values >= _CORE * highest)
+        highest = np.minimum((self._raw_memberships * own).max(0), 1)
+        return own & (self._raw_memberships >= _CORE_MEMBERSHIP * highest)
 
     @functools.cached_property
     def populations(self) -> np.ndarray:
@@ -101,7 +112,8 @@ class Assignment:
     @functools.cached_property
     def visits(self) -> Visits:
         ensemble = self.ensemble
-        return visits(self.state, self.cores.sum(1) > 0, ensemble.runs, ensemble.weight > 0)
+        in_core = self.cores.sum(1) > 0
+        return visits(self.state, in_core, ensemble.runs, counted=ensemble.weight > 0)
 
     @functools.cached_property
     def transition_counts(self) -> np.ndarray:
@@ -136,13 +148,13 @@ class Assignment:
 
 
 def as_probabilities(memberships: np.ndarray) -> np.ndarray:
-    """Memberships ``[n, k]``, which may overshoot, within 0 and 1 and with a sum of 1."""
+    """Memberships ``[n, k]``, which may overshoot, clipped at 0 and scaled to a sum of 1."""
     shares = memberships.clip(min=1e-30)
     return (shares / shares.sum(1, keepdims=True)).astype(np.float32)
 
 
-def _memberships(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
-    """Smooth functions in place of crisp states; with dynamics, the borders follow the kinetics."""
+def _membership_coefficients(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
+    """Coefficients of smooth memberships for crisp states: committors, or with no dynamics fits."""
     if ensemble.dynamics is None:
         return fitted_indicators(ensemble, masks)
     return state_committors(ensemble, ensemble.dynamics, masks)

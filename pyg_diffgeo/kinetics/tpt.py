@@ -18,21 +18,25 @@ from pyg_diffgeo.kinetics.dynamics import Dynamics, Predicted, stationary_factor
 from pyg_diffgeo.kinetics.ensemble import Ensemble
 from pyg_diffgeo.series.resampling import interval
 
-_TRACE = 1e-6  # of the least flux through a state: it keeps every state of a set within reach
+_INDICATOR_RIDGE = 1e-3  # pulls each fitted coefficient to the mean of its microstate
+_STATE_RIDGE = 1e-9  # settles the committors of states in microstates that no step reaches
+_FIXED_ENDS_RIDGE = 1e-6  # the same for a committor with fixed ends
+_FLUX_FLOOR = 1e-6  # of the least flux through a state: it keeps every state of a set within reach
 _MOST_PATHWAYS = 6
-_LEAST_SHARE = 0.01
-_FITTING_ROUNDS = 30
+_LEAST_PATHWAY_SHARE = 0.01  # of the reactive flux
+_FITTING_ROUNDS = 30  # of the fit of non-negative fluxes
+_LEAST_FITTED_SHARE = 0.01  # that fit leaves each flux at least this share of its starting value
 
 
 def fitted_indicators(ensemble: Ensemble, masks: np.ndarray) -> np.ndarray:
     """Coefficients ``[L, k]`` of the least-squares fits to some values ``[n, k]`` of the frames."""
     basis = ensemble.basis
-    counted = 1.0 * (ensemble.weight > 0)
+    counted = (ensemble.weight > 0).astype(float)
     gram = products(basis, counted)
     moments = basis.T @ (masks * counted[:, None])
     if ensemble.linear:
         return np.linalg.lstsq(gram, moments)[0]
-    ridge = 1e-3 * np.diag(gram.diagonal() + 1)  # pulls each value to the mean of its microstate
+    ridge = _INDICATOR_RIDGE * np.diag(gram.diagonal() + 1)
     means = moments / gram.sum(0).clip(min=1e-300)[:, None]
     return np.linalg.solve(gram + ridge, moments + ridge @ means)
 
@@ -50,12 +54,16 @@ def state_committors(ensemble: Ensemble, dynamics: Dynamics, cores: np.ndarray) 
     means = dynamics.basis.T @ weights / sizes
     indicators = fitted_indicators(ensemble, cores)
     exit_rates = (indicators * (stiffness @ indicators)).sum(0) / sizes
-    within = products(dynamics.basis, weights @ exit_rates) - means * (exit_rates * sizes) @ means.T
-    # The ridge settles microstates that no step reaches. The last term, which the means fix, gives
-    # the constant function a cost.
-    ridge = 1e-9 * np.diag(stiffness.diagonal() + mass.diagonal() * stiffness.trace() + 1e-12)
+    second_moments = products(dynamics.basis, weights @ exit_rates)
+    variance_cost = second_moments - means * (exit_rates * sizes) @ means.T
+    ridge = _STATE_RIDGE * np.diag(
+        stiffness.diagonal() + mass.diagonal() * stiffness.trace() + 1e-12
+    )
+    # This term gives the constant function a cost. The means fix it, so it moves no minimum.
     total = means.sum(1)
-    cost = stiffness + within + ridge + stiffness.trace() * np.outer(total, total)
+    constant_cost = stiffness.trace() * np.outer(total, total)
+    cost = stiffness + variance_cost + ridge + constant_cost
+    # The minimum of the cost at the given means, by Lagrange multipliers.
     solved = linalg.solve(cost, means, assume_a="sym")
     return solved @ np.linalg.pinv(means.T @ solved)
 
@@ -65,8 +73,8 @@ class Committor:
     """The probability of reaching one set of frames before another.
 
     Attributes:
-        probability: at each frame.
-        coefficients: those of a smooth function that is close to it.
+        probability: its value at each frame.
+        coefficients: the coefficients ``[L]`` of a smooth function that is close to it.
         activity: the square of its change in a step at each frame, which the reactive flux follows.
     """
 
@@ -76,7 +84,10 @@ class Committor:
 
 
 def committor(ensemble: Ensemble, start: np.ndarray, end: np.ndarray) -> Committor:
-    """The function that is 0 on the mask ``start``, 1 on ``end``, and changes least in a step."""
+    """The forward committor, which is 0 on the mask ``start`` and 1 on the mask ``end``.
+
+    Among such functions it has the least Dirichlet energy: it changes least in a step.
+    """
     dynamics = ensemble.dynamics
     frames = len(ensemble.runs)
     if dynamics is None:
@@ -94,14 +105,16 @@ def committor(ensemble: Ensemble, start: np.ndarray, end: np.ndarray) -> Committ
         origins = dynamics.origin[: dynamics.slopes.shape[0]]
         activity = np.bincount(origins, (dynamics.slopes @ coefficients) ** 2, frames)
         return Committor(probability, coefficients, activity)
-    probability = _with_fixed_ends(dynamics, start, end)
+    probability = _committor_with_fixed_ends(dynamics, start, end)
     ends = dynamics.origin, dynamics.origin + dynamics.lag
     squares = (probability[ends[1]] - probability[ends[0]]) ** 2
     activity = np.bincount(np.concatenate(ends), np.tile(squares, 2), frames)
     return Committor(probability, fitted_indicators(ensemble, probability[:, None])[:, 0], activity)
 
 
-def _with_fixed_ends(dynamics: Dynamics, start: np.ndarray, end: np.ndarray) -> np.ndarray:
+def _committor_with_fixed_ends(
+    dynamics: Dynamics, start: np.ndarray, end: np.ndarray
+) -> np.ndarray:
     """A committor in a basis that is cut off at the two ends, so that they may have any shape."""
     first = dynamics.origin
     second = first + dynamics.lag
@@ -111,13 +124,16 @@ def _with_fixed_ends(dynamics: Dynamics, start: np.ndarray, end: np.ndarray) -> 
     jump = dynamics.flux * (end[second].astype(float) - end[first])
     load = between.T @ (np.bincount(second, jump, len(end)) - np.bincount(first, jump, len(end)))
     # A microstate that no step links to either end gets the undecided value, one half.
-    ridge = 1e-6 * stiffness.diagonal().max() + 1e-18
+    ridge = _FIXED_ENDS_RIDGE * stiffness.diagonal().max() + 1e-18
     coefficients = np.linalg.solve(stiffness + ridge * np.eye(len(stiffness)), ridge / 2 - load)
     return np.where(start | end, end, dynamics.basis @ coefficients).clip(0, 1)
 
 
 def directed_flux(dynamics: Dynamics, committors: np.ndarray, seed: int) -> np.ndarray:
-    """−E(q_i, q_j) in a unit of time, from state i to state j, ``[1 + resamples, k, k]``."""
+    """The flux from state i to state j in a unit of time, ``[1 + resamples, k, k]``.
+
+    It is −E(q_i, q_j), where E is the Dirichlet form and q are the ``committors`` ``[L, k]``.
+    """
     left, right = dynamics.exchange(committors)
     rows = [dynamics.blocks.sums(dynamics.origin, q[:, None] * right, seed) for q in left.T]
     return np.stack(rows, 1) / dynamics.lag * (1 - np.eye(committors.shape[1]))
@@ -125,7 +141,13 @@ def directed_flux(dynamics: Dynamics, committors: np.ndarray, seed: int) -> np.n
 
 @dataclass(frozen=True)
 class Pathway:
-    """The ``share`` of the reactive flux that visits these ``states``, and its 95% interval."""
+    """One route between two states.
+
+    Attributes:
+        states: the states that it visits, in order.
+        share: its share of the reactive flux.
+        interval: the 95% interval of that share.
+    """
 
     states: list[int]
     share: float
@@ -134,10 +156,10 @@ class Pathway:
 
 @dataclass(frozen=True)
 class Network:
-    """The states' populations ``[R, k]``, and their flux ``[R, k, k]`` in a unit of time.
+    """A kinetic network: the states' populations ``[R, k]``, and their flux ``[R, k, k]``.
 
-    Row 0 of each is the estimate, and the others come from resampling blocks of frames. There is
-    no flux between connected sets.
+    The flux is symmetric, and in a unit of time. Row 0 of each is the estimate, and the others come
+    from resampling blocks of frames. There is no flux between connected sets.
     """
 
     populations: np.ndarray
@@ -159,18 +181,19 @@ class Network:
         """
         populations = populations.copy()
         flux = np.zeros_like(directed)
-        for members in _sets(connected_set):
+        for members in _exchanging_sets(connected_set):
             block: Any = (slice(None), *np.ix_(members, members))
             shares = populations[:, members]
-            floor = _TRACE * np.abs(directed[block][0]).sum(1).min() + 1e-300
+            floor = _FLUX_FLOOR * np.abs(directed[block][0]).sum(1).min() + 1e-300
             within = directed[block].clip(min=floor) * (1 - np.eye(len(members)))
             factors = stationary_factors(within).clip(min=1e-300)
             if in_equilibrium:  # each resample's own is then taken relative to that of all the data
                 factors /= factors[0]
             factors *= shares.sum(1, keepdims=True) / (factors * shares).sum(1, keepdims=True)
             populations[:, members] = factors * shares
-            clipped, signed = (factors[..., None] * each for each in (within, directed[block]))
-            flux[block] = _non_negative((signed + signed.mT) / 2, (clipped + clipped.mT) / 2)
+            clipped = factors[..., None] * within
+            signed = factors[..., None] * directed[block]
+            flux[block] = _non_negative_flux((signed + signed.mT) / 2, (clipped + clipped.mT) / 2)
         return cls(populations, flux)
 
     @property
@@ -179,11 +202,16 @@ class Network:
         return connected_components(self.flux[0] > 0)[1]
 
     def rates(self) -> np.ndarray:
-        """The generator: from row to column, with rows that sum to 0."""
+        """The rate matrices ``[R, k, k]`` from row to column, with rows that sum to 0."""
         rates = self.flux / self.populations[..., None]
         return rates - rates.sum(2, keepdims=True) * np.eye(rates.shape[1])
 
     def transition_matrix(self, lag: float, *, counted_at_lag: bool) -> np.ndarray:
+        """The transition matrices ``[R, k, k]`` for a time ``lag``, from the rate matrices K.
+
+        Rates that were ``counted_at_lag`` give 1 + lag K, unless that has a negative entry. All
+        others give exp(lag K).
+        """
         rates = lag * self.rates()
         stepwise = np.eye(self.flux.shape[1]) + rates
         if not counted_at_lag or stepwise[0].min() < 0:
@@ -191,10 +219,10 @@ class Network:
         return stepwise.clip(0, 1)
 
     def passage_times(self) -> np.ndarray:
-        """Mean first passage times from row to column; NaN between connected sets."""
+        """Mean first passage times ``[R, k, k]`` from row to column; NaN between connected sets."""
         rates = self.rates()
         times = np.where(np.eye(rates.shape[1]), 0, np.full_like(rates, np.nan))
-        for members in _sets(self.connected_set):
+        for members in _exchanging_sets(self.connected_set):
             for end in members:
                 others = members[members != end]
                 block = rates[:, others][:, :, others]
@@ -212,22 +240,23 @@ class Network:
             )
         fixed[[start, end]] = True
         equations = np.where(fixed[:, None], identity, self.rates())
-        forward = np.linalg.solve(equations, identity[end])
-        net = (self.flux * (forward[:, None] - forward[..., None])).clip(min=0)
-        branch = net / net.sum(2, keepdims=True).clip(min=1e-300)
+        committors = np.linalg.solve(equations, identity[end])
+        net_flux = (self.flux * (committors[:, None] - committors[..., None])).clip(min=0)
+        branching = net_flux / net_flux.sum(2, keepdims=True).clip(min=1e-300)
+        # With these lengths, the shortest paths are those with the largest shares.
         graph = networkx.DiGraph()
-        for a, b in np.argwhere(branch[0]).tolist():
-            graph.add_edge(a, b, weight=-np.log(branch[0, a, b]))
+        for a, b in np.argwhere(branching[0]).tolist():
+            graph.add_edge(a, b, weight=-np.log(branching[0, a, b]))
         routes = networkx.shortest_simple_paths(graph, start, end, "weight")
         pathways: list[Pathway] = []
         for route in itertools.islice(routes, _MOST_PATHWAYS):
-            shares = branch[:, route[:-1], route[1:]].prod(1)
-            if shares[0] >= _LEAST_SHARE or not pathways:
+            shares = branching[:, route[:-1], route[1:]].prod(1)
+            if shares[0] >= _LEAST_PATHWAY_SHARE or not pathways:
                 pathways.append(Pathway(route, float(shares[0]), interval(shares).tolist()))
         return pathways
 
 
-def _sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
+def _exchanging_sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
     """The states of each connected set that has several."""
     for label in np.unique(connected_set):
         members = np.flatnonzero(connected_set == label)
@@ -235,7 +264,7 @@ def _sets(connected_set: np.ndarray) -> Iterator[np.ndarray]:
             yield members
 
 
-def _non_negative(signed: np.ndarray, clipped: np.ndarray) -> np.ndarray:
+def _non_negative_flux(signed: np.ndarray, clipped: np.ndarray) -> np.ndarray:
     """The fluxes ``[R, k, k]`` of 0 or more whose commute times best fit those of ``signed`` ones.
 
     Where a broad state lies between two others, their direct flux comes out negative: it stands
@@ -243,19 +272,21 @@ def _non_negative(signed: np.ndarray, clipped: np.ndarray) -> np.ndarray:
     up every route. Commute times are effective resistances, with fluxes as conductances. Their
     relative errors are minimised by multiplicative updates.
     """
-    spectra = np.linalg.eigvalsh(np.stack([_laplacian(signed), _laplacian(clipped)])[..., 1:, 1:])
-    sound = (spectra[..., 0] > _TRACE**2 * spectra[..., -1]).all(0)
-    fitted = np.flatnonzero(sound & (signed < 0).any((1, 2)))
-    identity = np.eye(signed.shape[1])
-    wanted = _pair_values(_potentials(signed[fitted])) + identity
+    grounded = np.stack([_laplacian(signed), _laplacian(clipped)])[..., 1:, 1:]
+    spectra = np.linalg.eigvalsh(grounded)
+    is_invertible = (spectra[..., 0] > _FLUX_FLOOR**2 * spectra[..., -1]).all(0)
+    fitted = np.flatnonzero(is_invertible & (signed < 0).any((1, 2)))
+    identity = np.eye(signed.shape[1])  # is added to keep the unused diagonal from being 0
+    target = _difference_form(_grounded_inverse(signed[fitted])) + identity
     flux = clipped[fitted]
     for _ in range(_FITTING_ROUNDS):
-        potentials = _potentials(flux)
-        too_slow, too_fast = (
-            _pair_values(potentials @ _laplacian(weights) @ potentials) + identity
-            for weights in (_pair_values(potentials) / wanted**2, (1 - identity) / wanted)
-        )
-        flux = np.maximum(flux * np.sqrt(too_slow / too_fast), _LEAST_SHARE * clipped[fitted])
+        inverse = _grounded_inverse(flux)
+        resistance = _difference_form(inverse)
+        # The two parts of the gradient of Σ (resistance / target − 1)², which balance at its least.
+        too_slow = _difference_form(inverse @ _laplacian(resistance / target**2) @ inverse)
+        too_fast = _difference_form(inverse @ _laplacian((1 - identity) / target) @ inverse)
+        update = np.sqrt((too_slow + identity) / (too_fast + identity))
+        flux = np.maximum(flux * update, _LEAST_FITTED_SHARE * clipped[fitted])
     result = clipped.copy()
     result[fitted] = flux
     return result
@@ -265,12 +296,12 @@ def _laplacian(weights: np.ndarray) -> np.ndarray:
     return weights.sum(2, keepdims=True) * np.eye(weights.shape[1]) - weights
 
 
-def _potentials(flux: np.ndarray) -> np.ndarray:
+def _grounded_inverse(flux: np.ndarray) -> np.ndarray:
     """The inverse of the Laplacian, with the first state grounded."""
     return np.pad(np.linalg.inv(_laplacian(flux)[:, 1:, 1:]), ((0, 0), (1, 0), (1, 0)))
 
 
-def _pair_values(matrix: np.ndarray) -> np.ndarray:
-    """The quadratic form of each difference between two states."""
-    own = matrix.diagonal(axis1=1, axis2=2)
-    return (own[:, None] + own[..., None] - (matrix + matrix.mT)).clip(min=0)
+def _difference_form(matrix: np.ndarray) -> np.ndarray:
+    """(e_i − e_j)ᵀ M (e_i − e_j) for all i and j; for a Laplacian's inverse, the resistances."""
+    diagonal = matrix.diagonal(axis1=1, axis2=2)
+    return (diagonal[:, None] + diagonal[..., None] - (matrix + matrix.mT)).clip(min=0)

@@ -11,12 +11,14 @@ from pyg_diffgeo.series.runs import Runs
 
 Verdict = Literal["passes", "fails", "inconclusive"]
 _TOLERANCE = 0.1  # of a probability; a smaller gap passes, however certain it is
-_LAGS = 6
+_TESTED_LAGS = 6
+_TIMESCALES_TESTED = 2  # the longest lag is at most so many times the slowest timescale,
+_LAGS_PER_RUN = 4  # and fits so many times into the longest run
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class ChapmanKolmogorov:
-    """For each state, the probability of being in it again after some times.
+    """The Chapman–Kolmogorov test: the probability of being in each state again after some times.
 
     A single state is tested on one side of its slowest process.
 
@@ -44,24 +46,31 @@ def chapman_kolmogorov(
     well_sampled: np.ndarray,
     seed: int,
 ) -> ChapmanKolmogorov:
-    """On the states' ``committors`` ``[L, k]``, up to twice the ``slowest`` timescale."""
-    longest = runs.lengths.max()
-    reach = min(2 * slowest, longest / 4) / dynamics.lag
-    multiples = np.unique(np.linspace(1, max(reach, 2), _LAGS).round().astype(int))
-    multiples = multiples[multiples * dynamics.lag < longest]
+    """Test the states with these ``committors`` ``[L, k]``, up to twice the ``slowest`` timescale.
+
+    The transition matrix at the lag, raised to a power, is compared with the pairs of frames at
+    that multiple of the lag.
+    """
+    longest_run = runs.lengths.max()
+    most_multiple = min(_TIMESCALES_TESTED * slowest, longest_run / _LAGS_PER_RUN) / dynamics.lag
+    multiples = np.unique(np.linspace(1, max(most_multiple, 2), _TESTED_LAGS).round().astype(int))
+    multiples = multiples[multiples * dynamics.lag < longest_run]
     mass, stiffness = (committors.T @ matrix @ committors for matrix in dynamics.matrices)
-    step = np.linalg.lstsq(mass, mass - stiffness)[0]
-    share = dynamics.basis @ committors
-    predictions, counts = [], []
+    transition_matrix = np.linalg.lstsq(mass, mass - stiffness)[0]
+    membership = dynamics.basis @ committors
+    predictions = []
+    counts = []
     for multiple in multiples:
-        later = Measured.of(dynamics.basis, runs, multiple * dynamics.lag, dynamics.weight)
-        starts = later.flux[:, None] * share[later.origin]
-        stayed = dynamics.blocks.sums(later.origin, starts * share[later.origin + later.lag], seed)
-        started = dynamics.blocks.sums(later.origin, starts, seed)
+        pairs = Measured.of(dynamics.basis, runs, multiple * dynamics.lag, dynamics.weight)
+        at_start = membership[pairs.origin]
+        at_end = membership[pairs.origin + pairs.lag]
+        start_weight = pairs.flux[:, None] * at_start
+        stayed = dynamics.blocks.sums(pairs.origin, start_weight * at_end, seed)
+        started = dynamics.blocks.sums(pairs.origin, start_weight, seed)
         started = np.where(started > 0, started, np.inf)  # a state in which no such pair starts
         counts.append(stayed / started)
-        ahead = starts.T @ share[later.origin] @ np.linalg.matrix_power(step, multiple)
-        predictions.append(ahead.diagonal() / started[0])
+        propagated = start_weight.T @ at_start @ np.linalg.matrix_power(transition_matrix, multiple)
+        predictions.append(propagated.diagonal() / started[0])
     predicted = np.array(predictions).T.clip(0, 1)
     samples = np.stack(counts, 2).clip(0, 1)
     bounds = interval(samples)
@@ -72,11 +81,15 @@ def chapman_kolmogorov(
 def of_single_state(
     dynamics: Dynamics, eigenvector: np.ndarray, runs: Runs, slowest: float, seed: int
 ) -> ChapmanKolmogorov:
-    """On the fuzzy halves (1 ± ψ)/2 of an eigenfunction, whose curves are (1 + ρ(t))/2."""
+    """Test a single state on the fuzzy halves (1 ± ψ)/2 of an eigenfunction ψ.
+
+    The mean of their curves is (1 + ρ(t))/2, where ρ is the autocorrelation of ψ.
+    """
     halves = (1 + np.c_[eigenvector, -eigenvector]) / 2
     both = chapman_kolmogorov(dynamics, halves, runs, slowest, np.ones(2, bool), seed)
-    curves = both.predicted, both.counted, both.counted_intervals
-    predicted, counted, bounds = (curve.mean(0, keepdims=True) for curve in curves)
+    predicted = both.predicted.mean(0, keepdims=True)
+    counted = both.counted.mean(0, keepdims=True)
+    bounds = both.counted_intervals.mean(0, keepdims=True)
     return ChapmanKolmogorov(
         both.lags, predicted, counted, bounds, (verdict(predicted[0], counted[0], bounds[0]),)
     )
@@ -85,7 +98,7 @@ def of_single_state(
 def verdict(
     predicted: np.ndarray, counted: np.ndarray, bounds: np.ndarray, well_sampled: bool = True
 ) -> Verdict:
-    """For one state, from its curves ``[lags]`` and the counted one's intervals ``[lags, 2]``."""
+    """One state's verdict, from its curves ``[lags]`` and the counted ``bounds`` ``[lags, 2]``."""
     if not well_sampled:
         return "inconclusive"
     low, high = bounds.T

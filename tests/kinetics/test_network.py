@@ -14,9 +14,11 @@ from pyg_diffgeo.series.runs import Runs
 @given(st.integers(0, 10**6), st.integers(2, 4))
 def test_passage_times_and_pathways_of_any_reversible_network(seed, count):
     rng = np.random.default_rng(seed)
-    shares, flux = rng.dirichlet(np.full(count, 3)), np.triu(rng.uniform(0.1, 1, (count, count)), 1)
+    shares = rng.dirichlet(np.full(count, 3))
+    flux = np.triu(rng.uniform(0.1, 1, (count, count)), 1)
     network = Network(np.stack([shares] * 2), np.stack([flux + flux.T] * 2))
-    rates, step = network.rates()[0], 1e-6
+    rates = network.rates()[0]
+    step = 1e-6
     np.testing.assert_allclose(shares @ rates, 0, atol=1e-12)
     fundamental = np.linalg.inv(np.eye(count) - linalg.expm(step * rates) + shares)
     kemeny = step * (fundamental.diagonal() - fundamental) / shares
@@ -36,31 +38,34 @@ def test_two_parallel_pathways_share_as_conductances_do():
 
 def test_microstates_equal_a_dense_softmax_with_its_slopes_and_products():
     rng = np.random.default_rng(0)
-    cells = Microstates(rng.normal(size=(9, 3)), rng.normal(size=(9, 3, 3)), spread=2.0)
-    x, direction, weight = rng.normal(size=(20, 3)), rng.normal(size=(20, 1, 3)), rng.random(20)
+    microstates = Microstates(rng.normal(size=(9, 3)), rng.normal(size=(9, 3, 3)), spread=2.0)
+    x = rng.normal(size=(20, 3))
+    direction = rng.normal(size=(20, 1, 3))
+    weight = rng.random(20)
 
     def dense(y):
-        kernel = np.exp(
-            -np.square(np.einsum("nlm,lmk->nlk", y[:, None] - cells.centers, cells.roots)).sum(2)
-            / 8
-        )
+        offsets = np.einsum("nlm,lmk->nlk", y[:, None] - microstates.centers, microstates.roots)
+        kernel = np.exp(-np.square(offsets).sum(2) / 8)
         return kernel / kernel.sum(1, keepdims=True)
 
-    np.testing.assert_allclose(cells.values(x).toarray(), dense(x), atol=1e-12)
+    np.testing.assert_allclose(microstates.values(x).toarray(), dense(x), atol=1e-12)
     slope = (dense(x + 1e-6 * direction[:, 0]) - dense(x - 1e-6 * direction[:, 0])) / 2e-6
-    np.testing.assert_allclose(cells.slopes(x, direction).toarray(), slope, atol=1e-7)
-    np.testing.assert_allclose(products(cells.values(x), weight), dense(x).T * weight @ dense(x))
+    np.testing.assert_allclose(microstates.slopes(x, direction).toarray(), slope, atol=1e-7)
+    np.testing.assert_allclose(
+        products(microstates.values(x), weight), dense(x).T * weight @ dense(x)
+    )
 
 
 def test_channels_are_ranked_by_flux_and_not_by_frames():
     view = np.random.default_rng(0).normal(size=(300, 2)) + 20.0 * (np.arange(300) < 100)[:, None]
-    found = channels(view, np.full(300, 0.5), np.where(np.arange(300) < 100, 8.0, 1.0))
-    assert [round(channel.share, 1) for channel in found[:2]] == [0.8, 0.2]
-    assert found[0].gates.max() < 100 <= found[1].gates.min()
+    ranked = channels(view, np.full(300, 0.5), np.where(np.arange(300) < 100, 8.0, 1.0))
+    assert [round(channel.share, 1) for channel in ranked[:2]] == [0.8, 0.2]
+    assert ranked[0].gates.max() < 100 <= ranked[1].gates.min()
 
 
 def test_stays_end_with_their_run():
-    state, everywhere = np.zeros(1000, int), np.ones(1000, bool)
+    state = np.zeros(1000, int)
+    everywhere = np.ones(1000, bool)
     state[100:110] = state[495:505] = 1
     stays = visits(state, everywhere, Runs.of([500, 500]), everywhere)
     ends = np.c_[stays.first, stays.last][stays.state == 1]
