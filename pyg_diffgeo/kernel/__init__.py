@@ -1,4 +1,4 @@
-"""Neighbour graphs, Markov kernels on them, and Γ as message passing."""
+"""Neighbour graphs, Markov kernels on them, and the carré du champ Γ as message passing."""
 
 from pyg_diffgeo.kernel.markov import MarkovKernel
 from pyg_diffgeo.kernel.neighbors import knn_graph, radius_graph

@@ -1,16 +1,18 @@
-"""Three ways to propose neighbours. ``pyg_diffgeo.kernel.neighbors`` makes the final choice.
+"""The back ends of the neighbour search: SciPy's k-d tree, a matrix product, and torch-cluster.
 
-Each works in float64 on clouds that are stored one after another. ``batch`` gives the cloud of
-each query, in ascending order.
+They only propose neighbours. ``neighbors`` settles ties and rounding, so that all give the same
+edges. Each works in float64 on clouds that are stored one after another. Queries are ``y``
+``[M, D]``, and ``batch`` ``[M]`` gives the cloud of each query, in ascending order.
 """
 
 from __future__ import annotations
 
 import functools
+import math
 import warnings
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import scipy  # its parts load on first use, which keeps the import of layers quick
@@ -25,15 +27,18 @@ CLUSTER_CUDA_MAX_K = 100  # the size of a fixed array in torch-cluster's CUDA ke
 _BLOCK_ENTRIES = 2**22  # distances held at once by the matrix product
 _THREADED_QUERIES = 500  # below this another thread costs more than it saves
 _TREE_QUERIES = 4096  # asked at once, so that their answers stay in the cache
+_FIRST_CUDA_CAP = 64  # neighbours for each query that a radius search on CUDA first has room for
+_CUDA_CAP_GROWTH = 4  # the factor by which that room grows when a query fills it
 
 
 @functools.cache
 def torch_cluster() -> ModuleType | None:
-    """The torch-cluster module, or None. A broken installation is reported once."""
+    """The torch-cluster module, or None if it does not load. A broken installation warns once."""
     try:
         import torch_cluster as module
     except (ImportError, OSError, RuntimeError) as error:
-        if not (isinstance(error, ModuleNotFoundError) and error.name == "torch_cluster"):
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "torch_cluster"
+        if not is_absent:
             warnings.warn(
                 f"torch-cluster is installed but does not load ({error}). Other searches give the "
                 "same edges; to use it, rebuild it against this version of torch.",
@@ -45,13 +50,17 @@ def torch_cluster() -> ModuleType | None:
 
 
 class Search:
-    """Neighbour proposals among the points ``x``; cloud c is ``x[ptr[c]:ptr[c + 1]]``."""
+    """A neighbour search among the points ``x``, in which cloud c is ``x[ptr[c]:ptr[c + 1]]``."""
 
     def __init__(self, x: Tensor, ptr: Tensor) -> None:
-        self.x, self.ptr = x, ptr
+        self.x = x
+        self.ptr = ptr
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Squared distances, ascending, and indices ``[M, k]``; infinite where a cloud runs out."""
+        """The squared distances and indices ``[M, k]`` of the k nearest points, nearest first.
+
+        Distances are infinite where a cloud has fewer than k points.
+        """
         raise NotImplementedError
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
@@ -63,62 +72,71 @@ class Search:
         return y.new_zeros(len(y))
 
 
-class TreeSearch(Search):
-    """SciPy's k-d tree, one per cloud."""
+class _CloudQueries(NamedTuple):
+    """One cloud's k-d tree and queries, with their offsets in the whole batch."""
 
-    def _clouds(
-        self, y: Tensor, batch: Tensor
-    ) -> Iterator[tuple[scipy.spatial.cKDTree, int, int, np.ndarray]]:
-        """Each cloud's tree, first point, first query, and queries."""
-        x, queries, ptr = self.x.cpu().numpy(), y.cpu().numpy(), self.ptr.tolist()
+    tree: scipy.spatial.cKDTree
+    queries: np.ndarray
+    first_point: int
+    first_query: int
+
+
+class TreeSearch(Search):
+    """SciPy's k-d tree. Each cloud has its own, which is built on first use."""
+
+    def __init__(self, x: Tensor, ptr: Tensor) -> None:
+        super().__init__(x, ptr)
+        self._trees: dict[int, scipy.spatial.cKDTree] = {}
+
+    def _clouds(self, y: Tensor, batch: Tensor) -> Iterator[_CloudQueries]:
+        x, queries = self.x.cpu().numpy(), y.cpu().numpy()
+        ptr = self.ptr.tolist()
         clouds, counts = batch.unique_consecutive(return_counts=True)
         start = 0
         for cloud, count in zip(clouds.tolist(), counts.tolist(), strict=True):
             if cloud not in self._trees:
-                self._trees[cloud] = scipy.spatial.cKDTree(
-                    x[ptr[cloud] : ptr[cloud + 1]], balanced_tree=False
-                )
-            yield self._trees[cloud], ptr[cloud], start, queries[start : start + count]
+                points = x[ptr[cloud] : ptr[cloud + 1]]
+                self._trees[cloud] = scipy.spatial.cKDTree(points, balanced_tree=False)
+            own_queries = queries[start : start + count]
+            yield _CloudQueries(self._trees[cloud], own_queries, ptr[cloud], start)
             start += count
 
-    @functools.cached_property
-    def _trees(self) -> dict[int, scipy.spatial.cKDTree]:
-        return {}
-
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        distance, index = np.empty((len(y), k)), np.empty((len(y), k), np.int64)
-        parts, threads = [], torch.get_num_threads()
-        for tree, offset, start, queries in self._clouds(y, batch):
+        threads = torch.get_num_threads()
+        jobs = []
+        for cloud in self._clouds(y, batch):
             # Asking in the tree's own order keeps its leaves in the cache.
-            order = tree.indices if y is self.x else np.arange(len(queries))
-            size = min(_TREE_QUERIES, max(-(-len(order) // threads), _THREADED_QUERIES))
+            order = cloud.tree.indices if y is self.x else np.arange(len(cloud.queries))
+            size = min(_TREE_QUERIES, max(math.ceil(len(order) / threads), _THREADED_QUERIES))
             for first in range(0, len(order), size):
-                parts.append((tree, offset, start, queries, order[first : first + size]))
+                jobs.append((cloud, order[first : first + size]))
 
-        def fill(part: tuple[Any, ...]) -> None:
-            tree, offset, start, queries, rows = part
-            found, which = tree.query(queries[rows], k)
-            distance[start + rows] = np.square(found, out=found).reshape(-1, k)
-            index[start + rows] = (which + offset).reshape(-1, k)
+        length2 = np.empty((len(y), k))
+        index = np.empty((len(y), k), np.int64)
 
-        each(fill, parts)
-        return torch.from_numpy(distance).to(y.device), torch.from_numpy(index).to(y.device)
+        def fill(job: tuple[_CloudQueries, np.ndarray]) -> None:
+            cloud, rows = job
+            distance, local_index = cloud.tree.query(cloud.queries[rows], k)
+            length2[cloud.first_query + rows] = np.square(distance, out=distance).reshape(-1, k)
+            index[cloud.first_query + rows] = (local_index + cloud.first_point).reshape(-1, k)
+
+        each(fill, jobs)
+        return torch.from_numpy(length2).to(y.device), torch.from_numpy(index).to(y.device)
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
         edges = []
-        for tree, offset, start, queries in self._clouds(y, batch):
-            pairs = tree.sparse_distance_matrix(
-                scipy.spatial.cKDTree(queries), radius, output_type="ndarray"
-            )
-            edges.append(np.stack([pairs["i"] + offset, pairs["j"] + start]))
+        for cloud in self._clouds(y, batch):
+            query_tree = scipy.spatial.cKDTree(cloud.queries)
+            pairs = cloud.tree.sparse_distance_matrix(query_tree, radius, output_type="ndarray")
+            edges.append(np.stack([pairs["i"] + cloud.first_point, pairs["j"] + cloud.first_query]))
         return torch.from_numpy(np.concatenate(edges, 1)).to(y.device, torch.long)
 
 
 class MatmulSearch(Search):
-    """All distances, block by block, as |x|² + |y|² − 2x·y on centred clouds."""
+    """Brute force: all distances, block by block, as |x|² + |y|² − 2x·y on centred clouds."""
 
     @functools.cached_property
-    def _layout(self) -> tuple[Tensor, Tensor, Tensor]:
+    def _centered(self) -> tuple[Tensor, Tensor, Tensor]:
         """The clouds' centres, the centred points, and their squared norms."""
         sizes = self.ptr.diff()
         cloud = torch.repeat_interleave(sizes)
@@ -128,87 +146,109 @@ class MatmulSearch(Search):
         return center, points, points.square().sum(1)
 
     def _tiles(self, y: Tensor, batch: Tensor) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Queries ``[R]``, their clouds' first points ``[R]``, and squared distances ``[R, n]``.
+        """Yield blocks of the matrix of squared distances, from R queries to clouds of n points.
 
-        Clouds with equal numbers of points and of queries share one batched product.
+        Each comes as the queries' rows ``[R]``, their clouds' first points ``[R]``, and the block
+        ``[R, n]``. Clouds with equal numbers of points and of queries share one batched product.
         """
-        center, points, norms = self._layout
+        center, points, norms = self._centered
         queries = y - center[batch]
-        counts = torch.bincount(batch, minlength=len(center))
-        first = counts.cumsum(0) - counts
-        shapes, kinds = torch.stack([self.ptr.diff(), counts], 1).unique(dim=0, return_inverse=True)
-        for kind, (size, count) in enumerate(shapes.tolist()):
-            if size == 0 or count == 0:
+        query_counts = torch.bincount(batch, minlength=len(center))
+        first_query = query_counts.cumsum(0) - query_counts
+        cloud_shapes = torch.stack([self.ptr.diff(), query_counts], 1)
+        shapes, group_of_cloud = cloud_shapes.unique(dim=0, return_inverse=True)
+        for group, (point_count, query_count) in enumerate(shapes.tolist()):
+            if point_count == 0 or query_count == 0:
                 continue
-            step = max(1, _BLOCK_ENTRIES // size)
-            for clouds in (kinds == kind).nonzero()[:, 0].split(max(1, step // count)):
-                columns = self.ptr[clouds, None] + torch.arange(size, device=y.device)
-                block, block_norms = points[columns].mT, norms[columns][:, None]
-                for part in torch.arange(count, device=y.device).split(step):
-                    rows = first[clouds, None] + part
+            queries_per_tile = max(1, _BLOCK_ENTRIES // point_count)
+            clouds_per_tile = max(1, queries_per_tile // query_count)
+            for clouds in (group_of_cloud == group).nonzero()[:, 0].split(clouds_per_tile):
+                columns = self.ptr[clouds, None] + torch.arange(point_count, device=y.device)
+                block = points[columns].mT
+                block_norms = norms[columns][:, None]
+                for part in torch.arange(query_count, device=y.device).split(queries_per_tile):
+                    rows = first_query[clouds, None] + part
                     tile = torch.baddbmm(block_norms, queries[rows], block, alpha=-2)
                     tile += queries[rows].square().sum(2, keepdim=True)
                     yield rows.flatten(), self.ptr[batch[rows.flatten()]], tile.flatten(0, 1)
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        distance, index = y.new_full((len(y), k), torch.inf), batch.new_zeros(len(y), k)
-        for rows, offset, tile in self._tiles(y, batch):
+        length2 = y.new_full((len(y), k), torch.inf)
+        index = batch.new_zeros(len(y), k)
+        for rows, first_point, tile in self._tiles(y, batch):
             width = min(k, tile.shape[1])
-            found, which = tile.topk(width, largest=False)
-            distance[rows, :width], index[rows, :width] = found, which + offset[:, None]
-        return distance, index
+            smallest, local_index = tile.topk(width, largest=False)
+            length2[rows, :width] = smallest
+            index[rows, :width] = local_index + first_point[:, None]
+        return length2, index
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
-        reach, edges = radius**2 + self.error(y, batch), [batch.new_empty(2, 0)]
-        for rows, offset, tile in self._tiles(y, batch):
-            row, column = (tile <= reach[rows, None]).nonzero(as_tuple=True)
-            edges.append(torch.stack([column + offset[row], rows[row]]))
+        limit = radius**2 + self.error(y, batch)
+        edges = [batch.new_empty(2, 0)]
+        for rows, first_point, tile in self._tiles(y, batch):
+            row, column = (tile <= limit[rows, None]).nonzero(as_tuple=True)
+            edges.append(torch.stack([column + first_point[row], rows[row]]))
         return torch.cat(edges, 1)
 
     def error(self, y: Tensor, batch: Tensor) -> Tensor:
-        center, _, norms = self._layout
-        size = norms.max() + (y - center[batch]).square().sum(1)
-        return 2 * (y.shape[1] + 4) * torch.finfo(y.dtype).eps * size
+        """The three terms cancel, so the error grows with |x|² + |y|² and not with the distance."""
+        center, _, norms = self._centered
+        magnitude = norms.max() + (y - center[batch]).square().sum(1)
+        roundings = 2 * (y.shape[1] + 4)
+        return roundings * torch.finfo(y.dtype).eps * magnitude
 
 
 class ClusterSearch(Search):
-    """torch-cluster, called directly: PyG's own wrappers need pyg-lib."""
+    """torch-cluster, which is called directly because PyG's own wrappers need pyg-lib."""
 
-    def _call(self, name: str, y: Tensor, batch: Tensor, reach: float, **options: int) -> Tensor:
-        """Edges grouped by query. On the CPU it has one thread, so ours each take some clouds."""
-        clouds, search = len(self.ptr) - 1, getattr(torch_cluster(), name)
-        threads = min(torch.get_num_threads(), clouds, len(y) // _THREADED_QUERIES) * y.is_cpu
-        marks = torch.linspace(0, len(self.x), max(threads, 1) + 1, dtype=torch.float64).long()
-        cuts = torch.searchsorted(self.ptr, marks.to(y.device))
-        rows = torch.searchsorted(batch, cuts).tolist()
+    def _call(
+        self, name: str, y: Tensor, batch: Tensor, k_or_radius: float, **options: int
+    ) -> Tensor:
+        """Call torch-cluster's ``knn`` or ``radius``, and return edges grouped by query.
+
+        On the CPU it uses one thread, so the clouds are divided among ours.
+        """
+        search = getattr(torch_cluster(), name)
+        threads = 1
+        if y.is_cpu:
+            clouds = len(self.ptr) - 1
+            threads = max(1, min(torch.get_num_threads(), clouds, len(y) // _THREADED_QUERIES))
+        point_cuts = torch.linspace(0, len(self.x), threads + 1, dtype=torch.float64).long()
+        cloud_cuts = torch.searchsorted(self.ptr, point_cuts.to(y.device))
+        query_cuts = torch.searchsorted(batch, cloud_cuts).tolist()
 
         def edges(part: int) -> Tensor:
-            first, last = cuts[part : part + 2].tolist()
-            ptr, mine = self.ptr[first : last + 1], slice(rows[part], rows[part + 1])
-            source, target = torch.repeat_interleave(ptr.diff()), batch[mine] - first
+            first, last = cloud_cuts[part : part + 2].tolist()
+            ptr = self.ptr[first : last + 1]
+            rows = slice(query_cuts[part], query_cuts[part + 1])
             x = self.x[ptr[0] : ptr[-1]]
-            pairs = search(x, y[mine], reach, source, target, batch_size=last - first, **options)
-            return torch.stack([pairs[1] + ptr[0], pairs[0] + mine.start])
+            batch_x = torch.repeat_interleave(ptr.diff())
+            batch_y = batch[rows] - first
+            pairs = search(
+                x, y[rows], k_or_radius, batch_x, batch_y, batch_size=last - first, **options
+            )
+            return torch.stack([pairs[1] + ptr[0], pairs[0] + rows.start])
 
-        busy = [part for part in range(len(rows) - 1) if rows[part] < rows[part + 1]]
-        return torch.cat(each(edges, busy), 1)
+        with_queries = [part for part in range(threads) if query_cuts[part] < query_cuts[part + 1]]
+        return torch.cat(each(edges, with_queries), 1)
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if y.is_cuda and k > CLUSTER_CUDA_MAX_K:
             return MatmulSearch(self.x, self.ptr).nearest(y, batch, k)
         edges = self._call("knn", y, batch, k)  # grouped by query, nearest first
-        found = torch.arange(k, device=y.device) < self.ptr.diff()[batch, None]
-        distance = y.new_full((len(y), k), torch.inf)
-        distance.masked_scatter_(found, ops.squared_lengths(edges, self.x, y))
-        return distance, batch.new_zeros(len(y), k).masked_scatter_(found, edges[0])
+        exists = torch.arange(k, device=y.device) < self.ptr.diff()[batch, None]
+        length2 = y.new_full((len(y), k), torch.inf)
+        length2.masked_scatter_(exists, ops.squared_lengths(edges, self.x, y))
+        index = batch.new_zeros(len(y), k).masked_scatter_(exists, edges[0])
+        return length2, index
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
-        # It drops neighbours beyond a cap without a word. On the CPU a high cap is free; on CUDA
-        # it is allocated for every query, so it is raised only while some query reaches it.
-        largest = max(int(self.ptr.diff().max()), 1)
-        cap = min(64, largest) if y.is_cuda else largest
+        # torch-cluster silently drops neighbours beyond a cap. On the CPU a high cap is free; on
+        # CUDA it is allocated for every query, so it is raised only while some query reaches it.
+        largest_cloud = max(int(self.ptr.diff().max()), 1)
+        cap = min(_FIRST_CUDA_CAP, largest_cloud) if y.is_cuda else largest_cloud
         while True:
             edges = self._call("radius", y, batch, radius, max_num_neighbors=cap)
-            if cap >= largest or int(torch.bincount(edges[1], minlength=1).max()) < cap:
+            if cap >= largest_cloud or int(torch.bincount(edges[1], minlength=1).max()) < cap:
                 return edges
-            cap *= 4
+            cap *= _CUDA_CAP_GROWTH

@@ -1,4 +1,8 @@
-"""Things that the compiled loops need, and that Numba's language cannot say."""
+"""LLVM intrinsics for the Numba loops: stack storage, prefetching and explicit vector sums.
+
+Numba's own language can express none of these. A function marked ``@intrinsic`` is called at
+compile time with the types of its arguments, and returns a signature and a code generator.
+"""
 
 from typing import Any
 
@@ -8,18 +12,24 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-unsigned = np.uintp  # such an index needs no test for counting from the end
-_CACHE_LINE, _MOST_BYTES = 64, 512  # the processor fetches the rest of a long row by itself
-_FUSED = ("contract",)
+unsigned = np.uintp  # Numba tests a signed index for counting from the end, but not an unsigned one
+
+_CACHE_LINE_BYTES = 64
+_MAX_PREFETCH_BYTES = 512  # the processor fetches the rest of a long row by itself
+_PREFETCH_OPTIONS = (0, 3, 1)  # llvm.prefetch: for reading, into every cache level, as data
+_ALLOW_FMA = ("contract",)  # lets LLVM fuse a multiplication with an addition
 
 
 @intrinsic
 def registers(_: Any, like: Any, short: Any, short_h: Any) -> Any:
-    """Room on the stack for a small matrix. Unlike an array it can stay in registers."""
+    """Stack space for ``len(short) * len(short_h)`` numbers of the dtype of ``like``.
+
+    Unlike an array, it can stay in registers.
+    """
 
     def generate(context: Any, builder: Any, *_: Any) -> Any:
-        entry = context.get_value_type(like.dtype)
-        return cgutils.alloca_once(builder, entry, size=len(short) * len(short_h))
+        entry_type = context.get_value_type(like.dtype)
+        return cgutils.alloca_once(builder, entry_type, size=len(short) * len(short_h))
 
     return numba.types.CPointer(like.dtype)(like, short, short_h), generate
 
@@ -27,25 +37,28 @@ def registers(_: Any, like: Any, short: Any, short_h: Any) -> Any:
 @intrinsic
 def _prefetch(_: Any, address: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [cgutils.voidptr_t], kind)
-        options = map(cgutils.int32_t, (0, 3, 1))  # to read, in every cache, data
-        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), *options])
+        pointer_type = cgutils.voidptr_t
+        options = [cgutils.int32_t(option) for option in _PREFETCH_OPTIONS]
+        function_type = ir.FunctionType(ir.VoidType(), [pointer_type, *(x.type for x in options)])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer_type], function_type)
+        builder.call(function, [builder.inttoptr(arguments[0], pointer_type), *options])
 
     return numba.void(numba.intp), generate
 
 
 @numba.njit(inline="always")
 def fetch_row(table: Any, row: Any) -> None:
-    """Start to load a row into the cache, since neighbours lie anywhere in memory."""
-    size = table.shape[1] * table.itemsize
-    for offset in range(0, min(size, _MOST_BYTES), _CACHE_LINE):
-        _prefetch(numba.intp(table.ctypes.data) + row * size + offset)
+    """Prefetch a row of a contiguous matrix, since neighbours lie anywhere in memory."""
+    row_bytes = table.shape[1] * table.itemsize
+    for offset in range(0, min(row_bytes, _MAX_PREFETCH_BYTES), _CACHE_LINE_BYTES):
+        _prefetch(numba.intp(table.ctypes.data) + row * row_bytes + offset)
 
 
 @numba.njit(inline="always")
 def fetch_span(values: Any, first: Any, count: int) -> None:
-    for offset in range(0, count * values.itemsize + _CACHE_LINE - values.itemsize, _CACHE_LINE):
+    """Prefetch every cache line that ``values[first : first + count]`` may touch."""
+    span_bytes = count * values.itemsize + _CACHE_LINE_BYTES - values.itemsize
+    for offset in range(0, span_bytes, _CACHE_LINE_BYTES):
         _prefetch(numba.intp(values.ctypes.data) + first * values.itemsize + offset)
 
 
@@ -54,37 +67,46 @@ def weighted_rows(
     _: Any, out: Any, table: Any, rows: Any, origin: Any, weights: Any, column: Any, short: Any,
     lanes: Any,
 ) -> Any:  # fmt: skip
-    """``out[p] = Σ_e weights[e, p] (table[rows[e]] − origin)``, in some columns from ``column`` on.
+    """Set ``out[p] = Σ_e weights[e, p] (table[rows[e]] − origin)`` in one block of columns.
 
-    The tuples' lengths count the p and those columns. The sums stay in vector registers, which the
-    compiler does not manage by itself. All arrays are contiguous.
+    The block starts at ``column`` and is ``len(lanes)`` wide, and p runs up to ``len(short)``. The
+    sums stay in vector registers, which the compiler does not manage by itself. All arrays must be
+    contiguous.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        sums, values, index, own, scales = (
-            context.make_array(kind)(context, builder, value)
-            for kind, value in zip(signature.args[:5], arguments, strict=False)
+        out_array, table_array, rows_array, origin_array, weights_array = (
+            context.make_array(array_type)(context, builder, value)
+            for array_type, value in zip(signature.args[:5], arguments, strict=False)
         )
+        first_column = arguments[5]
         vector = ir.VectorType(context.get_value_type(out.dtype), len(lanes))
-        width, aligned = builder.extract_value(values.shape, 1), {"align": out.dtype.bitwidth // 8}
-        number, first = width.type, ir.VectorType(cgutils.int32_t, len(lanes))(None)
+        width = builder.extract_value(table_array.shape, 1)
+        integer = width.type
+        alignment = out.dtype.bitwidth // 8
+        all_from_lane_zero = ir.VectorType(cgutils.int32_t, len(lanes))(None)
 
-        def columns(array: Any, row: Any) -> Any:
-            place = builder.add(builder.mul(row, width), arguments[5])
+        def block_pointer(array: Any, row: Any) -> Any:
+            place = builder.add(builder.mul(row, width), first_column)
             return builder.bitcast(builder.gep(array.data, [place]), vector.as_pointer())
 
+        def broadcast(scalar: Any) -> Any:
+            in_lane_zero = builder.insert_element(vector(None), scalar, cgutils.int32_t(0))
+            return builder.shuffle_vector(in_lane_zero, in_lane_zero, all_from_lane_zero)
+
         totals = [cgutils.alloca_once_value(builder, vector(None)) for _ in short]
-        center = builder.load(columns(own, number(0)), **aligned)
-        with cgutils.for_range(builder, index.nitems) as loop:
-            row = builder.sext(builder.load(builder.gep(index.data, [loop.index])), number)
-            step = builder.fsub(builder.load(columns(values, row), **aligned), center)
+        center = builder.load(block_pointer(origin_array, integer(0)), align=alignment)
+        with cgutils.for_range(builder, rows_array.nitems) as loop:
+            row = builder.sext(builder.load(builder.gep(rows_array.data, [loop.index])), integer)
+            neighbor = builder.load(block_pointer(table_array, row), align=alignment)
+            step = builder.fsub(neighbor, center)
             for p, total in enumerate(totals):
-                place = builder.add(builder.mul(loop.index, number(len(short))), number(p))
-                weight = builder.load(builder.gep(scales.data, [place]))
-                one = builder.insert_element(vector(None), weight, cgutils.int32_t(0))
-                term = builder.fmul(builder.shuffle_vector(one, one, first), step, flags=_FUSED)
-                builder.store(builder.fadd(builder.load(total), term, flags=_FUSED), total)
+                place = builder.add(builder.mul(loop.index, integer(len(short))), integer(p))
+                weight = builder.load(builder.gep(weights_array.data, [place]))
+                term = builder.fmul(broadcast(weight), step, flags=_ALLOW_FMA)
+                builder.store(builder.fadd(builder.load(total), term, flags=_ALLOW_FMA), total)
         for p, total in enumerate(totals):
-            builder.store(builder.load(total), columns(sums, number(p)), **aligned)
+            block = builder.load(total)
+            builder.store(block, block_pointer(out_array, integer(p)), align=alignment)
 
     return numba.void(out, table, rows, origin, weights, numba.intp, short, lanes), generate

@@ -1,4 +1,4 @@
-"""One step of a diffusion on a point cloud or a graph, and its carré du champ."""
+"""``MarkovKernel``: a random walk on a point cloud or a graph, and its carré du champ Γ."""
 
 from __future__ import annotations
 
@@ -36,7 +36,11 @@ _GAUSSIAN_TAIL = 40.0  # weights below exp(−40) of the largest vanish in float
 
 @dataclass(frozen=True)
 class _Rule:
-    """How a kernel finds and weighs neighbours. With none of k, radius and t, edges were given."""
+    """The options by which a kernel finds and weighs neighbours, kept for queries at new points.
+
+    With none of k, radius and t, the edges came from the user. ``to_data`` stores the fields as
+    JSON under their own names.
+    """
 
     k: int | None = None
     radius: float | None = None
@@ -44,51 +48,64 @@ class _Rule:
     center: str = "point"
     backend: str = "auto"
 
-    def star(self, x: Tensor, batch: Tensor | None, y: Tensor | None, at: Tensor | None) -> Star:
-        """The neighbours in ``x`` of the queries ``y`` in clouds ``at``, or of ``x`` itself."""
+    def find_neighbors(
+        self,
+        x: Tensor,
+        batch: Tensor | None,
+        query: Tensor | None = None,
+        query_batch: Tensor | None = None,
+    ) -> Star:
+        """The graph from the data ``x`` to the queries, or to ``x`` itself."""
+        y = x if query is None else query
         if self.k is not None:
-            edges = knn_graph(x, self.k, batch, query=y, query_batch=at, backend=self.backend)
+            edges = knn_graph(
+                x, self.k, batch, query=query, query_batch=query_batch, backend=self.backend
+            )
         elif self.radius is not None:
             edges = radius_graph(
-                x, self.radius, batch, query=y, query_batch=at, backend=self.backend
+                x, self.radius, batch, query=query, query_batch=query_batch, backend=self.backend
             )
         elif self.t is not None:
-            edges = self._whole_gaussian(
-                x, batch, x if y is None else y, batch if y is None else at
-            )
+            edges = self._untruncated_edges(x, batch, y, batch if query is None else query_batch)
         else:
             raise InputError(
                 "This kernel was made from given edges, so it has no neighbours for new points. "
                 "Build it with MarkovKernel.from_points."
             )
-        return Star(edges, x, x if y is None else y)
+        return Star(edges, x, y)
 
-    def _whole_gaussian(
-        self, x: Tensor, batch: Tensor | None, y: Tensor, at: Tensor | None
+    def _untruncated_edges(
+        self, x: Tensor, batch: Tensor | None, y: Tensor, y_batch: Tensor | None
     ) -> Tensor:
-        """All edges that carry weight. Queries far from the data need a longer reach."""
+        """All edges on which the Gaussian of time t carries weight, sorted by target.
+
+        Weights are relative to that of the nearest point, so a query far from the data needs a
+        larger radius. Queries are grouped by how often the squared radius must double for them.
+        """
         assert self.t is not None
         tail = 4 * self.t * _GAUSSIAN_TAIL
-        nearest = knn_graph(x, 1, batch, query=y, query_batch=at, backend=self.backend)
-        level = (1 + Star(nearest, x, y).squared_lengths().detach() / tail).log2().ceil()
-        parts = []
-        for value in level.unique().tolist():
-            rows = (level == value).nonzero()[:, 0]
-            reach, clouds = (tail * 2**value) ** 0.5, None if at is None else at[rows]
+        nearest = knn_graph(x, 1, batch, query=y, query_batch=y_batch, backend=self.backend)
+        nearest_length2 = Star(nearest, x, y).squared_lengths().detach()
+        doublings = (1 + nearest_length2 / tail).log2().ceil()
+        groups = []
+        for count in doublings.unique().tolist():
+            rows = (doublings == count).nonzero()[:, 0]
+            radius = (tail * 2**count) ** 0.5
+            clouds = None if y_batch is None else y_batch[rows]
             try:
                 edges = radius_graph(
-                    x, reach, batch, query=y[rows], query_batch=clouds, backend=self.backend
+                    x, radius, batch, query=y[rows], query_batch=clouds, backend=self.backend
                 )
             except LimitError as error:
-                raise LimitError(f"t={self.t:g} reaches {reach:g} far. {error}") from None
-            parts.append(torch.stack([edges[0], rows[edges[1]]]))
-        edges = torch.cat(parts, 1)
+                raise LimitError(f"t={self.t:g} reaches {radius:g} far. {error}") from None
+            groups.append(torch.stack([edges[0], rows[edges[1]]]))
+        edges = torch.cat(groups, 1)
         return edges[:, edges[1].argsort(stable=True)]
 
     def weigh(
         self, star: Star, batch: Tensor | None, measure: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Weights, times, and the data's measure, which is estimated when None."""
+        """The edge weights, the targets' times, and the data's measure (estimated when None)."""
         if self.t is None:
             return bandwidth.automatic(star, self.radius, self.center, batch, measure)
         logits = star.squared_lengths() / (-4 * self.t)
@@ -165,11 +182,16 @@ class MarkovKernel:
             raise InputError("Give k or radius, not both.")
         if k is None and radius is None and t is None:
             k = _DEFAULT_K
-        k = None if k is None else as_count(k, "k")
-        radius = None if radius is None else as_positive(radius, "radius")
-        rule = _Rule(k, radius, None if t is None else as_positive(t, "t"), center, backend)
-        star = rule.star(points, clouds, None, None)
-        return cls(points, star.edges, *rule.weigh(star, clouds, None), clouds, rule)
+        rule = _Rule(
+            k=None if k is None else as_count(k, "k"),
+            radius=None if radius is None else as_positive(radius, "radius"),
+            t=None if t is None else as_positive(t, "t"),
+            center=center,
+            backend=backend,
+        )
+        star = rule.find_neighbors(points, clouds)
+        weight, time, measure = rule.weigh(star, clouds, measure=None)
+        return cls(points, star.edges, weight, time, measure, clouds, rule)
 
     @classmethod
     @full_precision
@@ -188,35 +210,16 @@ class MarkovKernel:
         batch = as_batch(data.batch, "data.batch", pos)
         edges = as_edges(data.edge_index, "data.edge_index", len(pos))
         order = edges[1].argsort(stable=True)
-        star, rule = Star(edges[:, order], pos, pos), _stored_rule(data)
-        if not pos.shape[1]:
-            given = (
-                pos.new_ones(len(order))
-                if data.edge_weight is None
-                else _stored(data, "edge_weight", len(order), zero=True).to(pos)[order]
-            )
-            total = star.sum(given)
-            time = (
-                _stored(data, "diffusion_time", len(pos)).to(pos)
-                if "diffusion_time" in data
-                else 1 / torch.where(total > 0, total, 1)
-            )
-            measure = bandwidth.cloud_shares(torch.zeros_like(total), batch)
-            return cls(pos, star.edges, star.normalized(given), time, measure, batch)
-        if data.edge_weight is None:
-            weight, time, measure = bandwidth.automatic(star, None, rule.center, batch, None)
-            return cls(pos, star.edges, weight, time, measure, batch, _Rule(center=rule.center))
-        weight = star.normalized(_stored(data, "edge_weight", len(order), zero=True).to(pos)[order])
-        if "diffusion_time" in data:
-            time = _stored(data, "diffusion_time", len(pos)).to(pos)
+        star = Star(edges[:, order], pos, pos)
+        rule = _stored_rule(data)
+        if pos.shape[1] == 0:
+            weight, time, measure = _weigh_without_coordinates(data, star, order, batch)
+            rule = _Rule()
+        elif data.edge_weight is None:
+            rule = _Rule(center=rule.center)
+            weight, time, measure = rule.weigh(star, batch, measure=None)
         else:
-            length2 = star.squared_lengths()
-            dim = bandwidth.local_dimension(star, weight, length2, rule.center)
-            time = bandwidth.calibrated_time(star, weight, length2, dim, rule.center, batch)
-        if "measure" in data:
-            measure = _stored(data, "measure", len(pos)).to(pos)
-        else:
-            measure = bandwidth.automatic(star, None, rule.center, batch, None)[2]
+            weight, time, measure = _weigh_as_stored(data, star, order, batch, rule.center)
         return cls(pos, star.edges, weight, time, measure, batch, rule)
 
     def to_data(self) -> Data:
@@ -226,8 +229,9 @@ class MarkovKernel:
         names = "pos", "edge_index", "edge_weight", "diffusion_time", "measure", "batch"
         rule = json.dumps({**asdict(self._rule), "backend": "auto"})
         data = Data(**{name: getattr(self, name) for name in names}, diffusion_rule=rule)
-        if not self.pos.shape[1]:
-            data.pos, data.num_nodes = None, len(self.pos)
+        if self.pos.shape[1] == 0:
+            data.pos = None
+            data.num_nodes = len(self.pos)
         return data
 
     def __repr__(self) -> str:
@@ -244,8 +248,10 @@ class MarkovKernel:
         second = first if h is None else as_rows(h, "h", points).to(self.pos.device)
         check_size((*first.shape, *second.shape[1:]), "Γ(f, h)", "Pass fewer functions at once")
         dtype = torch.promote_types(first.dtype, second.dtype)
-        left, right = first.reshape(points, -1).to(dtype), second.reshape(points, -1).to(dtype)
-        weight, time = self.edge_weight.to(dtype), self.diffusion_time.to(dtype)
+        left = first.reshape(points, -1).to(dtype)
+        right = second.reshape(points, -1).to(dtype)
+        weight = self.edge_weight.to(dtype)
+        time = self.diffusion_time.to(dtype)
         result = carre_du_champ(
             self.edge_index, weight, time, (left, left), (right, right), self._rule.center
         )
@@ -258,33 +264,79 @@ class MarkovKernel:
         ``batch`` gives each query's cloud. A query with no neighbour in the radius gets Γ = 0.
         """
         star = Star(self.edge_index, self.pos, self.pos)
-        weight, time, dtype = self.edge_weight, self.diffusion_time, self.pos.dtype
+        weight, time = self.edge_weight, self.diffusion_time
+        dtype = self.pos.dtype
         if y is not None:
             query = as_points(y, "y", self.pos.shape[1]).to(self.pos.device)
-            clouds, dtype = as_batch(batch, "batch", query), query.dtype
-            if not self._is_data(query, clouds):
+            clouds = as_batch(batch, "batch", query)
+            dtype = query.dtype
+            if not self._can_reuse_edges(query, clouds):
                 x = self.pos.to(torch.promote_types(self.pos.dtype, dtype))
-                star = self._rule.star(x, self.batch, query.to(x), clouds)
+                star = self._rule.find_neighbors(x, self.batch, query.to(x), clouds)
                 weight, time, _ = self._rule.weigh(star, clouds, self.measure.to(x))
-        center, values = self._rule.center, (star.x, star.y)
-        if star.is_narrow():
-            dense = carre_du_champ(star.edges, weight, time, values, values, center)
+
+        center = self._rule.center
+        if star.prefers_dense():
+            coordinates = star.x, star.y
+            dense = carre_du_champ(star.edges, weight, time, coordinates, coordinates, center)
             return Cometric.from_dense(dense.to(dtype))
         origin = centers(star.edges, weight, star.x, star.y, center)
         rate = weight * star.at_target(0.5 / time)
         return Cometric(step_factor(star.edges, rate, star.x, origin).to(dtype))
 
-    def _is_data(self, query: Tensor, clouds: Tensor | None) -> bool:
-        """Whether the stored edges answer this query, derivatives included."""
+    def _can_reuse_edges(self, query: Tensor, clouds: Tensor | None) -> bool:
+        """Whether the queries are the data, so that the stored kernel gives Γ and its gradient."""
         if clouds is not None and (self.batch is None or not torch.equal(clouds, self.batch)):
             return False
         if query is self.pos:
             return True
-        tracked = query.requires_grad or self.pos.requires_grad
-        return not tracked and query.dtype == self.pos.dtype and torch.equal(query, self.pos)
+        if query.requires_grad or self.pos.requires_grad:
+            return False
+        return query.dtype == self.pos.dtype and torch.equal(query, self.pos)
+
+
+def _weigh_without_coordinates(
+    data: Data, star: Star, order: Tensor, batch: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The weights, times and uniform measure of a graph with no ``pos``.
+
+    ``order`` takes the edges of ``data`` to those of ``star``.
+    """
+    if data.edge_weight is None:
+        weight = star.x.new_ones(len(order))
+    else:
+        weight = _stored_values(data, "edge_weight", len(order), allow_zero=True).to(star.x)[order]
+    degree = star.sum(weight)
+    if "diffusion_time" in data:
+        time = _stored_values(data, "diffusion_time", len(star.x)).to(star.x)
+    else:
+        time = 1 / torch.where(degree > 0, degree, 1)
+    measure = bandwidth.cloud_shares(torch.zeros_like(degree), batch)
+    return star.normalized(weight), time, measure
+
+
+def _weigh_as_stored(
+    data: Data, star: Star, order: Tensor, batch: Tensor | None, center: str
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The normalised weights of ``data``, with its times and measure, or else estimates of them."""
+    pos = star.x
+    stored_weight = _stored_values(data, "edge_weight", len(order), allow_zero=True)
+    weight = star.normalized(stored_weight.to(pos)[order])
+    if "diffusion_time" in data:
+        time = _stored_values(data, "diffusion_time", len(pos)).to(pos)
+    else:
+        length2 = star.squared_lengths()
+        dim = bandwidth.local_dimension(star, weight, length2, center)
+        time = bandwidth.calibrated_time(star, weight, length2, dim, center, batch)
+    if "measure" in data:
+        measure = _stored_values(data, "measure", len(pos)).to(pos)
+    else:
+        _, _, measure = _Rule(center=center).weigh(star, batch, measure=None)
+    return weight, time, measure
 
 
 def _stored_rule(data: Data) -> _Rule:
+    """The options that ``to_data`` stored. A ``Batch`` holds a list of them, which must agree."""
     stored = getattr(data, "diffusion_rule", "{}")
     rules = {stored} if isinstance(stored, str) else set(stored)
     if len(rules) > 1:
@@ -292,9 +344,11 @@ def _stored_rule(data: Data) -> _Rule:
     return _Rule(**json.loads(rules.pop()))
 
 
-def _stored(data: Data, name: str, rows: int, zero: bool = False) -> Tensor:
+def _stored_values(data: Data, name: str, rows: int, *, allow_zero: bool = False) -> Tensor:
+    """The attribute ``name`` of ``data``, checked to be ``rows`` positive numbers."""
     values = as_rows(data[name], f"data.{name}", rows)
-    if values.dim() != 1 or bool((values < 0 if zero else values <= 0).any()):
-        kind = "non-negative" if zero else "positive"
+    is_invalid = values < 0 if allow_zero else values <= 0
+    if values.dim() != 1 or bool(is_invalid.any()):
+        kind = "non-negative" if allow_zero else "positive"
         raise InputError(f"data.{name} must be {rows} {kind} numbers in one dimension.")
     return values

@@ -1,4 +1,8 @@
-"""Exact kNN and radius graphs, the same from every back end."""
+"""Exact k-nearest-neighbour (kNN) and radius graphs, with the same edges from every back end.
+
+A back end proposes neighbours. This module checks the input, settles ties and rounding by exact
+distances, and puts the edges in one fixed order.
+"""
 
 import torch
 from torch import Tensor
@@ -8,11 +12,12 @@ from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.backends import BACKENDS, choose_search
-from pyg_diffgeo.kernel.unfused import constant
+from pyg_diffgeo.kernel.unfused import call_without_derivative
 
 MAX_EDGES = 400_000_000  # about 16 GB while a kernel is built; 10M points at k = 32 fit
 
-_TIE = 1e-10  # squared distances this close, relatively, are equal: far above float64 rounding
+# Squared distances with a smaller relative difference are tied. It is far above float64 rounding.
+_TIE = 1e-10
 _TIE_ENTRIES = 2**23  # candidates held at once while ties are settled
 _SIZE_SAMPLE = 64  # queries whose neighbours are counted to foresee a radius graph's size
 
@@ -47,38 +52,8 @@ def knn_graph(
         tensor([[0, 1, 0, 1, 1, 2],
                 [0, 0, 1, 1, 2, 2]])
     """
-    return constant(_knn, pos, as_count(k, "k"), batch, query, query_batch, backend)
-
-
-def _knn(
-    pos: Array,
-    k: int,
-    batch: Array | None,
-    query: Array | None,
-    query_batch: Array | None,
-    backend: str,
-) -> Tensor:
-    task = _Task(pos, batch, query, query_batch, backend, k)
-    _check_size(int(task.sizes[task.batch].clamp(max=k).sum()), "Lower k")
-    k = min(k, int(task.sizes.max()))
-    distance, index = task.search.nearest(task.y, task.batch, k + 1)
-    error = task.search.error(task.y, task.batch)
-    tied = distance[:, k].isfinite() & (distance[:, k] <= _tie_reach(distance[:, k - 1], error))
-    edges = index.new_empty(2, len(index), k)
-    table, short = edges[0].copy_(index[:, :k]), int(task.sizes.min()) < k
-    if short:
-        table.masked_fill_(distance[:, :k].isinf(), len(task.x))
-    if bool(tied.any()):
-        _settle_ties(task, table, tied.nonzero()[:, 0], error)
-    if table.is_cpu:
-        table.numpy().sort(1)  # several times faster than torch on short rows
-    else:
-        table.copy_(table.sort(1).values)
-    edges[1] = torch.arange(len(table), device=table.device)[:, None]
-    edges = edges.flatten(1)
-    if short:
-        edges = edges[:, edges[0] < len(task.x)]
-    return task.finish(edges, in_order=True)
+    k = as_count(k, "k")
+    return call_without_derivative(_knn_edges, pos, k, batch, query, query_batch, backend)
 
 
 def radius_graph(
@@ -94,10 +69,48 @@ def radius_graph(
 
     The other arguments and the result are those of ``knn_graph``.
     """
-    return constant(_within, pos, as_positive(radius, "radius"), batch, query, query_batch, backend)
+    radius = as_positive(radius, "radius")
+    return call_without_derivative(_radius_edges, pos, radius, batch, query, query_batch, backend)
 
 
-def _within(
+def _knn_edges(
+    pos: Array,
+    k: int,
+    batch: Array | None,
+    query: Array | None,
+    query_batch: Array | None,
+    backend: str,
+) -> Tensor:
+    task = _SearchTask(pos, batch, query, query_batch, backend, k)
+    _check_size(int(task.cloud_sizes[task.query_batch].clamp(max=k).sum()), "Lower k")
+    k = min(k, int(task.cloud_sizes.max()))
+
+    # One more neighbour shows whether the k-th is tied with a point that was left out.
+    length2, index = task.search.nearest(task.y, task.query_batch, k + 1)
+    error = task.search.error(task.y, task.query_batch)
+    is_tied = length2[:, k].isfinite() & (length2[:, k] <= _tie_limit(length2[:, k - 1], error))
+
+    edges = index.new_empty(2, len(index), k)
+    table = edges[0].copy_(index[:, :k])  # a view, so that changes to it reach the edges
+    missing = len(task.x)  # stands for the neighbours that a small cloud lacks
+    has_small_cloud = int(task.cloud_sizes.min()) < k
+    if has_small_cloud:
+        table.masked_fill_(length2[:, :k].isinf(), missing)
+    if bool(is_tied.any()):
+        _settle_ties(task, table, is_tied.nonzero()[:, 0], error)
+    if table.is_cpu:
+        table.numpy().sort(1)  # several times faster than torch on short rows
+    else:
+        table.copy_(table.sort(1).values)
+
+    edges[1] = torch.arange(len(table), device=table.device)[:, None]
+    edges = edges.flatten(1)
+    if has_small_cloud:
+        edges = edges[:, edges[0] < missing]
+    return task.in_callers_numbering(edges, is_sorted=True)
+
+
+def _radius_edges(
     pos: Array,
     radius: float,
     batch: Array | None,
@@ -105,18 +118,28 @@ def _within(
     query_batch: Array | None,
     backend: str,
 ) -> Tensor:
-    task = _Task(pos, batch, query, query_batch, backend)
-    if int(task.sizes[task.batch].sum()) > MAX_EDGES:
+    task = _SearchTask(pos, batch, query, query_batch, backend)
+    possible_edges = int(task.cloud_sizes[task.query_batch].sum())
+    if possible_edges > MAX_EDGES:
         rows = torch.linspace(0, len(task.y) - 1, _SIZE_SAMPLE, dtype=torch.float64).long()
-        found = sum(task.count_within(row, radius) for row in rows.tolist())
-        _check_size(found * len(task.y) // _SIZE_SAMPLE, "Use a smaller radius, or k")
-    edges = task.search.within(task.y, task.batch, radius * (1 + _TIE))
-    inside = ops.squared_lengths(edges, task.x, task.y) <= radius**2 * (1 + _TIE)
-    return task.finish(edges[:, inside], in_order=False)
+        sampled_edges = sum(task.count_within(row, radius) for row in rows.tolist())
+        _check_size(sampled_edges * len(task.y) // _SIZE_SAMPLE, "Use a smaller radius, or k")
+    edges = task.search.within(task.y, task.query_batch, radius * (1 + _TIE))
+    is_inside = ops.squared_lengths(edges, task.x, task.y) <= radius**2 * (1 + _TIE)
+    return task.in_callers_numbering(edges[:, is_inside], is_sorted=False)
 
 
-class _Task:
-    """Checked points and queries in float64, sorted by cloud, with a search over them."""
+class _SearchTask:
+    """Checked points and queries, in float64 and sorted by cloud, with a search over them.
+
+    Attributes:
+        x: the points, ``[N, D]``.
+        y: the queries, ``[M, D]``. With no queries given, it is the same tensor as ``x``.
+        x_order, y_order: the caller's row for each of ours, or None if no sorting was needed.
+        query_batch: the cloud of each query, with the clouds numbered 0, 1, 2 and so on.
+        cloud_sizes: the number of points in each cloud.
+        search: the back end.
+    """
 
     def __init__(
         self,
@@ -129,29 +152,32 @@ class _Task:
     ) -> None:
         check_choice(backend, "backend", BACKENDS)
         x = as_points(pos, "pos")
-        self.x, clouds, self.x_order = _by_cloud(x, as_batch(batch, "batch", x))
-        self.y, self.batch, self.y_order = self.x, clouds, self.x_order
-        labels, self.sizes = clouds.unique_consecutive(return_counts=True)
-        if query is not None:
+        self.x, x_labels, self.x_order = _sorted_by_cloud(x, as_batch(batch, "batch", x))
+        labels, self.cloud_sizes = x_labels.unique_consecutive(return_counts=True)
+        if query is None:
+            self.y, y_labels, self.y_order = self.x, x_labels, self.x_order
+        else:
             y = as_points(query, "query", x.shape[1]).to(x.device)
             if query_batch is None and len(labels) > 1:
                 raise InputError("pos holds several clouds, so give the cloud of each query too.")
-            named = as_batch(query_batch, "query_batch", y)
-            self.y, self.batch, self.y_order = _by_cloud(y, named, int(labels[0]))
-            if not bool(torch.isin(self.batch, labels).all()):
+            self.y, y_labels, self.y_order = _sorted_by_cloud(
+                y, as_batch(query_batch, "query_batch", y), default_label=int(labels[0])
+            )
+            if not bool(torch.isin(y_labels, labels).all()):
                 raise InputError("query_batch names a cloud that has no points in batch.")
-        self.batch = torch.searchsorted(labels, self.batch)
-        ptr = torch.nn.functional.pad(self.sizes.cumsum(0), (1, 0))
+        self.query_batch = torch.searchsorted(labels, y_labels)
+        ptr = torch.nn.functional.pad(self.cloud_sizes.cumsum(0), (1, 0))
         self.search = choose_search(backend, self.x, ptr, self.y, k)
 
     def count_within(self, row: int, radius: float) -> int:
-        cloud = int(self.batch[row])
+        """The number of points within ``radius`` of one query, by brute force."""
+        cloud = int(self.query_batch[row])
         points = self.x[self.search.ptr[cloud] : self.search.ptr[cloud + 1]]
         return int(((points - self.y[row]).norm(dim=1) <= radius).sum())
 
-    def finish(self, edges: Tensor, in_order: bool) -> Tensor:
-        """Edges in the caller's numbering, sorted by target and then source."""
-        if in_order and self.x_order is None and self.y_order is None:
+    def in_callers_numbering(self, edges: Tensor, *, is_sorted: bool) -> Tensor:
+        """The edges between the caller's rows, sorted by target and then by source."""
+        if is_sorted and self.x_order is None and self.y_order is None:
             return edges
         source = edges[0] if self.x_order is None else self.x_order[edges[0]]
         target = edges[1] if self.y_order is None else self.y_order[edges[1]]
@@ -159,13 +185,13 @@ class _Task:
         return torch.stack([keys % len(self.x), keys // len(self.x)])
 
 
-def _by_cloud(
-    points: Tensor, batch: Tensor | None, default: int = 0
+def _sorted_by_cloud(
+    points: Tensor, batch: Tensor | None, default_label: int = 0
 ) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Points and batch sorted by cloud, and the order that did it if one was needed."""
+    """The points and their labels sorted by cloud, and the permutation if one was needed."""
     points = points.detach().double().contiguous()
     if batch is None:
-        return points, torch.full((len(points),), default, device=points.device), None
+        return points, torch.full((len(points),), default_label, device=points.device), None
     if bool((batch.diff() >= 0).all()):
         return points, batch.contiguous(), None
     batch, order = batch.sort(stable=True)
@@ -180,30 +206,46 @@ def _check_size(edges: int, remedy: str) -> None:
         )
 
 
-def _tie_reach(distance: Tensor, error: Tensor) -> Tensor:
-    return distance * (1 + 2 * _TIE) + 2 * error
+def _tie_limit(length2: Tensor, error: Tensor) -> Tensor:
+    """The largest squared distance that may be tied with ``length2``, given a search's error."""
+    return length2 * (1 + 2 * _TIE) + 2 * error
 
 
-def _settle_ties(task: _Task, table: Tensor, rows: Tensor, error: Tensor) -> None:
-    """Redo the rows whose last neighbour is tied, widening the search until it holds all rivals."""
+def _settle_ties(task: _SearchTask, table: Tensor, rows: Tensor, error: Tensor) -> None:
+    """Choose again, in place, the neighbours in those rows of ``table`` whose last one is tied.
+
+    A row's search is widened until it holds every point that is tied with the k-th.
+    """
     k = width = table.shape[1]
     while len(rows):
         width = 2 * width + 2
-        pending = []
-        for part in rows.split(max(1, _TIE_ENTRIES // width)):
-            y = task.y[part]
-            distance, index = task.search.nearest(y, task.batch[part], width)
-            whole = distance[:, -1] > _tie_reach(distance[:, k - 1], error[part])
-            pending.append(part[~whole])
-            part, y, index, found = part[whole], y[whole], index[whole], distance[whole].isfinite()
-            index = index * found
-            targets = torch.arange(len(part), device=y.device)[:, None].expand_as(index)
-            exact = ops.squared_lengths(torch.stack([index, targets]).flatten(1), task.x, y)
-            exact = exact.view_as(index).masked_fill(~found, torch.inf)
-            last = exact.kthvalue(k, keepdim=True).values
-            rank = index.masked_fill(exact < last * (1 - _TIE), -1)
-            if task.y is task.x:
-                rank = rank.masked_fill(index == part[:, None], -2)
-            rank = rank.masked_fill(exact > last * (1 + _TIE), len(task.x))
-            table[part] = index.gather(1, rank.topk(k, largest=False).indices)
-        rows = torch.cat(pending)
+        unsettled = []
+        for chunk in rows.split(max(1, _TIE_ENTRIES // width)):
+            length2, index = task.search.nearest(task.y[chunk], task.query_batch[chunk], width)
+            is_complete = length2[:, -1] > _tie_limit(length2[:, k - 1], error[chunk])
+            unsettled.append(chunk[~is_complete])
+            settled = chunk[is_complete]
+            exists = length2[is_complete].isfinite()
+            table[settled] = _break_ties(task, settled, index[is_complete], exists, k)
+        rows = torch.cat(unsettled)
+
+
+def _break_ties(
+    task: _SearchTask, rows: Tensor, candidates: Tensor, exists: Tensor, k: int
+) -> Tensor:
+    """The k nearest of each query's ``candidates`` ``[rows, width]``, by exact distances.
+
+    A data point itself ranks first, then the points that are clearly nearer than the k-th, and
+    then those that are tied with it, by index. Entries outside ``exists`` are padding.
+    """
+    candidates = candidates.masked_fill(~exists, 0)
+    targets = torch.arange(len(rows), device=task.y.device)[:, None].expand_as(candidates)
+    edges = torch.stack([candidates, targets]).flatten(1)
+    length2 = ops.squared_lengths(edges, task.x, task.y[rows]).view_as(candidates)
+    length2 = length2.masked_fill(~exists, torch.inf)
+    kth = length2.kthvalue(k, keepdim=True).values
+    rank = candidates.masked_fill(length2 < kth * (1 - _TIE), -1)
+    if task.y is task.x:
+        rank = rank.masked_fill(candidates == rows[:, None], -2)
+    rank = rank.masked_fill(length2 > kth * (1 + _TIE), len(task.x))
+    return candidates.gather(1, rank.topk(k, largest=False).indices)

@@ -1,13 +1,15 @@
-"""Evenly spread samples of a cloud."""
+"""Farthest point sampling, which picks an evenly spread subset of a cloud."""
 
 import numpy as np
 
 
 def farthest_points(points: np.ndarray, count: int) -> np.ndarray:
-    """Row numbers from 0 on, each the farthest from those before it."""
-    chosen, gap, axes = [0], np.full(len(points), np.inf), np.ascontiguousarray(points.T)
+    """Up to ``count`` rows of ``points`` ``[N, D]``: row 0, then each the farthest from those."""
+    coordinates = np.ascontiguousarray(points.T)
+    chosen = [0]
+    length2_to_chosen = np.full(len(points), np.inf)
     for _ in range(min(count, len(points)) - 1):
-        offsets = axes - axes[:, chosen[-1], None]
-        gap = np.minimum(gap, np.einsum("an,an->n", offsets, offsets))
-        chosen.append(int(gap.argmax()))
+        offsets = coordinates - coordinates[:, chosen[-1], None]
+        length2_to_chosen = np.minimum(length2_to_chosen, np.einsum("an,an->n", offsets, offsets))
+        chosen.append(int(length2_to_chosen.argmax()))
     return np.array(chosen)

@@ -1,9 +1,10 @@
-"""The sums of ``pyg_diffgeo.kernel.ops`` in plain torch, which every transform can see through.
+"""The sums over edges of ``ops`` in plain torch, in blocks of edges that bound the memory.
 
-``torch.func`` and forward-mode derivatives have no rule for a fused operator, so they get these.
+They serve devices other than the CPU, and the CPU when Numba is absent. They also serve
+``torch.func`` and forward-mode differentiation, which have no rule for a fused operator. ``ops``
+defines the notation.
 """
 
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -21,7 +22,9 @@ def transformed() -> bool:
     )
 
 
-class _Constant(torch.autograd.Function):
+class _NonDifferentiable(torch.autograd.Function):
+    """Calls a function on ordinary tensors inside a transform. Under ``vmap`` it loops."""
+
     @staticmethod
     def forward(function: Callable[..., Any], *inputs: Any) -> Any:
         return function(*inputs)
@@ -36,36 +39,44 @@ class _Constant(torch.autograd.Function):
 
     @staticmethod
     def vmap(info: Any, axes: Any, *inputs: Any) -> tuple[Tensor, int]:
-        def item(number: int) -> list[Any]:
+        results = []
+        for number in range(info.batch_size):
             pairs = zip(inputs, axes, strict=True)
-            return [x if axis is None else x.select(axis, number) for x, axis in pairs]
+            item = [x if axis is None else x.select(axis, number) for x, axis in pairs]
+            results.append(_NonDifferentiable.apply(*item))
+        return torch.stack(results), 0
 
-        return torch.stack([_Constant.apply(*item(n)) for n in range(info.batch_size)]), 0
 
-
-def constant(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
-    """A result with no derivative, from a function that reads its inputs' memory."""
+def call_without_derivative(function: Callable[..., Tensor], *inputs: Any) -> Tensor:
+    """Call a function that reads its inputs' memory, in a way that ``torch.func`` accepts."""
     if not transformed():
         return function(*inputs)
-    return _Constant.apply(function, *(x.detach() if isinstance(x, Tensor) else x for x in inputs))
+    detached = (x.detach() if isinstance(x, Tensor) else x for x in inputs)
+    return _NonDifferentiable.apply(function, *detached)
 
 
-def _blocks(edges: Tensor, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+def _edge_blocks(edges: Tensor, width: int) -> Iterator[tuple[slice, Tensor, Tensor]]:
+    """Yield each block's slice, sources and targets, if an edge takes ``width`` numbers."""
     step = max(1, _BLOCK_ENTRIES // max(width, 1))
     for start in range(0, max(edges.shape[1], 1), step):
-        part = slice(start, start + step)
-        yield part, edges[0, part], edges[1, part]
+        block = slice(start, start + step)
+        yield block, edges[0, block], edges[1, block]
 
 
-def _summed(zeros: Tensor, terms: Iterator[tuple[Tensor, Tensor]]) -> Tensor:
-    add = Tensor.index_add if transformed() else Tensor.index_add_
-    return functools.reduce(lambda total, term: add(total, 0, *term), terms, zeros)
+def _add_rows(total: Tensor, rows: Tensor, terms: Tensor) -> Tensor:
+    """``total`` with the terms added to those rows: in place, except inside a transform."""
+    if transformed():
+        return total.index_add(0, rows, terms)
+    return total.index_add_(0, rows, terms)
 
 
-def times(g: Tensor, v: Tensor) -> Tensor:
-    if g.dim() == 3 and g.shape[2] == 1:
+def matvec(g: Tensor, v: Tensor) -> Tensor:
+    """The products g_i v_i, for matrices ``[n, F, H]`` or diagonals ``[n, H]`` and v ``[n, H]``."""
+    if g.dim() == 2:
+        return g * v
+    if g.shape[2] == 1:
         return g[..., 0] * v
-    return g * v if g.dim() == 2 else (g * v[:, None]).sum(2)
+    return (g * v[:, None]).sum(2)
 
 
 def outer_shape(a: Tensor, b: Tensor, diagonal: bool) -> tuple[int, ...]:
@@ -75,31 +86,37 @@ def outer_shape(a: Tensor, b: Tensor, diagonal: bool) -> tuple[int, ...]:
 def outer(
     edges: Tensor, w: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor, diagonal: bool
 ) -> Tensor:
-    def term(part: slice, j: Tensor, i: Tensor) -> tuple[Tensor, Tensor]:
-        df, dh = w[part, None] * (f[j] - a[i]), h[j] - b[i]
-        return i, df * dh if diagonal else df[:, :, None] * dh[:, None]
-
-    zeros = f.new_zeros(outer_shape(a, b, diagonal))
-    return _summed(zeros, (term(*block) for block in _blocks(edges, zeros.shape[1:].numel())))
+    """Σ_{e→i} w_e δf δhᵀ, ``[targets, F, H]``, or its diagonal ``[targets, F]``."""
+    total = f.new_zeros(outer_shape(a, b, diagonal))
+    for block, j, i in _edge_blocks(edges, total.shape[1:].numel()):
+        weighted_df = w[block, None] * (f[j] - a[i])
+        dh = h[j] - b[i]
+        terms = weighted_df * dh if diagonal else weighted_df[:, :, None] * dh[:, None]
+        total = _add_rows(total, i, terms)
+    return total
 
 
 def spread(edges: Tensor, w: Tensor, g: Tensor, h: Tensor, b: Tensor) -> Tensor:
-    blocks = _blocks(edges, g.shape[1:].numel())
-    terms = ((j, times(g[i], w[part, None] * (h[j] - b[i]))) for part, j, i in blocks)
-    return _summed(h.new_zeros(len(h), g.shape[1]), terms)
+    """Σ_{j→e} w_e g_i δh, ``[sources, F]``."""
+    total = h.new_zeros(len(h), g.shape[1])
+    for block, j, i in _edge_blocks(edges, g.shape[1:].numel()):
+        total = _add_rows(total, j, matvec(g[i], w[block, None] * (h[j] - b[i])))
+    return total
 
 
 def pairing(edges: Tensor, g: Tensor, f: Tensor, a: Tensor, h: Tensor, b: Tensor) -> Tensor:
-    blocks = _blocks(edges, g.shape[1:].numel())
-    return torch.cat([((f[j] - a[i]) * times(g[i], h[j] - b[i])).sum(1) for _, j, i in blocks])
+    """δfᵀ g_i δh, ``[edges]``."""
+    blocks = _edge_blocks(edges, g.shape[1:].numel())
+    return torch.cat([((f[j] - a[i]) * matvec(g[i], h[j] - b[i])).sum(1) for _, j, i in blocks])
 
 
 def normalize(edges: Tensor, w: Tensor, scale: Tensor, sources: int) -> Tensor:
+    """The weights, scaled to sum to ``scale[i]`` at each target i that has any."""
     return w * safe_divide(scale, row_sum(w, edges, len(scale))).index_select(0, edges[1])
 
 
 def row_sum(values: Tensor, edges: Tensor, rows: int) -> Tensor:
-    """Sum per-edge values at their targets."""
+    """Sum per-edge values ``[E]`` at their targets, ``[rows]``."""
     return values.new_zeros(rows).scatter_add(0, edges[1], values)
 
 

@@ -1,3 +1,5 @@
+"""``MarkovKernel`` against dense formulas and exact tangent projectors."""
+
 import numpy as np
 import pytest
 import torch
@@ -10,6 +12,7 @@ from pyg_diffgeo.errors import InputError
 
 
 def gaussian(y, x, t, k=None, radius=None):
+    """The dense transition matrix from the queries ``y`` to the data ``x``."""
     distance = squared_distances(y, x)
     reach = distance.kthvalue(k, keepdim=True).values if k else (radius or np.inf) ** 2
     return (-distance / (4 * t)).masked_fill(distance > reach, -torch.inf).softmax(1)
@@ -19,14 +22,15 @@ def gaussian(y, x, t, k=None, radius=None):
 @pytest.mark.parametrize("center", ["point", "mean"])
 @pytest.mark.parametrize("graph", [{"k": 120}, {"k": 9}, {"k": 3}, {"radius": 2.5}, {}])
 def test_fixed_t_is_the_dense_formula(graph, center, backend):
-    x, y, f, h, t = randn(120, 4), 0.8 * randn(15, 4), randn(120, 2), randn(120, 5), 0.02
+    x, y = randn(120, 4), 0.8 * randn(15, 4)
+    f, h = randn(120, 2), randn(120, 5)
+    t = 0.02
     kernel = MarkovKernel.from_points(x, t=t, center=center, backend=backend, **graph)
     p = gaussian(x, x, t, **graph)
     close(kernel.gamma(f, h), dense_gamma(p, t, f, h, f, h, center))
     close(kernel.cometric(x).dense(), dense_gamma(p, t, x, x, x, x, center))
-    close(
-        kernel.cometric(y).dense(), dense_gamma(gaussian(y, x, t, **graph), t, x, x, y, y, center)
-    )
+    p_from_queries = gaussian(y, x, t, **graph)
+    close(kernel.cometric(y).dense(), dense_gamma(p_from_queries, t, x, x, y, y, center))
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -34,15 +38,18 @@ def test_fixed_t_is_the_dense_formula(graph, center, backend):
 def test_a_batch_equals_its_clouds_alone(options, device):
     batch = torch.tensor([0] + [1] * 5 + [2] * 200)[torch.randperm(206)].to(device)
     x, y = randn(206, 3).to(device), randn(6, 3).to(device)
-    at = torch.tensor([2, 0, 1, 2, 1, 0], device=device)
+    y_batch = torch.tensor([2, 0, 1, 2, 1, 0], device=device)
     kernel = MarkovKernel.from_points(x, batch=batch, **options)
     for cloud in range(3):
         own = batch == cloud
+        own_queries = y_batch == cloud
         alone = MarkovKernel.from_points(x[own], **options)
         close(kernel.gamma(x)[own], alone.gamma(x[own]))
         close(kernel.measure[own], alone.measure)
         close(kernel.diffusion_time[own], alone.diffusion_time)
-        close(kernel.cometric(y, at).dense()[at == cloud], alone.cometric(y[at == cloud]).dense())
+        close(
+            kernel.cometric(y, y_batch).dense()[own_queries], alone.cometric(y[own_queries]).dense()
+        )
 
 
 @pytest.mark.parametrize("center", ["point", "mean"])
@@ -57,28 +64,25 @@ def test_automatic_bandwidths_give_the_tangent_projector(dim, ambient, center):
     assert (gamma.dimension() == dim).float().mean() > 0.95
 
 
-@pytest.mark.parametrize("options", [{}, {"radius": 0.1}])
-def test_density_is_divided_out(options):
+@pytest.mark.parametrize(("options", "max_drift"), [({"k": 31}, 0.5), ({"radius": 0.1}, 0.05)])
+def test_density_is_divided_out(options, max_drift):
     even = torch.arange(1500).double() * 2 * torch.pi / 1500
     angle = even + 0.6 * even.sin()  # the spacing varies fourfold
-    kernel = MarkovKernel.from_points(
-        torch.stack([angle.cos(), angle.sin()], 1), **{"k": None if options else 31}, **options
-    )
+    kernel = MarkovKernel.from_points(torch.stack([angle.cos(), angle.sin()], 1), **options)
     close(kernel.measure, (1 + 0.6 * even.cos()) / 1500, 0.02)
     j, i = kernel.edge_index
-    drift = (
-        torch.zeros(1500).double().index_add(0, i, kernel.edge_weight * (angle[j] - angle[i]).sin())
-    )
-    assert (drift / kernel.diffusion_time * even.sin()).mean().abs() < (0.05 if options else 0.5)
+    steps = kernel.edge_weight * (angle[j] - angle[i]).sin()
+    drift = torch.zeros(1500).double().index_add(0, i, steps) / kernel.diffusion_time
+    assert (drift * even.sin()).mean().abs() < max_drift
 
 
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_scale_changes_only_the_time(scale):
     x = torch.randn(300, 3)
-    plain, scaled = MarkovKernel.from_points(x), MarkovKernel.from_points(x * scale)
-    assert torch.equal(plain.edge_index, scaled.edge_index)
-    close(scaled.cometric().dense(), plain.cometric().dense(), 1e-4)
-    close(scaled.diffusion_time / scale**2, plain.diffusion_time, 1e-4)
+    original, scaled = MarkovKernel.from_points(x), MarkovKernel.from_points(x * scale)
+    assert torch.equal(original.edge_index, scaled.edge_index)
+    close(scaled.cometric().dense(), original.cometric().dense(), 1e-4)
+    close(scaled.diffusion_time / scale**2, original.diffusion_time, 1e-4)
 
 
 def test_float32_far_from_the_origin_keeps_its_digits():
@@ -160,9 +164,9 @@ def test_refusals(options, words):
 
 @pytest.mark.parametrize("dim", [1, 3])
 def test_the_fused_bandwidths_equal_the_differentiable_ones(dim):
-    pos, batch = torch.cat([randn(200, dim), torch.zeros(20, dim)]), (torch.arange(220) > 4).long()
-    fused, plain = (
-        MarkovKernel.from_points(x, 12, batch=batch) for x in (pos, pos.clone().requires_grad_())
-    )
+    pos = torch.cat([randn(200, dim), torch.zeros(20, dim)])
+    batch = (torch.arange(220) > 4).long()
+    fused = MarkovKernel.from_points(pos, 12, batch=batch)
+    differentiable = MarkovKernel.from_points(pos.clone().requires_grad_(), 12, batch=batch)
     for name in ("edge_weight", "diffusion_time", "measure"):
-        close(getattr(fused, name), getattr(plain, name).detach())
+        close(getattr(fused, name), getattr(differentiable, name).detach())

@@ -1,4 +1,7 @@
+"""Neighbour graphs from every back end, against brute force."""
+
 import builtins
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -11,12 +14,13 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError, LimitError
 from pyg_diffgeo.kernel import _search, backends, knn_graph, radius_graph
 
 
-def brute_knn(x, k, batch=None, y=None, at=None):
+def brute_knn(x, k, batch=None, y=None, y_batch=None):
+    """A data point comes first among its own neighbours, and other ties go to the lower index."""
     distance = squared_distances(x if y is None else y, x)
     if y is None:
         distance.fill_diagonal_(-1)
     if batch is not None:
-        distance[(batch if y is None else at)[:, None] != batch] = torch.inf
+        distance[(batch if y is None else y_batch)[:, None] != batch] = torch.inf
     chosen = distance.argsort(dim=1, stable=True)[:, :k]
     mask = torch.zeros_like(distance, dtype=torch.bool).scatter(1, chosen, True)
     return (mask & distance.isfinite()).nonzero().T.flip(0)
@@ -31,13 +35,13 @@ def test_graphs_equal_brute_force(backend, seed, points, dim, k, on_grid):
     torch.manual_seed(seed)
     x, y = (randn(n, dim).round() if on_grid else randn(n, dim) for n in (points, 9))
     batch = torch.randint(3, (points,)) * 2
-    at = batch[torch.randint(points, (9,))]
+    y_batch = batch[torch.randint(points, (9,))]
     assert torch.equal(knn_graph(x, k, backend=backend), brute_knn(x, k))
     assert torch.equal(knn_graph(x, k, batch, backend=backend), brute_knn(x, k, batch))
-    edges = knn_graph(x, k, batch, query=y, query_batch=at, backend=backend)
-    assert torch.equal(edges, brute_knn(x, k, batch, y, at))
-    inside = (squared_distances(y, x) <= dim) & (at[:, None] == batch)
-    edges = radius_graph(x, dim**0.5, batch, query=y, query_batch=at, backend=backend)
+    edges = knn_graph(x, k, batch, query=y, query_batch=y_batch, backend=backend)
+    assert torch.equal(edges, brute_knn(x, k, batch, y, y_batch))
+    inside = (squared_distances(y, x) <= dim) & (y_batch[:, None] == batch)
+    edges = radius_graph(x, dim**0.5, batch, query=y, query_batch=y_batch, backend=backend)
     assert torch.equal(edges, inside.nonzero().T.flip(0))
 
 
@@ -72,12 +76,13 @@ def test_many_equal_clouds_share_batched_products(monkeypatch):
 
 @pytest.mark.cluster
 def test_torch_cluster_is_called_when_named_and_for_batches(monkeypatch):
-    module, calls = _search.torch_cluster(), []
-    real = module.knn
-    monkeypatch.setattr(module, "knn", lambda *a, **k: calls.append(1) or real(*a, **k))
+    import torch_cluster
+
+    knn = Mock(wraps=torch_cluster.knn)
+    monkeypatch.setattr(torch_cluster, "knn", knn)
     knn_graph(randn(50, 3), 4, backend="torch_cluster")
     knn_graph(randn(900, 3), 4, torch.arange(900) // 300)
-    assert len(calls) == 2
+    assert knn.call_count == 2
 
 
 def test_a_broken_torch_cluster_warns_once_and_is_passed_over(monkeypatch):
@@ -133,13 +138,13 @@ def test_refusals(call, words):
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_threads_share_uneven_clouds_and_change_no_edge(backend, monkeypatch):
     x, batch = randn(400, 3), torch.repeat_interleave(torch.tensor([5, 300, 40, 1, 54]))
-    y, at = randn(90, 3), torch.tensor([1, 4]).repeat(45)
+    y, y_batch = randn(90, 3), torch.tensor([1, 4]).repeat(45)
 
     def graphs(backend):
         return (
             knn_graph(x, 7, batch, backend=backend),
-            knn_graph(x, 7, batch, query=y, query_batch=at, backend=backend),
-            radius_graph(x, 0.8, batch, query=y, query_batch=at, backend=backend),
+            knn_graph(x, 7, batch, query=y, query_batch=y_batch, backend=backend),
+            radius_graph(x, 0.8, batch, query=y, query_batch=y_batch, backend=backend),
         )
 
     exact = graphs("matmul")
@@ -151,6 +156,6 @@ def test_threads_share_uneven_clouds_and_change_no_edge(backend, monkeypatch):
 @pytest.mark.parametrize("filled", [2, 20])
 def test_a_trial_of_back_ends_changes_no_edge(filled, monkeypatch):
     x = randn(600, filled) @ randn(filled, 20)
-    monkeypatch.setattr(backends, "_RACED_QUERIES", 0)
+    monkeypatch.setattr(backends, "_MIN_QUERIES_FOR_TRIAL", 0)
     table = squared_distances(x, x).topk(5, largest=False).indices.sort(1).values
     assert torch.equal(knn_graph(x, 5)[0], table.flatten())

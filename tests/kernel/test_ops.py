@@ -1,3 +1,5 @@
+"""The fused sums over edges, against per-edge messages and numerical derivatives."""
+
 import pytest
 import torch
 from truth import close, randn
@@ -8,6 +10,7 @@ from pyg_diffgeo.kernel import ops
 
 
 def inputs(width_f, width_h, edges=20, sources=6, targets=4):
+    """Random edges, and the arguments w, f, a, h and b of ``ops.outer``."""
     index = torch.stack([torch.randint(sources, (edges,)), torch.randint(targets, (edges,))])
     shapes = [(edges,), *((n, w) for w in (width_f, width_h) for n in (sources, targets))]
     return index, [randn(*shape).requires_grad_() for shape in shapes]
@@ -38,7 +41,7 @@ def test_threads_change_no_bit(width, monkeypatch):
 
     def run():
         rate = ops.normalize(edges, tensors[0].exp(), torch.ones(30).double(), 40)
-        out = ops.outer(edges, rate, *tensors[1:], False)
+        out = ops.outer(edges, rate, *tensors[1:], ops.FULL_MATRIX)
         return [out, *torch.autograd.grad(out.square().sum(), tensors)]
 
     alone = run()
@@ -50,18 +53,18 @@ def test_threads_change_no_bit(width, monkeypatch):
 @pytest.mark.parametrize("sources", [30, 45])
 @pytest.mark.parametrize("widths", [(3, 21), (17, 1), (4, 70), (2, 32)])
 def test_the_loop_for_many_channels_on_uneven_degrees(widths, sources, monkeypatch):
-    for name, value in {"_THREAD_WORK": 1, "_CACHE_BYTES": 0}.items():
-        monkeypatch.setattr(ops, name, value)
+    monkeypatch.setattr(ops, "_THREAD_WORK", 1)
+    monkeypatch.setattr(ops, "_CACHE_BYTES", 0)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
     edges, (w, f, a, h, b) = inputs(*widths, edges=120, sources=sources, targets=30)
     edges[1] = edges[1].clamp(2, 27).sort().values  # the first and last targets have no edge
     j, i = edges
     messages = torch.einsum("e,ep,eq->epq", w, f[j] - a[i], h[j] - b[i])
     exact = torch.zeros(30, *widths).double().index_add(0, i, messages)
-    close(ops.outer(edges, w, f, a, h, b, False), exact)
-    single = ops.outer(edges, *(x.float() for x in (w, f, a, h, b)), False)
+    close(ops.outer(edges, w, f, a, h, b, ops.FULL_MATRIX), exact)
+    single = ops.outer(edges, *(x.float() for x in (w, f, a, h, b)), ops.FULL_MATRIX)
     torch.testing.assert_close(single, exact.float(), rtol=1e-4, atol=1e-4)
-    close(ops.outer(edges.flip(1), w.flip(0), f, a, h, b, False), exact)
+    close(ops.outer(edges.flip(1), w.flip(0), f, a, h, b, ops.FULL_MATRIX), exact)
 
 
 def test_edges_out_of_range_are_refused():
@@ -75,7 +78,8 @@ def test_edges_out_of_range_are_refused():
 @pytest.mark.usefixtures("edge_loops")
 def test_normalised_weights_and_their_derivatives():
     edges, _ = inputs(1, 1)
-    w, scale = (0.1 + torch.rand(20).double()).requires_grad_(), randn(5).requires_grad_()
+    w = (0.1 + torch.rand(20).double()).requires_grad_()
+    scale = randn(5).requires_grad_()
     total = (edges[1] == edges[1, :, None]).double() @ w
     close(ops.normalize(edges, w, scale, 6), w * scale[edges[1]] / total)
     assert ops.normalize(edges, 0 * w, scale, 6).eq(0).all()
