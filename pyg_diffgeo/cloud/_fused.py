@@ -1,7 +1,12 @@
-"""Compiled loops over the patches of a cloud in few coordinates.
+"""Numba loops over the patches of a cloud with few coordinates.
 
-Each does in one pass what ``patches`` and ``_polynomials`` define in torch, which serves more
-coordinates. A polynomial's term t is its term ``parent[t]`` times the coordinate ``axis[t]``.
+Each does in one pass what ``patches`` and ``polynomials`` define in torch, which serves more
+coordinates. A loop writes its results into its first arguments. Row i of ``table`` lists the
+points of ``support`` that are in the patch about ``centers[i]``, and ``rows`` picks the patches to
+work on. ``valid`` and the results have one row for each of ``rows``.
+
+Monomial t of a polynomial is its monomial ``parent[t]`` times the coordinate ``axis[t]``, and has
+the regularisation ``ridge[t]``.
 """
 
 from typing import Any
@@ -11,71 +16,98 @@ import numpy as np
 from pyg_diffgeo._compiled import compiler
 
 _compile = compiler(reorder=True)
-_SWEEPS = 30
+
+# Numba's cache notices changes only to this file, so the first two repeat those of `patches`.
+_TINY = 1e-300
+_MIN_FREEDOM = 0.2
+_SEARCH_GROWTH = 1.3  # the factor by which a squared search radius grows until it holds k points
+_MAX_JACOBI_SWEEPS = 30
+_JACOBI_TOLERANCE = 1e-15  # an off-diagonal entry this small, relative to the diagonal, is zero
 
 
 @_compile
 def sort(table: Any, rows: Any, centers: Any, support: Any) -> None:
-    """Nearest first, and else in the order that they have."""
-    length2, near = np.empty(table.shape[1]), np.empty(table.shape[1], np.int64)
+    """Sort these rows of ``table`` by distance, stably, by counting each entry's rank."""
+    length2 = np.empty(table.shape[1])
+    unsorted = np.empty(table.shape[1], np.int64)
     for i in rows:
-        for a in range(len(near)):
-            near[a], total = table[i, a], 0.0
+        for a in range(len(unsorted)):
+            unsorted[a] = table[i, a]
+            total = 0.0
             for p in range(support.shape[1]):
-                total += (support[near[a], p] - centers[i, p]) ** 2
+                total += (support[unsorted[a], p] - centers[i, p]) ** 2
             length2[a] = total
-        for a in range(len(near)):
-            place, own = 0, length2[a]
-            for b in range(len(near)):
-                place += (length2[b] < own) | ((length2[b] == own) & (b < a))
-            table[i, place] = near[a]
+        for a in range(len(unsorted)):
+            rank = 0
+            own = length2[a]
+            for b in range(len(unsorted)):
+                rank += (length2[b] < own) | ((length2[b] == own) & (b < a))
+            table[i, rank] = unsorted[a]
 
 
 @_compile
 def nearest(table: Any, centers: Any, support: Any) -> None:
-    """By trying all of the support, ``[r, n]``. Among equally distant points the lower one wins."""
-    k, length2 = table.shape[1], np.empty(support.shape[1])
-    near, kept, reach = np.empty(len(length2), np.int64), np.empty(len(length2)), 0.0
+    """Fill ``table`` with the nearest points by brute force. Here ``support`` is ``[r, n]``.
+
+    Among equally distant points the lower index wins.
+    """
+    k = table.shape[1]
+    length2 = np.empty(support.shape[1])
+    candidates = np.empty(len(length2), np.int64)
+    candidate_length2 = np.empty(len(length2))
+    limit = 0.0  # the squared radius of the previous patch is a good first guess for the next
     for i in range(len(table)):
         length2.fill(0.0)
         for p in range(len(support)):
             for j in range(len(length2)):
                 length2[j] += (support[p, j] - centers[i, p]) ** 2
         count = 0
-        while count < k:  # the last point's reach is a good first guess
-            reach, count = 1.3 * reach if reach > 1e-300 else length2.max(), 0
+        while count < k:
+            limit = _SEARCH_GROWTH * limit if limit > _TINY else length2.max()
+            count = 0
             for j in range(len(length2)):
-                near[count], kept[count] = j, length2[j]
-                count += not length2[j] > reach
+                # With no branch: the next point overwrites this one unless the count moves on.
+                candidates[count] = j
+                candidate_length2[count] = length2[j]
+                count += not length2[j] > limit
         for a in range(count):
-            place, own = 0, kept[a]
+            rank = 0
+            own = candidate_length2[a]
             for b in range(count):
-                place += (kept[b] < own) | ((kept[b] == own) & (b < a))
-            if place < k:
-                table[i, place] = near[a]
-        reach = length2[table[i, k - 1]]
+                rank += (candidate_length2[b] < own) | ((candidate_length2[b] == own) & (b < a))
+            if rank < k:
+                table[i, rank] = candidates[a]
+        limit = length2[table[i, k - 1]]
 
 
 @_compile
 def rings(table: Any, sizes: Any, points: Any, starts: Any, ends: Any) -> None:
-    """Fill each row after its first entry by a breadth-first search, with each ring by distance."""
-    seen_by, ring = np.full(len(table), -1), np.empty(len(table), np.int64)
+    """Fill each row of ``table`` after its first entry by a breadth-first search of a graph.
+
+    Node i is joined to ``ends[starts[i]:starts[i + 1]]``. Each ring of the search is sorted by
+    distance, and ``sizes`` counts the entries that each row has.
+    """
+    seen_by = np.full(len(table), -1)
+    buffer = np.empty(len(table), np.int64)
     for center in range(len(table)):
-        seen_by[center], inner = center, 0
-        while inner < sizes[center] < table.shape[1]:
+        seen_by[center] = center
+        ring_start = 0
+        while ring_start < sizes[center] < table.shape[1]:
             count = 0
-            for node in table[center, inner : sizes[center]]:
+            for node in table[center, ring_start : sizes[center]]:
                 for other in ends[starts[node] : starts[node + 1]]:
                     if seen_by[other] != center:
-                        seen_by[other], ring[count] = center, other
+                        seen_by[other] = center
+                        buffer[count] = other
                         count += 1
-            found, length2 = np.sort(ring[:count]), np.zeros(count)
+            ring = np.sort(buffer[:count])
+            length2 = np.zeros(count)
             for slot in range(count):
                 for axis in range(points.shape[1]):
-                    length2[slot] += (points[found[slot], axis] - points[center, axis]) ** 2
-            inner = sizes[center]
-            for slot in np.argsort(length2, kind="mergesort")[: table.shape[1] - inner]:
-                table[center, sizes[center]] = found[slot]
+                    length2[slot] += (points[ring[slot], axis] - points[center, axis]) ** 2
+            ring_start = sizes[center]
+            for slot in np.argsort(length2, kind="mergesort")[: table.shape[1] - ring_start]:
+                table[center, sizes[center]] = ring[slot]
                 sizes[center] += 1
 
 
@@ -83,16 +115,18 @@ def rings(table: Any, sizes: Any, points: Any, starts: Any, ends: Any) -> None:
 def _gather(
     steps: Any, weight: Any, center: Any, support: Any, near: Any, valid: Any, margin: float
 ) -> None:
-    """Fills the steps ``[r, k]`` and their tapered weights."""
+    """Fill one patch's ``steps`` ``[r, k]`` to its points ``near``, and their tapered weights."""
     farthest = 0.0
     for a in range(len(near)):
         total = 0.0
         for p in range(len(center)):
             steps[p, a] = support[near[a], p] - center[p]
             total += steps[p, a] ** 2
-        weight[a], farthest = total, max(farthest, total)
-    nearest, total = max(weight[0], weight[min(1, len(near) - 1)]), 0.0
-    rate = 1 / max(margin * farthest - nearest, 1e-300)
+        weight[a] = total  # the squared length, until the weight replaces it
+        farthest = max(farthest, total)
+    nearest = max(weight[0], weight[min(1, len(near) - 1)])
+    total = 0.0
+    rate = 1 / max(margin * farthest - nearest, _TINY)
     for a in range(len(near)):
         weight[a] = valid[a] * (1 - max(weight[a] - nearest, 0.0) * rate)
         total += weight[a]
@@ -102,7 +136,12 @@ def _gather(
 
 @_compile
 def _axes(moment: Any, axes: Any, mean: Any, steps: Any, weight: Any) -> None:
-    """By Jacobi's method: falling variances on ``moment``'s diagonal, and rows of ``axes``."""
+    """Weighted principal component analysis of one patch, by Jacobi's eigenvalue method.
+
+    The diagonal of ``moment`` gets the variances in falling order, and the rows of ``axes`` their
+    directions.
+    """
+    # The covariance about the mean, with the identity as the first axes.
     size = len(steps)
     for p in range(size):
         total = 0.0
@@ -115,13 +154,16 @@ def _axes(moment: Any, axes: Any, mean: Any, steps: Any, weight: Any) -> None:
                 total += weight[a] * (steps[p, a] - mean[p]) * (steps[q, a] - mean[q])
             moment[p, q] = moment[q, p] = total
             axes[p, q] = axes[q, p] = p == q
-    for _ in range(_SWEEPS):
-        done = True
+
+    # Each rotation, with tangent t, cosine c and sine s, sets one off-diagonal entry to zero.
+    for _ in range(_MAX_JACOBI_SWEEPS):
+        is_diagonal = True
         for p in range(size):
             for q in range(p):
-                if abs(moment[p, q]) <= 1e-15 * (abs(moment[p, p]) + abs(moment[q, q])):
+                if abs(moment[p, q]) <= _JACOBI_TOLERANCE * (abs(moment[p, p]) + abs(moment[q, q])):
                     continue
-                done, ratio = False, (moment[q, q] - moment[p, p]) / (2 * moment[p, q])
+                is_diagonal = False
+                ratio = (moment[q, q] - moment[p, p]) / (2 * moment[p, q])
                 t = (1.0 if ratio >= 0 else -1.0) / (abs(ratio) + np.sqrt(ratio * ratio + 1))
                 c = 1 / np.sqrt(t * t + 1)
                 s = t * c
@@ -129,11 +171,14 @@ def _axes(moment: Any, axes: Any, mean: Any, steps: Any, weight: Any) -> None:
                     x, y = moment[j, p], moment[j, q]
                     moment[j, p], moment[j, q] = c * x - s * y, s * x + c * y
                 for j in range(size):
-                    x, y, u, v = moment[p, j], moment[q, j], axes[p, j], axes[q, j]
+                    x, y = moment[p, j], moment[q, j]
+                    u, v = axes[p, j], axes[q, j]
                     moment[p, j], moment[q, j] = c * x - s * y, s * x + c * y
                     axes[p, j], axes[q, j] = c * u - s * v, s * u + c * v
-        if done:
+        if is_diagonal:
             break
+
+    # Sort by falling variance.
     for p in range(size):
         for q in range(p + 1, size):
             if moment[q, q] > moment[p, p]:
@@ -146,9 +191,14 @@ def _axes(moment: Any, axes: Any, mean: Any, steps: Any, weight: Any) -> None:
 def variances(
     out: Any, rows: Any, centers: Any, support: Any, table: Any, valid: Any, margin: float
 ) -> None:
-    size, k = support.shape[1], table.shape[1]
-    steps, weight, mean = np.empty((size, k)), np.empty(k), np.empty(size)
-    moment, axes = np.empty((size, size)), np.empty((size, size))
+    """Fill ``out`` with each patch's largest variances along its principal axes."""
+    ambient = support.shape[1]
+    k = table.shape[1]
+    steps = np.empty((ambient, k))
+    weight = np.empty(k)
+    mean = np.empty(ambient)
+    moment = np.empty((ambient, ambient))
+    axes = np.empty((ambient, ambient))
     for place, i in enumerate(rows):
         _gather(steps, weight, centers[i], support, table[i], valid[place], margin)
         _axes(moment, axes, mean, steps, weight)
@@ -160,24 +210,33 @@ def variances(
 def _factor(
     lower: Any, design: Any, steps: Any, plane: Any, weight: Any, parent: Any, axis: Any, ridge: Any
 ) -> float:
-    """The design ``[terms, k]`` over ``plane``'s rows, and its Gram matrix's Cholesky factor.
+    """Set up one patch's least-squares polynomial fit over the ``plane`` ``[d, r]``.
 
-    The factor's diagonal is inverted. Gives the size that the offsets were divided by.
+    ``design`` ``[terms, k]`` gets the monomials, and ``lower`` the Cholesky factor of their Gram
+    matrix, with its diagonal inverted. Returns the length that the coordinates were divided by.
     """
-    dim, k, size = len(plane), len(weight), 0.0
+    dim = len(plane)
+    k = len(weight)
+    size = 0.0
     for a in range(k):
-        design[0, a], length2 = 1.0, 0.0
+        design[0, a] = 1.0
+        length2 = 0.0
         for d in range(dim):
             total = 0.0
             for p in range(len(steps)):
                 total += plane[d, p] * steps[p, a]
-            design[1 + d, a], length2 = total, length2 + total * total
+            design[1 + d, a] = total
+            length2 += total * total
         size = max(size, length2)
     size = np.sqrt(size) if size > 0 else 1.0
+
     for t in range(1, len(parent)):
-        x, y, inverse = design[parent[t]], design[1 + axis[t]], 1 / size if t <= dim else 1.0
+        monomial = design[parent[t]]
+        coordinate = design[1 + axis[t]]
+        rescale = 1 / size if t <= dim else 1.0  # higher terms inherit it from the linear ones
         for a in range(k):
-            design[t, a] = x[a] * y[a] * inverse
+            design[t, a] = monomial[a] * coordinate[a] * rescale
+
     for t in range(len(parent)):
         for u in range(t + 1):
             total = ridge[t] if t == u else 0.0
@@ -185,14 +244,16 @@ def _factor(
                 total += weight[a] * design[t, a] * design[u, a]
             for v in range(u):
                 total -= lower[t, v] * lower[u, v]
-            lower[t, u] = (
-                total * lower[u, u] if u < t else 1 / np.sqrt(max(total, ridge[t], 1e-300))
-            )
+            if u < t:
+                lower[t, u] = total * lower[u, u]
+            else:
+                lower[t, u] = 1 / np.sqrt(max(total, ridge[t], _TINY))
     return size
 
 
 @_compile
 def _solve(lower: Any, x: Any) -> None:
+    """Solve the normal equations in place, with the Cholesky factor from ``_factor``."""
     for t in range(len(x)):
         total = x[t]
         for u in range(t):
@@ -209,21 +270,37 @@ def surfaces(
     frames: Any, shift: Any, sizes: Any, rows: Any, centers: Any, support: Any, table: Any,
     valid: Any, margin: float, parent: Any, axis: Any, ridge: Any,
 ) -> None:  # fmt: skip
-    """``sizes`` gets the squares of the residual and of the extent."""
-    (_, ambient, dim), k, terms = frames.shape, table.shape[1], len(parent)
-    steps, weight, mean = np.empty((ambient, k)), np.empty(k), np.empty(ambient)
-    moment, axes = np.empty((ambient, ambient)), np.empty((ambient, ambient))
-    lower, design = np.empty((terms, terms)), np.empty((terms, k))
-    height, fit = np.empty(k), np.empty(terms)
+    """``Patches.fit`` without the second fundamental form.
+
+    It fills ``frames`` ``[m, r, d]`` and ``shift`` ``[m, r]``. ``sizes`` ``[m, 2]`` gets the
+    squares of the residual and of the extent.
+    """
+    _, ambient, dim = frames.shape
+    k = table.shape[1]
+    terms = len(parent)
+    steps = np.empty((ambient, k))
+    weight = np.empty(k)
+    mean = np.empty(ambient)
+    moment = np.empty((ambient, ambient))
+    axes = np.empty((ambient, ambient))
+    lower = np.empty((terms, terms))
+    design = np.empty((terms, k))
+    height = np.empty(k)
+    coefficients = np.empty(terms)
     for place, i in enumerate(rows):
+        # The principal plane is the first guess at the tangent plane.
         _gather(steps, weight, centers[i], support, table[i], valid[place], margin)
         _axes(moment, axes, mean, steps, weight)
         size = _factor(lower, design, steps, axes[:dim], weight, parent, axis, ridge)
-        frame, misfit, extent, square = frames[place], 0.0, 0.0, 0.0
+        frame = frames[place]
+        misfit = extent = squared_weights = 0.0
         for p in range(ambient):
-            shift[place, p], extent = 0.0, extent + moment[p, p]
+            shift[place, p] = 0.0
+            extent += moment[p, p]
             for d in range(dim):
                 frame[p, d] = axes[d, p]
+
+        # Fit the height along each normal. Its value gives the shift; its slope tilts the frame.
         for normal in range(dim, ambient):
             height.fill(0.0)
             for p in range(ambient):
@@ -233,17 +310,19 @@ def surfaces(
                 total = 0.0
                 for a in range(k):
                     total += weight[a] * design[t, a] * height[a]
-                fit[t] = total
-            _solve(lower, fit)
+                coefficients[t] = total
+            _solve(lower, coefficients)
             for t in range(terms):
                 for a in range(k):
-                    height[a] -= fit[t] * design[t, a]
+                    height[a] -= coefficients[t] * design[t, a]
             for a in range(k):
                 misfit += weight[a] * height[a] ** 2
             for p in range(ambient):
-                shift[place, p] += fit[0] * axes[normal, p]
+                shift[place, p] += coefficients[0] * axes[normal, p]
                 for d in range(dim):
-                    frame[p, d] += fit[1 + d] / size * axes[normal, p]
+                    frame[p, d] += coefficients[1 + d] / size * axes[normal, p]
+
+        # Gram-Schmidt makes the tilted frame orthonormal again.
         for d in range(dim):
             for e in range(d + 1):
                 total = 0.0
@@ -252,9 +331,11 @@ def surfaces(
                 for p in range(ambient):
                     x = frame[p, d]
                     frame[p, d] = x - total * frame[p, e] if e < d else x / np.sqrt(total)
+
         for a in range(k):
-            square += weight[a] ** 2
-        sizes[place, 0], sizes[place, 1] = misfit / max(1 - terms * square, 0.2), max(extent, 0.0)
+            squared_weights += weight[a] ** 2
+        sizes[place, 0] = misfit / max(1 - terms * squared_weights, _MIN_FREEDOM)
+        sizes[place, 1] = max(extent, 0.0)
 
 
 @_compile
@@ -262,14 +343,19 @@ def slopes(
     out: Any, rows: Any, points: Any, table: Any, valid: Any, margin: float, planes: Any,
     parent: Any, axis: Any, ridge: Any,
 ) -> None:  # fmt: skip
-    """The weights ``[rows, d, k]`` of first derivatives along the ``planes`` ``[rows, d, r]``."""
-    k, terms = table.shape[1], len(parent)
-    steps, weight, x = np.empty((points.shape[1], k)), np.empty(k), np.empty(terms)
-    lower, design = np.empty((terms, terms)), np.empty((terms, k))
+    """Fill ``out`` ``[m, d, k]`` with stencils of derivatives along ``planes`` ``[m, d, r]``."""
+    k = table.shape[1]
+    terms = len(parent)
+    steps = np.empty((points.shape[1], k))
+    weight = np.empty(k)
+    x = np.empty(terms)
+    lower = np.empty((terms, terms))
+    design = np.empty((terms, k))
     for place, i in enumerate(rows):
         _gather(steps, weight, points[i], points, table[i], valid[place], margin)
         size = _factor(lower, design, steps, planes[place], weight, parent, axis, ridge)
         for d in range(planes.shape[1]):
+            # The row of the inverse Gram matrix that gives the linear coefficient along axis d.
             x.fill(0.0)
             x[1 + d] = 1 / size
             _solve(lower, x)
@@ -281,6 +367,7 @@ def slopes(
 
 @_compile
 def offsets(out: Any, rows: Any, points: Any, table: Any, coframes: Any) -> None:
+    """Fill ``out`` ``[m, k, d]`` with the steps to the neighbours, in the ``coframes``."""
     for place, i in enumerate(rows):
         for a in range(table.shape[1]):
             for d in range(coframes.shape[2]):
@@ -292,6 +379,7 @@ def offsets(out: Any, rows: Any, points: Any, table: Any, coframes: Any) -> None
 
 @_compile
 def distances(out: Any, centers: Any, support: Any, table: Any) -> None:
+    """Fill ``out`` ``[m, k]`` with the distances from every centre to its neighbours."""
     for i in range(len(table)):
         for a in range(table.shape[1]):
             total = 0.0

@@ -1,4 +1,8 @@
-"""A local coordinate system at every point, which all of the calculus works in."""
+"""Local charts of a point cloud: each point's neighbours, dimension and tangent frame.
+
+All of the calculus works in these coordinates. This module builds them from points alone;
+``connected`` does so from edges or faces, and ``learned`` from a given metric.
+"""
 
 from __future__ import annotations
 
@@ -11,16 +15,16 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo.cloud.neighborhoods import chart_size, patches_of
-from pyg_diffgeo.cloud.patches import Patches, by_dimension, in_chunks
+from pyg_diffgeo.cloud.patches import TINY, Patches, by_dimension, in_chunks
 from pyg_diffgeo.cloud.polynomials import usable_degree
 from pyg_diffgeo.cloud.rows import squared_norm, take
 from pyg_diffgeo.cloud.scale import Sampling, Scale
 
-_SMOOTHED_OVER = 16  # neighbours whose spectra are averaged before the dimension is read
-_LARGE = 0.1  # of the points: the least region of a dimension above the usual one
-_MISFIT = 3.0  # a patch with this many times the usual residual is no surface: its point stays
-_CREASE = 0.05  # a patch this singular holds a crease or a second sheet
-_RING = 8  # the closest points, which give the plane there
+_SMOOTHING_NEIGHBORS = 16  # whose spectra are averaged before the dimension is read
+_MIN_REGION_SHARE = 0.1  # of the points: the least region of a dimension above the usual one
+_MAX_RESIDUAL_RATIO = 3.0  # times the median residual; a worse fit does not move its point
+_CREASE_SINGULARITY = 0.05  # a patch this singular holds a crease or a second sheet
+_CREASE_PATCH_SIZE = 8  # the closest points, which give the tangent plane there
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Charts:
 
     Attributes:
         near: each point's k neighbours, itself first; its ``centers`` are the points, denoised.
-        dimension: ``[n]``.
+        dimension: the local dimension, ``[n]``.
         frames: ``[n, r, d]``, tangent vectors that are orthonormal in the geometry's metric.
         coframes: ``[n, r, d]``, which give a vector's components in the frames.
         singularity: ``[n]``, the share of a patch's extent that no smooth surface explains.
@@ -57,55 +61,61 @@ class Charts:
 
     @property
     def top(self) -> int:
-        """The highest dimension."""
+        """The highest local dimension, d."""
         return self.frames.shape[2]
 
     def offsets(self, rows: Tensor) -> Tensor:
-        """The neighbours' coordinates, ``[m, k, d]``."""
+        """The neighbours' coordinates in the charts of these points, ``[rows, k, d]``."""
         return self.near.offsets(rows, self.coframes[rows])
 
     def edge_lengths(self, i: Tensor, j: Tensor) -> Tensor:
-        """The lengths of short segments; a learned metric is averaged over their two ends."""
+        """The lengths of short edges from i to j. A learned metric is averaged over both ends."""
         step = take(self.points, j) - take(self.points, i)
         if self.shape is not None:
             return squared_norm(step).sqrt()
         return (self._length_at(step, i) + self._length_at(step, j)) / 2
 
     def _length_at(self, step: Tensor, end: Tensor) -> Tensor:
-        """A step off the tangent space counts too, or another sheet nearby would be at length 0."""
+        """The lengths of steps in the learned metric at the points ``end``.
+
+        The part off the tangent space counts too, at the rate of the first tangent axis. Otherwise
+        another sheet nearby would be at length 0.
+        """
         coframes = self.coframes[end]
-        along, weight = torch.einsum("...r,...rd->...d", step, coframes), coframes.square().sum(-2)
-        across = (step.square().sum(-1) - (along.square() / weight).sum(-1)).clamp(min=0)
-        return (along.square().sum(-1) + across * weight[..., 0]).sqrt()
+        along = torch.einsum("...r,...rd->...d", step, coframes)
+        metric = coframes.square().sum(-2)  # its eigenvalue along each tangent axis
+        normal_length2 = (step.square().sum(-1) - (along.square() / metric).sum(-1)).clamp(min=0)
+        return (along.square().sum(-1) + normal_length2 * metric[..., 0]).sqrt()
 
     @functools.cached_property
     def lengths(self) -> Tensor:
-        """Distances to the neighbours, ``[n, k]``."""
+        """The distances to the neighbours, ``[n, k]``."""
         if self.shape is not None:
             return self.near.distances()
 
-        def of(rows: Tensor) -> Tensor:
+        def learned_lengths(rows: Tensor) -> Tensor:
             return self.edge_lengths(rows[:, None], self.near.neighbors[rows])
 
-        return torch.cat(in_chunks(of, len(self.points), self.near.width))
+        return torch.cat(in_chunks(learned_lengths, len(self.points), self.near.width))
 
     @functools.cached_property
     def radius(self) -> Tensor:
-        """The size of each chart, ``[n]``."""
+        """The distance to the farthest neighbour, ``[n]``."""
         return self.lengths.amax(1)
 
     @functools.cached_property
     def adjacent(self) -> Tensor:
         """Which of the neighbours ``[n, k]`` a diffusion may step to."""
-        table, own = self.near.neighbors, torch.arange(len(self.points))[:, None]
-        allowed = self.near.valid & (table != own)
+        table = self.near.neighbors
+        own_row = torch.arange(len(self.points))[:, None]
+        allowed = self.near.valid & (table != own_row)
         if self.graph is None:
             return allowed
-        weights = self.graph[np.repeat(own.numpy(), table.shape[1]), table.numpy().ravel().copy()]
+        weights = self.graph[np.repeat(own_row.numpy(), self.near.k), table.numpy().ravel().copy()]
         return allowed & torch.from_numpy(np.asarray(weights) > 0).view_as(table)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The ends and the length of every step that a diffusion or a path may take."""
+        """The two ends and the length of every edge that a diffusion or a path may take."""
         if self.graph is None:
             i, slot = self.adjacent.nonzero(as_tuple=True)
             return i.numpy(), self.near.neighbors[i, slot].numpy(), self.lengths[i, slot].numpy()
@@ -113,104 +123,166 @@ class Charts:
         return i.numpy(), j.numpy(), self.edge_lengths(i, j).numpy()
 
     def components(self, vectors: Tensor) -> Tensor:
-        """Vectors ``[n, ..., r]`` in the frames, ``[n, ..., d]``."""
+        """The components ``[n, ..., d]`` of vectors ``[n, ..., r]`` in the tangent frames."""
         return torch.einsum("n...r,nrd->n...d", vectors, self.coframes)
 
     def vectors(self, components: Tensor) -> Tensor:
-        """The reverse of ``components``."""
+        """The tangent vectors ``[n, ..., r]`` that have these components ``[n, ..., d]``."""
         return torch.einsum("n...d,nrd->n...r", components, self.frames)
 
 
 def surface_degree(patches: Patches, dim: int, noisy: bool, order: int) -> int:
-    """For derivatives of this order. Without noise two more degrees take out their bias."""
-    most = 2 if noisy else order + 2 if dim <= 2 else 3
-    return usable_degree(dim, patches.neighbors.shape[1], most)
+    """The degree of the polynomial surface that gives derivatives of this order.
+
+    Without noise, a curve or a surface takes two more degrees, which remove the derivatives' bias.
+    """
+    if noisy:
+        wanted = 2
+    elif dim <= 2:
+        wanted = order + 2
+    else:
+        wanted = 3
+    return usable_degree(dim, patches.k, wanted)
 
 
 def from_points(
     points: Tensor, scale: Scale, dim: int | None, k: int | None, known: Patches | None
 ) -> Charts:
-    """Charts of a surveyed cloud, whose neighbours may be ``known``."""
+    """The charts of a surveyed cloud. Noisy points are moved onto their fitted surfaces.
+
+    ``dim`` and ``k`` are the user's choices, if any. ``known`` are neighbours from an earlier
+    search, which are reused if they have the right size.
+    """
     if scale.sampling is Sampling.COARSE:
-        return _of_coarse_surface(points, scale.size)
+        return _coarse_surface_charts(points, scale.size)
     noisy = scale.sampling is Sampling.NOISY
-    if known is not None and known.centers is points and known.neighbors.shape[1] == scale.size:
-        shape = known
+    if known is not None and known.centers is points and known.k == scale.size:
+        fit_patches = known
     else:
-        shape = patches_of(scale.size, points, points)
+        fit_patches = patches_of(scale.size, points, points)
+
+    # The charts' own neighbours are searched for only when they are needed: denoising changes them.
     k = min(k or chart_size(len(points), scale.dim), len(points))
-    near = shape if scale.size == k and shape.support is points else None
-    if dim is None and near is None:
+    near = None
+    if scale.size == k and fit_patches.support is points:
+        near = fit_patches
+    elif dim is None:
         near = Patches.nearest(points, points, k)
-    is_same = dim or scale.flat_size == scale.size
-    flat = shape if is_same else patches_of(scale.flat_size, points, points)
-    dimension, crowded = local_dimensions(flat, near or shape, dim, scale.dim)
+
+    if dim is not None or scale.flat_size == scale.size:
+        flat_patches = fit_patches
+    else:
+        flat_patches = patches_of(scale.flat_size, points, points)
+    dimension, is_crowded = local_dimensions(flat_patches, near or fit_patches, dim, scale.dim)
     if scale.hollow:
         if not bool((dimension >= scale.dim).any()):  # thin limbs alone fill a region
             dimension = torch.full_like(dimension, scale.dim)
-        crowded = crowded | (dimension > scale.dim)
+        is_crowded = is_crowded | (dimension > scale.dim)
         dimension = dimension.clamp(max=scale.dim)
-    frames, shift, singularity = fit_surface(shape, dimension, noisy)
-    creased = ((singularity > _CREASE) & (dimension == 2)).nonzero()[:, 0]
-    if not noisy and len(creased):
-        frames[creased, :, :2] = shape.first(_RING).fit(creased, 2, 1, bent=False).frames
+
+    frames, shift, singularity = fit_surface(fit_patches, dimension, noisy=noisy)
+    if not noisy:
+        _refit_at_creases(frames, fit_patches, dimension, singularity)
     if noisy or near is None:
-        moved = points + shift if noisy else points
-        near = Patches.nearest(moved, moved, k)
+        denoised = points + shift if noisy else points
+        near = Patches.nearest(denoised, denoised, k)
     return Charts(
-        near, dimension, frames, frames, singularity, shape, noisy, crowded=int(crowded.sum())
+        near=near,
+        dimension=dimension,
+        frames=frames,
+        coframes=frames,
+        singularity=singularity,
+        shape=fit_patches,
+        noisy=noisy,
+        crowded=int(is_crowded.sum()),
     )
 
 
-def _of_coarse_surface(points: Tensor, size: int) -> Charts:
-    """The planes are the top axes of Γ about each point, as the local mean lies inside a limb."""
+def _refit_at_creases(
+    frames: Tensor, patches: Patches, dimension: Tensor, singularity: Tensor
+) -> None:
+    """Where a surface's patch holds a crease, set its frame from the closest points alone."""
+    rows = ((singularity > _CREASE_SINGULARITY) & (dimension == 2)).nonzero()[:, 0]
+    if len(rows):
+        planes = patches.first(_CREASE_PATCH_SIZE).fit(rows, dim=2, degree=1, with_bending=False)
+        frames[rows, :, :2] = planes.frames
+
+
+def _coarse_surface_charts(points: Tensor, size: int) -> Charts:
+    """The charts of a surface in R³ that has too few points for any patch to be flat.
+
+    Tangent planes come from the second moment about each point, since the local mean lies inside a
+    limb.
+    """
     near = Patches.nearest(points, points, size)
     steps, weight = near.steps(torch.arange(len(points)))
-    frames = torch.linalg.eigh((steps * weight[..., None]).mT @ steps)[1][..., 1:].flip(2)
-    lengths, dimension = near.lengths(), torch.full((len(points),), 2)
+    moment = (steps * weight[..., None]).mT @ steps
+    frames = torch.linalg.eigh(moment).eigenvectors[..., 1:].flip(2)
+    lengths = near.lengths()
     singularity = lengths[:, 2] / lengths.norm(dim=1)
-    return Charts(near, dimension, frames, frames, singularity, near, coarse=True)
+    dimension = torch.full((len(points),), 2)
+    return Charts(near, dimension, frames, frames, singularity, shape=near, coarse=True)
 
 
 def local_dimensions(
-    shape: Patches, near: Patches, dim: int | None, usual: int | None = None
+    patches: Patches, near: Patches, dim: int | None, usual_dim: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Local dimensions, and a mask of the points that look to have a higher one than they get.
+    """Local dimensions ``[n]``, and a mask of the points that look to have a higher one.
 
-    One that fills no region, as along a crossing, gives way to the next. One above the ``usual``
-    must fill a large region: noise and close sheets make many small ones.
+    Each point's estimate comes from the principal axes of its ``patches``, averaged over its
+    neighbours ``near``. A dimension that fills no region, as along a crossing, gives way to the
+    next lower one that does. One above ``usual_dim`` must fill a large region, since noise and
+    close sheets make many small ones. If ``dim`` is given, all points get it.
     """
-    n = len(shape.centers)
+    n = len(patches.centers)
     if dim is not None:
         return torch.full((n,), dim), torch.zeros(n, dtype=torch.bool)
-    table = near.neighbors[:, :_SMOOTHED_OVER]
-    lengths = shape.lengths()
+    table = near.neighbors[:, :_SMOOTHING_NEIGHBORS]
+    lengths = patches.lengths()
     smoothed = sum(lengths[column] for column in table.T) / table.shape[1]
-    labels = shape.dimension(torch.as_tensor(smoothed))
-    usual = usual or int(labels.median())
-    inner = torch.bincount(
-        labels[(labels[near.neighbors] == labels[:, None]).all(1)], minlength=usual + 1
-    )
-    filled = inner >= shape.neighbors.shape[1] * n // len(shape.support)
-    higher = torch.arange(len(inner)) > usual
-    regions = (filled & (~higher | (inner >= _LARGE * n))).nonzero()[:, 0]
-    found = torch.full_like(labels, usual)
-    if len(regions):
-        found = regions[(torch.searchsorted(regions, labels, right=True) - 1).clamp(min=0)]
-    return found, (labels > found) & (filled & higher)[labels.clamp(max=len(inner) - 1)]
+    estimate = patches.dimension(torch.as_tensor(smoothed))
+    usual_dim = usual_dim or int(estimate.median())
+
+    # For each dimension, count the points whose neighbours all agree on it.
+    is_interior = (estimate[near.neighbors] == estimate[:, None]).all(1)
+    interior_count = torch.bincount(estimate[is_interior], minlength=usual_dim + 1)
+    points_per_patch = patches.k * n // len(patches.support)
+    fills_region = interior_count >= points_per_patch
+    is_higher = torch.arange(len(interior_count)) > usual_dim
+    is_large = interior_count >= _MIN_REGION_SHARE * n
+    accepted = (fills_region & (~is_higher | is_large)).nonzero()[:, 0]
+
+    if len(accepted):
+        dimension = accepted[(torch.searchsorted(accepted, estimate, right=True) - 1).clamp(min=0)]
+    else:
+        dimension = torch.full_like(estimate, usual_dim)
+    in_higher_region = (fills_region & is_higher)[estimate.clamp(max=len(interior_count) - 1)]
+    return dimension, (estimate > dimension) & in_higher_region
 
 
-def fit_surface(shape: Patches, dimension: Tensor, noisy: bool) -> tuple[Tensor, Tensor, Tensor]:
-    """Frames, the shifts that remove noise, and the singularity scores."""
-    points = shape.centers
+def fit_surface(
+    patches: Patches, dimension: Tensor, *, noisy: bool
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Fit a polynomial surface of its own ``dimension`` to each patch.
+
+    Returns:
+        The tangent frames ``[n, r, d]``, the shifts ``[n, r]`` that remove noise, and the
+        singularity ``[n]``, which is the residual over the extent, up to 1.
+    """
+    points = patches.centers
     frames = points.new_zeros(*points.shape, int(dimension.max()))
-    shift, residual, extent = torch.zeros_like(points), *points.new_zeros(2, len(points))
+    shift = torch.zeros_like(points)
+    residual = points.new_zeros(len(points))
+    extent = points.new_zeros(len(points))
 
     def fill(dim: int, rows: Tensor) -> None:
-        fit = shape.fit(rows, dim, surface_degree(shape, dim, noisy, 1), bent=False)
-        frames[rows, :, :dim], shift[rows] = fit.frames, fit.shift
-        residual[rows], extent[rows] = fit.residual, fit.extent
+        degree = surface_degree(patches, dim, noisy=noisy, order=1)
+        fit = patches.fit(rows, dim, degree, with_bending=False)
+        frames[rows, :, :dim] = fit.frames
+        shift[rows] = fit.shift
+        residual[rows] = fit.residual
+        extent[rows] = fit.extent
 
-    by_dimension(fill, dimension, shape.width)
-    shift[residual > _MISFIT * residual.median()] = 0
-    return frames, shift, (residual / extent.clamp(min=1e-300)).clamp(max=1)
+    by_dimension(fill, dimension, patches.width)
+    shift[residual > _MAX_RESIDUAL_RATIO * residual.median()] = 0
+    return frames, shift, (residual / extent.clamp(min=TINY)).clamp(max=1)

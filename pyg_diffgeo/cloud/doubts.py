@@ -1,18 +1,18 @@
-"""What the survey of a cloud had to guess, in words for the user."""
+"""The texts of the warnings that tell the user what had to be guessed about a cloud."""
 
 import torch
 from torch import Tensor
 
-_NAMED = 5  # rows in one message
+_MAX_LISTED_ROWS = 5  # in one message
 
 
 class Doubt(str):
-    """A message that names a guess, and how the user can settle it."""
+    """A message that names a guess, and says how the user can settle it."""
 
     @classmethod
     def strays(cls, rows: Tensor) -> "Doubt":
-        listed = ", ".join(map(str, rows.sort().values[:_NAMED].tolist()))
-        more = ", …" if len(rows) > _NAMED else ""
+        listed = ", ".join(map(str, rows.sort().values[:_MAX_LISTED_ROWS].tolist()))
+        more = ", …" if len(rows) > _MAX_LISTED_ROWS else ""
         return cls(
             f"{len(rows)} stray point(s) lie far from all others: row(s) {listed}{more}. They have "
             "no volume, and get the results of the nearest point. Remove them, or check their "

@@ -1,4 +1,4 @@
-"""Charts in the metric of a given ``CometricField``."""
+"""Charts of a cloud whose metric comes from a ``CometricField``, such as a trained model."""
 
 from dataclasses import replace
 
@@ -13,37 +13,60 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric import CometricField
 from pyg_diffgeo.metric.dimension import widest_gap
 
-_CANDIDATES = 4  # times as many ambient neighbours are searched for the nearest in the metric
-_MOST_DIM = 32
-_GAP_FLOOR, _LAST_LENGTH = 0.1, 0.05  # as for patches, but an observation may stretch one axis
-_WEAKEST = 1e-4  # of Γ's top eigenvalue: a tangent direction counts as at least this mobile
-_CHUNK_ENTRIES = 2**18
+_CANDIDATE_FACTOR = 4  # times as many Euclidean neighbours are searched for the metric's nearest
+_MIN_EIGENVALUE = 1e-4  # of Γ's top eigenvalue: a tangent direction counts as at least this mobile
+_CHUNK_ENTRIES = 2**18  # coordinates that the field is given at once
+
+# The dimension is read from gaps as for patches, but an observation may stretch one axis.
+_GAP_FLOOR = 0.1
+_LAST_LENGTH = 0.05
+_MAX_DIM = 32
+_DIMENSION_SAMPLE = 256  # about so many points are used for it
+_TINY_LENGTH = 1e-30  # keeps a zero Γ from dividing by zero, in float32 too
 
 
 @torch.no_grad()
 def from_field(space: Space, field: CometricField, dim: int | None, k: int | None) -> Charts:
-    """With Γ = V Λ Vᵀ on its top ``dim`` axes, the frames are V √Λ."""
-    points, given = space.points, space.pos[space.first]
-    dim = dim or min(_dimension(field, given[:: max(1, len(given) // 256)]), points.shape[1])
-    parts = []
-    for rows in given.split(max(1, _CHUNK_ENTRIES // given.shape[1])):
-        gamma = field.cometric(rows)
-        values, axes = gamma.spectrum(dim).cpu().double(), gamma.tangents(dim).cpu().double()
-        if not bool((values[:, 0] > 0).all()):
-            raise InputError("cometric is zero at some of the points. Give points that it covers.")
-        lengths = torch.maximum(values, _WEAKEST * values[:, :1]).sqrt()[..., None]
-        parts.append(space.lowered(torch.stack([axes.mT * lengths, axes.mT / lengths])).mT)
-    frames, coframes = torch.cat(parts, 1)
+    """Charts whose frames are orthonormal in the field's metric, and neighbours nearest in it.
+
+    ``dim`` and ``k`` are the user's choices, if any.
+    """
+    points = space.points
+    pos = space.pos[space.first]  # the field takes the user's own coordinates
+    dim = dim or min(_estimate_dimension(field, pos), points.shape[1])
+    chunks = pos.split(max(1, _CHUNK_ENTRIES // pos.shape[1]))
+    frames, coframes = torch.cat([_frames(space, field, chunk, dim) for chunk in chunks], 1)
+
     k = min(k or chart_size(len(points), dim), len(points))
-    wide = Patches.nearest(points, points, _CANDIDATES * k)
+    candidates = Patches.nearest(points, points, _CANDIDATE_FACTOR * k)
     charts = Charts(
-        wide, torch.full((len(points),), dim), frames, coframes, points.new_zeros(len(points)), None
+        near=candidates,
+        dimension=torch.full((len(points),), dim),
+        frames=frames,
+        coframes=coframes,
+        singularity=points.new_zeros(len(points)),
+        shape=None,
     )
-    table = wide.neighbors.gather(1, charts.lengths.argsort(dim=1, stable=True)[:, :k])
-    return replace(charts, near=replace(wide, neighbors=table, valid=wide.valid[:, :k]))
+    nearest_slots = charts.lengths.argsort(dim=1, stable=True)[:, :k]
+    neighbors = candidates.neighbors.gather(1, nearest_slots)
+    return replace(charts, near=replace(candidates.first(k), neighbors=neighbors))
 
 
-def _dimension(field: CometricField, sample: Tensor) -> int:
-    lengths = field.cometric(sample).spectrum(min(sample.shape[1], _MOST_DIM + 1)).sqrt()
-    typical = (lengths / lengths[:, :1].clamp(min=1e-30)).median(0).values
-    return int(widest_gap(typical, _GAP_FLOOR, _LAST_LENGTH, _MOST_DIM)[0])
+def _frames(space: Space, field: CometricField, pos: Tensor, dim: int) -> Tensor:
+    """The frames V √Λ and coframes V / √Λ, ``[2, m, r, dim]``, for Γ = V Λ Vᵀ on its top axes."""
+    gamma = field.cometric(pos)
+    values = gamma.spectrum(dim).cpu().double()
+    axes = gamma.tangents(dim).cpu().double()
+    if not bool((values[:, 0] > 0).all()):
+        raise InputError("cometric is zero at some of the points. Give points that it covers.")
+    lengths = torch.maximum(values, _MIN_EIGENVALUE * values[:, :1]).sqrt()[..., None]
+    return space.lowered(torch.stack([axes.mT * lengths, axes.mT / lengths])).mT
+
+
+def _estimate_dimension(field: CometricField, pos: Tensor) -> int:
+    """The number of axes before the widest gap in Γ's median spectrum, on a sample of points."""
+    sample = pos[:: max(1, len(pos) // _DIMENSION_SAMPLE)]
+    lengths = field.cometric(sample).spectrum(min(sample.shape[1], _MAX_DIM + 1)).sqrt()
+    typical = (lengths / lengths[:, :1].clamp(min=_TINY_LENGTH)).median(0).values
+    dim, _ = widest_gap(typical, _GAP_FLOOR, _LAST_LENGTH, _MAX_DIM)
+    return int(dim)

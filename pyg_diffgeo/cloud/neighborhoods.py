@@ -1,4 +1,7 @@
-"""The sizes of neighbourhoods, and patches of any size about a few probes."""
+"""How many neighbours a patch holds, and how patches of any size are built.
+
+Properties of a whole cloud are measured at *probes*, a small fixed random sample of its points.
+"""
 
 from collections.abc import Iterator
 
@@ -10,42 +13,58 @@ from pyg_diffgeo.cloud.rows import shuffled
 
 # A patch whose radius grows more than this with twice the points has reached another shape. On a
 # curve, where it grows fastest, it doubles.
-LEAP = 2.4
-CHART = 32  # points in a chart of a curve or a surface
-_CELL_NEIGHBORS = {4: 80, 5: 128, 6: 160}  # enough to hold nearly all of a Voronoi cell's faces
+MAX_RADIUS_GROWTH = 2.4
+
+SURFACE_CHART_SIZE = 32  # points in a chart of a curve or a surface
+_SOLID_CHART_SIZE = 48  # the least that a chart of a higher dimension asks for
+_CHART_POINTS_PER_TERM = 3  # for each term of its polynomial
+_CELL_NEIGHBORS = {4: 80, 5: 128, 6: 160}  # by dimension: nearly all of a Voronoi cell's faces
+_MIN_CHARTS_PER_CLOUD = 6  # in a small cloud, a chart shrinks to one part in so many
+_MIN_CHART_SIZE = 10  # but not below this
+
 _PROBES = 300  # a share of so many is known to 3%
-_MOST_NEIGHBORS = 256  # wider patches take this many from a thinned cloud
-_WIDEST_SHARE = 8  # a patch is local while it holds at most one part in so many of the cloud
+_MAX_NEIGHBORS = 256  # wider patches take this many from a thinned cloud
+_MIN_PATCHES_PER_CLOUD = 8  # a patch is local while it holds at most one part in so many
 
 
 def chart_size(points: int, dim: int) -> int:
-    """Neighbours enough for a Voronoi cell and for second derivatives, if the cloud has them."""
-    terms = term_count(dim, 2 if dim <= MAX_CURVED_DIM else 1)
-    wanted = CHART if dim <= 2 else max(48, 3 * terms, _CELL_NEIGHBORS.get(dim, 0))
-    return min(points, wanted, max(10, 2 * dim + 2, points // 6))
+    """The number of neighbours in a chart, for a cloud of so many points.
+
+    It is enough for a Voronoi cell and for second derivatives, if the cloud has that many.
+    """
+    if dim <= 2:
+        wanted = SURFACE_CHART_SIZE
+    else:
+        terms = term_count(dim, 2 if dim <= MAX_CURVED_DIM else 1)
+        wanted = max(_SOLID_CHART_SIZE, _CHART_POINTS_PER_TERM * terms, _CELL_NEIGHBORS.get(dim, 0))
+    available = max(_MIN_CHART_SIZE, 2 * dim + 2, points // _MIN_CHARTS_PER_CLOUD)
+    return min(points, wanted, available)
 
 
 def probe_rows(count: int) -> Tensor:
-    """The rows that stand for the whole cloud in its tests."""
+    """The rows of the probes in a cloud of ``count`` points."""
     return shuffled(count)[:_PROBES]
 
 
 def probes_of(points: Tensor) -> Tensor:
-    """The points of ``probe_rows``."""
+    """The coordinates of the probes."""
     return points[probe_rows(len(points))]
 
 
 def patches_of(size: int, centers: Tensor, points: Tensor) -> Patches:
-    """Patches that each cover ``size`` of the points."""
-    if size <= _MOST_NEIGHBORS:
+    """Patches that each span about ``size`` of the points. Large ones hold a sample of those."""
+    if size <= _MAX_NEIGHBORS:
         return Patches.nearest(centers, points, size)
-    kept = shuffled(len(points))[: len(points) * _MOST_NEIGHBORS // size]
-    return Patches.nearest(centers, points[kept], _MOST_NEIGHBORS)
+    kept = shuffled(len(points))[: len(points) * _MAX_NEIGHBORS // size]
+    return Patches.nearest(centers, points[kept], _MAX_NEIGHBORS)
 
 
-def doubled(size: int, points: int) -> Iterator[int]:
-    """The sizes after ``size``, each twice the last. The widest is at least √2 times the last."""
-    widest = points // _WIDEST_SHARE
-    while 2**0.5 * size <= widest:
-        size = min(2 * size, widest)
+def doubling_sizes(size: int, points: int) -> Iterator[int]:
+    """Patch sizes after ``size``, each twice the last, for as long as a patch stays local.
+
+    The final one is cut to that limit, and is left out unless it is √2 times the one before.
+    """
+    largest = points // _MIN_PATCHES_PER_CLOUD
+    while 2**0.5 * size <= largest:
+        size = min(2 * size, largest)
         yield size

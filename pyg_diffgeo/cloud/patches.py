@@ -1,4 +1,7 @@
-"""The neighbourhood of each point: its principal axes, and a polynomial surface through it."""
+"""Patches, the neighbourhoods of points: their principal axes, and polynomial surface fits.
+
+Clouds with few coordinates use the compiled loops of ``_fused``; others use batched torch code.
+"""
 
 from __future__ import annotations
 
@@ -13,40 +16,51 @@ from scipy import sparse
 from torch import Tensor
 
 from pyg_diffgeo._threads import each
-from pyg_diffgeo.cloud.polynomials import LocalFit, recipe, term_count
+from pyg_diffgeo.cloud.polynomials import LocalFit, monomial_tables, term_count
 from pyg_diffgeo.cloud.rows import squared_norm, take
 from pyg_diffgeo.kernel import knn_graph
 from pyg_diffgeo.metric.dimension import effective_dimension, widest_gap
 
 _Result = TypeVar("_Result")
 
-THIN = 0.25  # of a patch's first axis: the points do not spread along a shorter one
-_FUSED = 8  # coordinates up to which the compiled loops are the faster
+TINY = 1e-300  # the floor on a length or a divisor that may be zero
+THIN_AXIS = 0.25  # of a patch's first principal axis: the points do not spread along a shorter one
+
+# Speed and memory.
+_MAX_FUSED_COORDINATES = 8  # up to here the compiled loops are the faster
+_MAX_BRUTE_FORCE_POINTS = 600  # up to here trying all pairs is faster than a tree
+_MAX_FUSED_SORT = 256  # neighbours; the compiled sort compares all pairs of them
 _CHUNK_ENTRIES = 2**17  # neighbour coordinates at once: small enough to stay in the cache
-_FEW_POINTS = 600  # up to which trying all pairs is faster than a tree
-_QUERY_EDGES, _MOST_RANKED = 2**23, 256
-_MARGIN = 1.1  # of squared radii: keeps the farthest neighbour's weight above zero
+_EDGES_PER_SEARCH = 2**23
+
+# Fits.
+_TAPER_MARGIN = 1.1  # times the squared radius: keeps the farthest neighbour's weight above zero
+_MIN_FREEDOM = 0.2  # the floor on the share of degrees of freedom that a fit leaves its residual
+
+# The dimension of a patch, from the gaps between the lengths of its principal axes.
 _GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
 _LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as a missing one
 _CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
 
 
 def in_chunks(work: Callable[[Tensor], _Result], rows: int, width: int) -> list[_Result]:
-    """``work`` on the row numbers, in parts of a bounded size at ``width`` entries a row."""
+    """Call ``work`` on chunks of the row numbers, in threads. A row takes ``width`` numbers."""
     return each(work, _chunks(torch.arange(rows), width))
 
 
 def by_dimension(work: Callable[[int, Tensor], None], dimension: Tensor, width: int) -> None:
-    """``work(dim, rows)`` on such parts of the points that have one dimension."""
+    """Call ``work(dim, rows)`` like ``in_chunks``, on rows that share one ``dimension``."""
     for dim in dimension.unique().tolist():
-        each(functools.partial(work, dim), _chunks((dimension == dim).nonzero()[:, 0], width))
+        rows = (dimension == dim).nonzero()[:, 0]
+        each(functools.partial(work, dim), _chunks(rows, width))
 
 
 def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
     return rows.split(max(1, _CHUNK_ENTRIES // max(width, 1)))
 
 
-def loops() -> Any:
+def _loops() -> Any:
+    """The compiled loops, imported on first use."""
     from pyg_diffgeo.cloud import _fused
 
     return _fused
@@ -57,32 +71,45 @@ def _arrays(*tensors: Tensor) -> list[np.ndarray]:
 
 
 def taper(length2: Tensor, valid: Tensor) -> Tensor:
-    """Weights that fall smoothly to the edge of a neighbourhood, and sum to 1.
+    """Weights ``[m, k]`` that sum to 1, and fall linearly in the squared distance ``length2``.
 
-    They start at the second neighbour, since noise in many dimensions adds to all distances.
+    They start to fall at the second neighbour, since noise in many dimensions adds to all
+    distances. They nearly vanish at the edge of the patch.
     """
     nearest = length2[:, :2].amax(1, keepdim=True)
-    span = _MARGIN * length2.amax(1, keepdim=True) - nearest
-    weight = valid * (1 - (length2 - nearest).clamp(min=0) / span.clamp(min=1e-300))
+    span = _TAPER_MARGIN * length2.amax(1, keepdim=True) - nearest
+    weight = valid * (1 - (length2 - nearest).clamp(min=0) / span.clamp(min=TINY))
     return weight / weight.sum(1, keepdim=True)
 
 
 @dataclass(frozen=True)
 class SurfaceFit:
-    """A polynomial surface over the tangent plane of m points in R^r."""
+    """Polynomial surfaces of dimension d through m patches in R^r.
 
-    frames: Tensor  # [m, r, d], orthonormal
-    shift: Tensor  # [m, r], from each point to the surface
-    bending: Tensor  # [m, d, d, r], the second fundamental form
-    residual: Tensor  # [m], the neighbours' root mean square distance from the surface
-    extent: Tensor  # [m], and from their mean
+    Attributes:
+        frames: orthonormal tangent vectors, ``[m, r, d]``.
+        shift: the vector from each centre to its surface, ``[m, r]``.
+        bending: the second fundamental form, ``[m, d, d, r]``.
+        residual: the neighbours' root mean square distance from the surface, ``[m]``.
+        extent: their root mean square distance from their mean, ``[m]``.
+    """
+
+    frames: Tensor
+    shift: Tensor
+    bending: Tensor
+    residual: Tensor
+    extent: Tensor
 
 
 @dataclass(frozen=True)
 class Patches:
-    """Neighbours ``[m, k]`` of the ``centers`` among ``support``, nearest first.
+    """The neighbourhoods of m centres among n points.
 
-    Entries that are not ``valid`` pad a small neighbourhood with copies of its centre.
+    Attributes:
+        centers: ``[m, r]``.
+        support: the points that the neighbours are taken from, ``[n, r]``.
+        neighbors: rows of ``support``, ``[m, k]``, nearest first.
+        valid: ``[m, k]``, False where a small neighbourhood is padded with copies of its centre.
     """
 
     centers: Tensor
@@ -92,164 +119,198 @@ class Patches:
 
     @classmethod
     def nearest(cls, centers: Tensor, support: Tensor, k: int) -> Patches:
-        """The k nearest points."""
+        """Patches of the k nearest points, or of all points if there are fewer."""
         k = min(k, len(support))
         table = torch.empty(len(centers), k, dtype=torch.long)
         valid = torch.ones(1, 1, dtype=torch.bool).expand_as(table)
-        if support.shape[1] <= _FUSED and len(support) <= _FEW_POINTS:
-            loops().nearest(*_arrays(table, centers, support.T))
-            return cls(centers, support, table, valid)
-        whole = centers is support and k * len(centers) <= _QUERY_EDGES
-        for part in torch.arange(len(centers)).split(max(1, _QUERY_EDGES // k)):
-            edges = knn_graph(support, k, query=None if whole else centers[part])
-            table[part] = edges[0].view(-1, k)
-
-        def sort(rows: Tensor) -> None:
-            if support.shape[1] <= _FUSED and k <= _MOST_RANKED:
-                return loops().sort(*_arrays(table, rows, centers, support))
-            near = table[rows]
-            length2 = squared_norm(take(support, near) - centers[rows, None])
-            table[rows] = near.gather(1, length2.argsort(dim=1, stable=True))
-
-        in_chunks(sort, len(centers), k * support.shape[1])
-        return cls(centers, support, table, valid)
-
-    def at(self, rows: Tensor) -> Patches:
-        """Those about some of the centres."""
-        return Patches(self.centers[rows], self.support, self.neighbors[rows], self.valid[rows])
-
-    def first(self, k: int) -> Patches:
-        """With the nearest k alone."""
-        return replace(self, neighbors=self.neighbors[:, :k], valid=self.valid[:, :k])
+        patches = cls(centers, support, table, valid)
+        if patches.fused and len(support) <= _MAX_BRUTE_FORCE_POINTS:
+            _loops().nearest(*_arrays(table, centers, support.T))
+            return patches
+        is_one_self_search = centers is support and k * len(centers) <= _EDGES_PER_SEARCH
+        for rows in torch.arange(len(centers)).split(max(1, _EDGES_PER_SEARCH // k)):
+            edges = knn_graph(support, k, query=None if is_one_self_search else centers[rows])
+            table[rows] = edges[0].view(-1, k)
+        in_chunks(patches._sort_by_distance, len(centers), patches.width)
+        return patches
 
     @classmethod
     def along(cls, points: Tensor, graph: sparse.csr_matrix, k: int) -> Patches:
-        """The point itself and up to k − 1 others: fewest hops first, and then the nearest."""
+        """Patches that follow a graph's edges: each point, and up to k − 1 others.
+
+        Those with the fewest hops come first, and among them the nearest.
+        """
         table = torch.arange(len(points))[:, None].repeat(1, k)
-        sizes, edges = torch.ones(len(points), dtype=torch.long), graph != 0
+        sizes = torch.ones(len(points), dtype=torch.long)
+        edges = graph != 0
         starts, ends = edges.indptr.astype(np.int64), edges.indices.astype(np.int64)
-        loops().rings(*_arrays(table, sizes, points), starts, ends)
-        width = int(sizes.max())
-        valid = torch.arange(width) < sizes[:, None]
-        return cls(points, points, table[:, :width].contiguous(), valid)
+        _loops().rings(*_arrays(table, sizes, points), starts, ends)
+        largest = int(sizes.max())
+        valid = torch.arange(largest) < sizes[:, None]
+        return cls(points, points, table[:, :largest].contiguous(), valid)
+
+    def at(self, rows: Tensor) -> Patches:
+        """The patches about the centres that ``rows`` picks."""
+        return Patches(self.centers[rows], self.support, self.neighbors[rows], self.valid[rows])
+
+    def first(self, k: int) -> Patches:
+        """The same patches, cut down to their k nearest points."""
+        return replace(self, neighbors=self.neighbors[:, :k], valid=self.valid[:, :k])
+
+    @property
+    def k(self) -> int:
+        """The number of points in a patch, with its padding."""
+        return self.neighbors.shape[1]
+
+    @property
+    def ambient_dim(self) -> int:
+        """The number of coordinates, r."""
+        return self.support.shape[1]
 
     @property
     def width(self) -> int:
-        """Coordinates in one neighbourhood."""
-        return self.neighbors.shape[1] * self.support.shape[1]
+        """The number of coordinates in one patch, k·r, by which work is split into chunks."""
+        return self.k * self.ambient_dim
 
     @property
     def fused(self) -> bool:
-        return self.support.shape[1] <= _FUSED
+        """Whether there are few enough coordinates for the compiled loops."""
+        return self.ambient_dim <= _MAX_FUSED_COORDINATES
+
+    def distances(self) -> Tensor:
+        """The distances to the neighbours, ``[m, k]``."""
+        out = self.centers.new_empty(self.neighbors.shape)
+        _loops().distances(out.numpy(), *self._tables)
+        return out
+
+    def radius(self) -> Tensor:
+        """The distance to the last neighbour, ``[m]``."""
+        return (self.support[self.neighbors[:, -1]] - self.centers).norm(dim=1)
+
+    def graph(self, weights: np.ndarray) -> sparse.csr_matrix:
+        """The matrix of edges to the neighbours after the first, of ``weights`` ``[n, k − 1]``."""
+        starts = np.arange(0, weights.size + 1, weights.shape[1])
+        columns = self.neighbors[:, 1:].numpy().ravel()
+        return sparse.csr_matrix((weights.ravel(), columns, starts), (len(weights), len(weights)))
+
+    def steps(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The vectors to the neighbours ``[rows, k, r]``, and tapered weights ``[rows, k]``."""
+        steps = self._vectors(rows)
+        return steps, taper(squared_norm(steps), self.valid[rows])
+
+    def offsets(self, rows: Tensor, axes: Tensor) -> Tensor:
+        """The neighbours' coordinates ``[rows, k, d]`` along the ``axes`` ``[rows, r, d]``.
+
+        The centres must be the support.
+        """
+        if not self.fused:
+            return self._vectors(rows) @ axes
+        out = axes.new_empty(len(rows), self.k, axes.shape[2])
+        _, points, table = self._tables
+        _loops().offsets(*_arrays(out, rows), points, table, *_arrays(axes))
+        return out
+
+    def slopes(self, rows: Tensor, axes: Tensor, degree: int) -> Tensor:
+        """Stencils ``[rows, d, k]`` for first derivatives along the ``axes`` ``[rows, r, d]``.
+
+        They take the neighbours' values to the slopes of a polynomial fit. The patches must be
+        ``fused``, and the centres must be the support.
+        """
+        dim = axes.shape[2]
+        out = axes.new_empty(len(rows), dim, self.k)
+        row_array, _, points, table, valid, margin = self._loop_arguments(rows)
+        planes = axes.mT.contiguous().numpy()
+        monomials = monomial_tables(dim, degree)
+        _loops().slopes(out.numpy(), row_array, points, table, valid, margin, planes, *monomials)
+        return out
+
+    def lengths(self) -> Tensor:
+        """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
+        lengths = torch.cat(in_chunks(self._standard_deviations, len(self.centers), self.width))
+        return lengths / lengths[:, :1].clamp(min=TINY)
+
+    def dimension(self, lengths: Tensor) -> Tensor:
+        """The dimension ``[m]``: the number of axes before the widest relative gap in ``lengths``.
+
+        Where no gap stands out, it is the effective number of axes, (Σ l²)² / Σ l⁴.
+        """
+        # With no more neighbours than coordinates, the lengths end because the neighbours do.
+        max_dim = self.k - 2 if 2 < self.k <= self.ambient_dim else None
+        count, gap = widest_gap(lengths, _GAP_FLOOR, _LAST_LENGTH, max_dim)
+        effective = effective_dimension(lengths.square().sum(1), lengths.pow(4).sum(1).clamp(min=1))
+        return torch.where(gap > _CLEAR_GAP, count, effective.round().long().clamp(min=1))
+
+    def fit(self, rows: Tensor, dim: int, degree: int, with_bending: bool = True) -> SurfaceFit:
+        """Fit each patch's height over its principal plane by a polynomial of this degree.
+
+        The slope of the fit then corrects that plane. Unless ``with_bending`` is set, the second
+        fundamental form may be left empty.
+        """
+        if self.fused and not with_bending:
+            return self._fit_fused(rows, dim, degree)
+        steps, weight = self.steps(rows)
+        factor = _covariance_factor(steps, weight)
+        plane = _principal_axes(factor, dim)
+        extent = factor.square().sum((1, 2)).sqrt()
+
+        offsets = steps @ plane
+        heights = steps - offsets @ plane.mT
+        polynomial = LocalFit(offsets, weight, degree)
+        coefficients = polynomial.coefficients(heights)
+        misfit = squared_norm(heights - polynomial.design.mT @ coefficients)
+        freedom = (1 - term_count(dim, degree) * weight.square().sum(1)).clamp(min=_MIN_FREEDOM)
+        residual = ((weight * misfit).sum(1) / freedom).sqrt()
+
+        frames, stretch = torch.linalg.qr(plane + polynomial.first(coefficients).mT)
+        # From the new frame's coordinates to the plane's.
+        change = torch.linalg.solve_triangular(stretch, torch.eye(dim).to(stretch), upper=True)
+        hessian = torch.einsum(
+            "mabr,mac,mbd->mcdr", polynomial.second(coefficients), change, change
+        )
+        tangential = (hessian.flatten(1, 2) @ frames @ frames.mT).view_as(hessian)
+        return SurfaceFit(frames, coefficients[:, 0], hessian - tangential, residual, extent)
+
+    def _fit_fused(self, rows: Tensor, dim: int, degree: int) -> SurfaceFit:
+        frames = self.centers.new_empty(len(rows), self.ambient_dim, dim)
+        shift = self.centers.new_empty(len(rows), self.ambient_dim)
+        squares = self.centers.new_empty(len(rows), 2)
+        outputs = _arrays(frames, shift, squares)
+        _loops().surfaces(*outputs, *self._loop_arguments(rows), *monomial_tables(dim, degree))
+        residual, extent = squares.sqrt().T
+        return SurfaceFit(frames, shift, bending=squares[:, :0], residual=residual, extent=extent)
+
+    def _standard_deviations(self, rows: Tensor) -> Tensor:
+        if self.fused:
+            variances = self.centers.new_empty(len(rows), min(self.k, self.ambient_dim))
+            _loops().variances(variances.numpy(), *self._loop_arguments(rows))
+        else:
+            factor = _covariance_factor(*self.steps(rows))
+            gram = factor.mT @ factor if self.ambient_dim <= self.k else factor @ factor.mT
+            variances = torch.linalg.eigvalsh(gram).flip(1)
+        return variances.clamp(min=0).sqrt()
+
+    def _sort_by_distance(self, rows: Tensor) -> None:
+        """Sort these rows of ``neighbors`` in place, stably."""
+        if self.fused and self.k <= _MAX_FUSED_SORT:
+            _loops().sort(*_arrays(self.neighbors, rows, self.centers, self.support))
+        else:
+            order = squared_norm(self._vectors(rows)).argsort(dim=1, stable=True)
+            self.neighbors[rows] = self.neighbors[rows].gather(1, order)
+
+    def _vectors(self, rows: Tensor) -> Tensor:
+        return take(self.support, self.neighbors[rows]) - self.centers[rows, None]
 
     @functools.cached_property
     def _tables(self) -> list[np.ndarray]:
         return _arrays(self.centers, self.support, self.neighbors)
 
-    def _given(self, rows: Tensor) -> tuple[Any, ...]:
-        return *_arrays(rows), *self._tables, *_arrays(self.valid[rows]), _MARGIN
-
-    def distances(self) -> Tensor:
-        """To the neighbours, ``[m, k]``."""
-        out = self.centers.new_empty(self.neighbors.shape)
-        loops().distances(out.numpy(), *self._tables)
-        return out
-
-    def graph(self, weights: np.ndarray) -> sparse.csr_matrix:
-        """Edges to the neighbours after the first, with ``weights`` ``[n, k − 1]``."""
-        starts = np.arange(0, weights.size + 1, weights.shape[1])
-        columns = self.neighbors[:, 1:].numpy().ravel()
-        return sparse.csr_matrix((weights.ravel(), columns, starts), (len(weights),) * 2)
-
-    def offsets(self, rows: Tensor, axes: Tensor) -> Tensor:
-        """The steps along the ``axes`` ``[m, r, d]``, if the centres are the support."""
-        if not self.fused:
-            return (take(self.support, self.neighbors[rows]) - self.centers[rows, None]) @ axes
-        out = axes.new_empty(len(rows), self.neighbors.shape[1], axes.shape[2])
-        loops().offsets(*_arrays(out, rows), *self._tables[1:], *_arrays(axes))
-        return out
-
-    def slopes(self, rows: Tensor, axes: Tensor, degree: int) -> Tensor:
-        """The weights ``[m, d, k]`` of a fit's derivatives along them. Only if ``fused``."""
-        out = axes.new_empty(len(rows), axes.shape[2], self.neighbors.shape[1])
-        which, _, *given = self._given(rows)
-        loops().slopes(
-            out.numpy(), which, *given, *_arrays(axes.mT), *recipe(axes.shape[2], degree)
-        )
-        return out
-
-    def steps(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        """Vectors to the neighbours ``[m, k, r]``, and their weights ``[m, k]``."""
-        steps = take(self.support, self.neighbors[rows]) - self.centers[rows, None]
-        return steps, taper(squared_norm(steps), self.valid[rows])
-
-    def radius(self) -> Tensor:
-        """The distance to the last neighbour."""
-        return (self.support[self.neighbors[:, -1]] - self.centers).norm(dim=1)
-
-    def lengths(self) -> Tensor:
-        """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
-
-        def of(rows: Tensor) -> Tensor:
-            if self.fused:
-                out = self.centers.new_empty(
-                    len(rows), min(self.neighbors.shape[1], self.support.shape[1])
-                )
-                loops().variances(out.numpy(), *self._given(rows))
-                return out.clamp(min=0).sqrt()
-            factor = _spread(*self.steps(rows))
-            small = factor.mT @ factor if factor.shape[2] <= factor.shape[1] else factor @ factor.mT
-            return torch.linalg.eigvalsh(small).flip(1).clamp(min=0).sqrt()
-
-        lengths = torch.cat(in_chunks(of, len(self.centers), self.width))
-        return lengths / lengths[:, :1].clamp(min=1e-300)
-
-    def dimension(self, lengths: Tensor) -> Tensor:
-        """The number of axes before the widest relative gap in ``lengths``.
-
-        Where no gap stands out, it is the effective number of axes, (Σ l²)² / Σ l⁴.
-        """
-        k, ambient = self.neighbors.shape[1], self.support.shape[1]
-        most = k - 2 if 2 < k <= ambient else None  # the lengths end because the neighbours do
-        count, gap = widest_gap(lengths, _GAP_FLOOR, _LAST_LENGTH, most)
-        effective = effective_dimension(lengths.square().sum(1), lengths.pow(4).sum(1).clamp(min=1))
-        return torch.where(gap > _CLEAR_GAP, count, effective.round().long().clamp(min=1))
-
-    def fit(self, rows: Tensor, dim: int, degree: int, bent: bool = True) -> SurfaceFit:
-        """Fit over the principal plane; the fit's own slope then corrects that plane.
-
-        Unless ``bent`` is set, the bending may be left empty.
-        """
-        if self.fused and not bent:
-            count, ambient = len(rows), self.support.shape[1]
-            frames, shift, sizes = (
-                self.centers.new_empty(count, *shape)
-                for shape in ((ambient, dim), (ambient,), (2,))
-            )
-            loops().surfaces(
-                *_arrays(frames, shift, sizes), *self._given(rows), *recipe(dim, degree)
-            )
-            return SurfaceFit(frames, shift, sizes[:, :0], *sizes.sqrt().T)
-        steps, weight = self.steps(rows)
-        factor = _spread(steps, weight)
-        plane, extent = _principal_axes(factor, dim), factor.square().sum((1, 2)).sqrt()
-        offsets = steps @ plane
-        heights = steps - offsets @ plane.mT
-        local = LocalFit(offsets, weight, degree)
-        coefficients = local.coefficients(heights)
-        misfit = squared_norm(heights - local.design.mT @ coefficients)
-        freedom = (1 - term_count(dim, degree) * weight.square().sum(1)).clamp(min=0.2)
-        residual = ((weight * misfit).sum(1) / freedom).sqrt()
-        frames, stretch = torch.linalg.qr(plane + local.first(coefficients).mT)
-        # From the new frame's coordinates to the plane's.
-        change = torch.linalg.solve_triangular(stretch, torch.eye(dim).to(stretch), upper=True)
-        bending = torch.einsum("mabr,mac,mbd->mcdr", local.second(coefficients), change, change)
-        bending = bending - (bending.flatten(1, 2) @ frames @ frames.mT).view_as(bending)
-        return SurfaceFit(frames, coefficients[:, 0], bending, residual, extent)
+    def _loop_arguments(self, rows: Tensor) -> tuple[Any, ...]:
+        """The compiled loops' ``rows, centers, support, table, valid, margin``."""
+        return *_arrays(rows), *self._tables, *_arrays(self.valid[rows]), _TAPER_MARGIN
 
 
-def _spread(steps: Tensor, weight: Tensor) -> Tensor:
-    """A factor ``[m, k, r]`` of Γ about the local mean."""
+def _covariance_factor(steps: Tensor, weight: Tensor) -> Tensor:
+    """A factor L ``[m, k, r]`` of the steps' weighted covariance LᵀL about their mean."""
     return weight.sqrt()[..., None] * (steps - weight[:, None] @ steps)
 
 
@@ -257,6 +318,6 @@ def _principal_axes(factor: Tensor, dim: int) -> Tensor:
     """The top right singular vectors ``[m, r, dim]``, from the smaller Gram matrix."""
     _, k, ambient = factor.shape
     if ambient <= k or dim > k:
-        return torch.linalg.eigh(factor.mT @ factor)[1][..., -dim:].flip(2)
-    mixing = torch.linalg.eigh(factor @ factor.mT)[1][..., -dim:].flip(2)
-    return torch.linalg.qr(factor.mT @ mixing).Q
+        return torch.linalg.eigh(factor.mT @ factor).eigenvectors[..., -dim:].flip(2)
+    left_vectors = torch.linalg.eigh(factor @ factor.mT).eigenvectors[..., -dim:].flip(2)
+    return torch.linalg.qr(factor.mT @ left_vectors).Q

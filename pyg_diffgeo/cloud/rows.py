@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def by_row(values: Tensor | np.ndarray, like: Tensor) -> Tensor:
-    """One number per point, shaped to broadcast against ``like``."""
+    """The ``values`` ``[n]``, reshaped to broadcast along the first axis of ``like``."""
     return torch.as_tensor(values).view(-1, *[1] * (like.dim() - 1))
 
 
@@ -16,7 +16,7 @@ def take(values: Tensor, table: Tensor) -> Tensor:
 
 
 def squared_norm(vectors: Tensor) -> Tensor:
-    """Along the last axis. It is a product, since torch is slow at short sums."""
+    """Squared norms along the last axis, as a matrix product: torch is slow at short sums."""
     return vectors.square() @ vectors.new_ones(vectors.shape[-1])
 
 

@@ -1,4 +1,4 @@
-"""The order of the points changes nothing, and a grid is what it fills."""
+"""The order of the points changes nothing, and a regular grid is taken for a solid."""
 
 import numpy as np
 import pytest

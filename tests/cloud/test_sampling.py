@@ -13,7 +13,7 @@ from pyg_diffgeo.datasets import sphere
 from pyg_diffgeo.errors import DiffGeoWarning, LimitError
 
 
-def is_the_unit_sphere(geo):
+def assert_is_unit_sphere(geo):
     assert geo.betti() == (1, 0, 1)
     assert float(geo.measure().sum()) == pytest.approx(4 * math.pi, rel=0.04)
     assert geo.eigenpairs(4)[0][1:].tolist() == pytest.approx([2, 2, 2], rel=0.08)
@@ -21,13 +21,13 @@ def is_the_unit_sphere(geo):
 
 @pytest.mark.parametrize("name", [name for name in SPHERES if "1e9" not in name])
 def test_any_sampling_of_a_sphere_gives_the_sphere(name):
-    is_the_unit_sphere(pdg.Geometry.from_points(SPHERES[name](0)))
+    assert_is_unit_sphere(pdg.Geometry.from_points(SPHERES[name](0)))
 
 
 def test_a_stray_point_is_named():
     with pytest.warns(DiffGeoWarning, match=r"row\(s\) 2000"):
         geo = pdg.Geometry.from_points(SPHERES["One point at 1e9"](0))
-    is_the_unit_sphere(geo)
+    assert_is_unit_sphere(geo)
     assert geo.measure()[-1] == 0
 
 
@@ -80,7 +80,8 @@ def test_normals_point_outwards(noise):
 
 def test_curvatures_of_a_torus():
     pos = pdg.datasets.torus(5000).pos
-    geo, ring = pdg.Geometry.from_points(pos), pos[:, :2].norm(dim=1)
+    geo = pdg.Geometry.from_points(pos)
+    ring = pos[:, :2].norm(dim=1)
     exact = torch.stack([torch.ones(5000), (ring - 2) / ring], 1)
     assert (geo.principal_curvatures() - exact).abs().mean() < 0.01
     assert (geo.mean_curvature() - exact.mean(1)).abs().mean() < 0.01
@@ -90,9 +91,9 @@ def test_curvatures_of_a_torus():
 def test_patches_are_the_nearest_points_with_ties_to_the_lower(points):
     x = torch.randint(9, (points, 3)).double()  # with many ties and copies
     exact = (x[:40, None] - x).square().sum(2).argsort(dim=1, stable=True)[:, :17]
-    found = Patches.nearest(x[:40], x, 17).neighbors
-    assert torch.equal(found.sort(1).values, exact.sort(1).values)
-    assert ((x[found] - x[:40, None]).square().sum(2).diff(dim=1) >= 0).all()
+    neighbors = Patches.nearest(x[:40], x, 17).neighbors
+    assert torch.equal(neighbors.sort(1).values, exact.sort(1).values)
+    assert ((x[neighbors] - x[:40, None]).square().sum(2).diff(dim=1) >= 0).all()
 
 
 def test_a_circle_beside_a_surface_is_no_scan_line():

@@ -18,8 +18,8 @@ def test_a_noisy_tube_is_a_surface_with_or_without_dim():
     points = noisy_sample(tube, 8000, 0.02 / tube.scale, 0)[0]
     with pytest.warns(DiffGeoWarning, match="too noisy.*dim=2"):
         guessed = area(pdg.Geometry.from_points(points))
-    for found in (guessed, area(pdg.Geometry.from_points(points, dim=2))):
-        assert found == pytest.approx(tube.area, rel=0.15)
+    for estimate in (guessed, area(pdg.Geometry.from_points(points, dim=2))):
+        assert estimate == pytest.approx(tube.area, rel=0.15)
 
 
 def test_a_very_noisy_sphere_keeps_its_area_and_does_not_warn():
@@ -32,15 +32,15 @@ def test_a_thin_plate_on_a_body_is_no_solid():
     plate = trimesh.creation.box((2.5, 1.5, 0.11)).apply_translation((2.6, 0, 0))
     shape = trimesh.creation.icosphere() + plate
     with pytest.warns(DiffGeoWarning, match="surface from a solid"):
-        found = area(pdg.Geometry.from_points(noisy_sample(shape, 8000, 0, 0)[0]))
-    assert found == pytest.approx(shape.area, rel=0.05)
+        estimate = area(pdg.Geometry.from_points(noisy_sample(shape, 8000, 0, 0)[0]))
+    assert estimate == pytest.approx(shape.area, rel=0.05)
 
 
 def test_a_solid_beside_a_surface_stays_one():
     ball, block = pdg.datasets.sphere(3000).pos, pdg.datasets.cube(1500, 3).pos + 2
-    found = pdg.Geometry.from_points(np.r_[ball, block]).local_dimension()
-    assert (found[:3000] == 2).all()
-    assert (found[3000:] == 3).float().mean() > 0.9
+    dimension = pdg.Geometry.from_points(np.r_[ball, block]).local_dimension()
+    assert (dimension[:3000] == 2).all()
+    assert (dimension[3000:] == 3).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("sides", [(1, 1, 0.3), (1, 0.15, 0.15)])
@@ -51,8 +51,8 @@ def test_bricks_and_rods_stay_solids(sides):
 
 def test_clean_creases_are_not_smoothed_as_noise():
     rod = trimesh.creation.box((3, 0.25, 0.25))
-    found = area(pdg.Geometry.from_points(noisy_sample(rod, 2000, 0, 0)[0]))
-    assert found == pytest.approx(rod.area, rel=0.07)
+    estimate = area(pdg.Geometry.from_points(noisy_sample(rod, 2000, 0, 0)[0]))
+    assert estimate == pytest.approx(rod.area, rel=0.07)
 
 
 def test_loops_where_a_laptop_nearly_touches_itself_are_doubted(data):
