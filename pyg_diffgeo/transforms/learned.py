@@ -1,4 +1,4 @@
-"""Features of a trained Γ_θ."""
+"""``AddLearnedGeometry``, which adds the spectrum and modes of a learned cometric Γ."""
 
 from __future__ import annotations
 
@@ -15,15 +15,17 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.structure.graphs import MolecularGraph
 from pyg_diffgeo.structure.rigid import centered
-from pyg_diffgeo.transforms._base import CloudTransform, Features, padded
+from pyg_diffgeo.transforms._base import CloudTransform, Features
+from pyg_diffgeo.transforms._padding import padded
 
 if TYPE_CHECKING:
     from pyg_diffgeo.learn import LearnedCometric
 
-_RIGID = 1e-8  # a mode with less than this share of the first one's eigenvalue is a rigid motion
-_LEAST_MOBILITY = 1e-5  # of the molecule's largest; below it lie the rounding errors of float32
-_EQUAL = 2e-3  # eigenvalues this close, as a share of their size, are equal by symmetry
-_MOST_EQUAL = 5  # modes, in an icosahedral molecule
+_RIGID_EIGENVALUE = 1e-8  # of the first eigenvalue: a mode with less is a rigid motion
+_MIN_MOBILITY = 1e-5  # of the molecule's largest; below it lie the rounding errors of float32
+_DEGENERATE_GAP = 2e-3  # eigenvalues this close, as a share of their size, are equal by symmetry
+_MAX_DEGENERACY = 5  # modes of one eigenvalue, in an icosahedral molecule
+_HASH_DIGITS = 16  # of the weights' hash, in the repr
 
 
 @functional_transform("add_learned_geometry")
@@ -56,7 +58,8 @@ class AddLearnedGeometry(CloudTransform):
         embedding: also add the pretrained network's features of each atom.
     """
 
-    _takes_graphs = False
+    _needs_pos = True
+    _omitted_if_false = ("embedding",)
 
     def __init__(
         self,
@@ -70,53 +73,57 @@ class AddLearnedGeometry(CloudTransform):
             from pyg_diffgeo.learn.model import pretrained
 
             model = pretrained()
-        self.model, self.count, self.cat = model, as_count(count, "count"), cat
+        self.model = model
+        self.count = as_count(count, "count")
+        self.cat = cat
         if embedding and not hasattr(model.backbone, "embed"):
             raise InputError("Only the pretrained model, or one tuned from it, has an embedding.")
         self.embedding = embedding
 
-    def __repr__(self) -> str:
-        """Without the default ``embedding``, so that PyG accepts datasets that lack that option."""
-        return super().__repr__().replace(", embedding=False", "")
-
-    def _shown(self, name: str) -> str:
+    def _argument_repr(self, name: str) -> str:
+        """The model is shown as a hash of its weights, so that PyG notices other weights."""
         if name != "model":
-            return super()._shown(name)
+            return super()._argument_repr(name)
         weights = b"".join(x.cpu().numpy().tobytes() for x in self.model.state_dict().values())
-        return hashlib.sha256(weights).hexdigest()[:16]  # so that PyG notices other weights
+        return hashlib.sha256(weights).hexdigest()[:_HASH_DIGITS]
 
     @torch.no_grad()
     def features(self, pos: Tensor) -> Features:
-        if self.model.molecule is None:
-            gamma = (
-                self.model.for_cloud(pos) if self.model.info.get("clouds") else self.model
-            ).cometric(pos)
-            values = gamma.spectrum(self.count)
-            nodes = {"learned_spectrum": values, "learned_tangents": gamma.tangents(self.count)}
-            return Features(nodes, {"graph_spectrum": values.mean(0)}, ("learned_spectrum",))
-        return self._molecular(self.model, pos)
+        if self.model.molecule is not None:
+            return self._molecule_features(self.model, pos)
+        model = self.model.for_cloud(pos) if self.model.info.get("clouds") else self.model
+        gamma = model.cometric(pos)
+        spectrum = gamma.spectrum(self.count)
+        return Features(
+            nodes={"learned_spectrum": spectrum, "learned_tangents": gamma.tangents(self.count)},
+            graph={"graph_spectrum": spectrum.mean(0)},
+            invariants=("learned_spectrum",),
+        )
 
     def features_in(self, data: Data, rows: Tensor | slice) -> Features:
         if self.model.info.get("pretrained") != "untuned":
             return super().features_in(data, rows)
-        graph = MolecularGraph.of_data(data, rows)
-        return self._molecular(
-            self.model.for_molecule(graph.molecule("data.pos")),
-            as_points(data.pos[rows], "data.pos"),
-        )
+        # The pretrained model serves any molecule, so each graph is read as its own.
+        molecule = MolecularGraph.of_data(data, rows).molecule("data.pos")
+        model = self.model.for_molecule(molecule)
+        return self._molecule_features(model, as_points(data.pos[rows], "data.pos"))
 
     @torch.no_grad()
-    def _molecular(self, model: LearnedCometric, pos: Tensor) -> Features:
+    def _molecule_features(self, model: LearnedCometric, pos: Tensor) -> Features:
+        """The features of one conformation, ``[atoms, 3]``."""
         gamma = model.cometric(pos[None])
-        values = gamma.spectrum(min(self.count + _MOST_EQUAL - 1, pos.numel()))[0]
-        moving = values > _RIGID * values[0].clamp(min=_RIGID)
-        values = values * moving
-        modes = (gamma.tangents(len(values))[0] * moving).unflatten(0, (-1, 3)).mT
-        variances = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
+        # Extra modes complete any set of equal eigenvalues that `count` would cut through.
+        values = gamma.spectrum(min(self.count + _MAX_DEGENERACY - 1, pos.numel()))[0]
+        is_internal = values > _RIGID_EIGENVALUE * values[0].clamp(min=_RIGID_EIGENVALUE)
+        values = values * is_internal
+        modes = (gamma.tangents(len(values))[0] * is_internal).unflatten(0, (-1, 3)).mT
+
+        mobility = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
+        mobility_floor = _MIN_MOBILITY * mobility.max().clamp(min=_RIGID_EIGENVALUE)
         nodes = {
-            "mobility": variances.clamp(min=_LEAST_MOBILITY * variances.max().clamp(min=_RIGID)),
+            "mobility": mobility.clamp(min=mobility_floor),
             "participation": padded(_participation(values, modes), self.count),
-            "modes": _outward(padded(modes, self.count, 1), centered(pos)),
+            "modes": _with_outward_signs(padded(modes, self.count, axis=1), centered(pos)),
         }
         invariants: tuple[str, ...] = ("mobility", "participation")
         if self.embedding:
@@ -126,17 +133,22 @@ class AddLearnedGeometry(CloudTransform):
 
 
 def _participation(values: Tensor, modes: Tensor) -> Tensor:
-    """Each atom's share of each mode, averaged over the modes of equal eigenvalue.
+    """Each atom's share of each mode, ``[atoms, modes]``, averaged over equal eigenvalues.
 
-    Any mixture of those is an eigenvector too, so only their mean is invariant.
+    Any mixture of such modes is an eigenvector too, so only their mean is invariant.
     """
-    gaps = (values - values[:, None]) / (_EQUAL * values).clamp(min=torch.finfo(values.dtype).tiny)
+    tolerance = (_DEGENERATE_GAP * values).clamp(min=torch.finfo(values.dtype).tiny)
+    gaps = (values - values[:, None]) / tolerance
     return modes.square().sum(2) @ (-gaps.square()).softmax(0)
 
 
-def _outward(modes: Tensor, offset: Tensor) -> Tensor:
-    """With the signs that move far atoms outwards, which a rotation keeps."""
-    outward = torch.einsum("amx,ax->m", modes, offset * offset.square().sum(1, keepdim=True))
+def _with_outward_signs(modes: Tensor, centered_pos: Tensor) -> Tensor:
+    """The modes ``[atoms, modes, 3]``, with the signs that move far atoms outwards.
+
+    A rotation of the molecule does not change that choice.
+    """
+    weighted_pos = centered_pos * centered_pos.square().sum(1, keepdim=True)
+    outward = torch.einsum("amx,ax->m", modes, weighted_pos)
     return torch.where(outward[:, None] < 0, -modes, modes)
 
 

@@ -1,4 +1,4 @@
-"""The shape of the data about each point."""
+"""``AddLocalGeometry``, which adds each point's cometric, tangents, dimension and curvature."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,10 +11,14 @@ from torch_geometric.data.datapipes import functional_transform
 from pyg_diffgeo._options import as_count, check_choice
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import MarkovKernel
-from pyg_diffgeo.transforms._base import Features, GeometryTransform, geometry_of, padded
+from pyg_diffgeo.transforms._base import Features, GeometryTransform
+from pyg_diffgeo.transforms._padding import padded
+from pyg_diffgeo.transforms._samples import geometry_of
 
-_NAMES = ("cometric", "spectrum", "tangents", "dimension", "curvature")
-_ON_SURFACES = ("normals", "mean_curvature", "principal_curvatures")
+_DEFAULT_NAMES = ("cometric", "spectrum", "tangents", "dimension", "curvature")
+_SURFACE_NAMES = ("normals", "mean_curvature", "principal_curvatures")
+_KERNEL_NAMES = ("cometric", "spectrum")  # these need only the kernel, and no Geometry
+_INVARIANT_NAMES = ("spectrum", "dimension", "curvature", "mean_curvature", "principal_curvatures")
 
 
 @functional_transform("add_local_geometry")
@@ -36,11 +40,11 @@ class AddLocalGeometry(GeometryTransform):
         keep_edges: take the neighbours from the edges that are there.
     """
 
-    _takes_graphs = False
+    _needs_pos = True
 
     def __init__(
         self,
-        names: Sequence[str] = _NAMES,
+        names: Sequence[str] = _DEFAULT_NAMES,
         dim: int | None = None,
         k: int = 32,
         cat: bool = False,
@@ -48,46 +52,54 @@ class AddLocalGeometry(GeometryTransform):
     ) -> None:
         self.names = (names,) if isinstance(names, str) else tuple(names)
         for name in self.names:
-            check_choice(name, "names", (*_NAMES, *_ON_SURFACES))
-        self._choose(dim, as_count(k, "k"), keep_edges)
+            check_choice(name, "names", (*_DEFAULT_NAMES, *_SURFACE_NAMES))
+        self._set_geometry_options(dim, as_count(k, "k"), keep_edges)
         self.cat = cat
 
-    def _kernel(self, sample: Data) -> MarkovKernel:
-        if "face" in sample and (geo := geometry_of(sample, self.dim, None)):
-            return geo.kernel
-        return (
-            MarkovKernel.from_data(sample)
-            if self.keep_edges
-            else MarkovKernel.from_points(sample.pos, self.k)
-        )
-
-    def _of(self, sample: Data, pos: Tensor) -> Features:
-        n, ambient = pos.shape
-        found, wanted = {}, set(self.names)
-        if wanted & {"cometric", "spectrum"}:
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
+        wanted = set(self.names)
+        nodes = {}
+        if wanted.intersection(_KERNEL_NAMES):
             gamma = self._kernel(sample).cometric()
-            found = {"cometric": gamma.dense()} if "cometric" in wanted else {}
-            found |= {"spectrum": gamma.spectrum()} if "spectrum" in wanted else {}
-        if wanted - set(found):
-            geo = geometry_of(sample, self.dim if len(pos) > (self.dim or 0) else None, None)
-            tangents = pos.new_zeros(n, ambient, 0) if geo is None else geo.tangents()
-            found["tangents"] = padded(tangents, self.dim or ambient)
-            found["dimension"] = pos.new_zeros(n).long() if geo is None else geo.local_dimension()
-            found["curvature"], known = pos.new_zeros(n), False
-            if geo is not None and "curvature" in wanted:
-                with suppress(InputError):  # too few points, which the mask reports
-                    found["curvature"], known = geo.scalar_curvature(), True
-            for name in wanted.intersection(_ON_SURFACES):
-                if geo is None:
-                    raise InputError(f"A single point has no {name}.")
-                found[name] = getattr(geo, name)()
-            found["curvature_mask"] = torch.full((n,), known, device=pos.device)
+            if "cometric" in wanted:
+                nodes["cometric"] = gamma.dense()
+            if "spectrum" in wanted:
+                nodes["spectrum"] = gamma.spectrum()
+        if wanted.difference(_KERNEL_NAMES):
+            for name, value in self._geometry_features(sample, pos, wanted).items():
+                if name.removesuffix("_mask") in wanted:
+                    nodes[name] = value
+        return Features(nodes, invariants=tuple(x for x in _INVARIANT_NAMES if x in wanted))
+
+    def _kernel(self, sample: Data) -> MarkovKernel:
+        """The kernel of the sample's faces, of its own edges, or of its k nearest neighbours."""
+        if "face" in sample:
+            geo = geometry_of(sample, self.dim, k=None)
+            if geo is not None:
+                return geo.kernel
+        if self.keep_edges:
+            return MarkovKernel.from_data(sample)
+        return MarkovKernel.from_points(sample.pos, self.k)
+
+    def _geometry_features(self, sample: Data, pos: Tensor, wanted: set[str]) -> dict[str, Tensor]:
+        """The attributes that need a ``Geometry``, with curvatures and normals only if wanted."""
+        n, ambient = pos.shape
+        dim = self.dim if self.dim is not None and n > self.dim else None
+        geo = geometry_of(sample, dim, k=None)
+        tangents = pos.new_zeros(n, ambient, 0) if geo is None else geo.tangents()
         nodes = {
-            name: value for name, value in found.items() if name.removesuffix("_mask") in wanted
+            "tangents": padded(tangents, self.dim or ambient),
+            "dimension": pos.new_zeros(n).long() if geo is None else geo.local_dimension(),
+            "curvature": pos.new_zeros(n),
         }
-        invariants = (
-            name
-            for name in ("spectrum", "dimension", "curvature", *_ON_SURFACES[1:])
-            if name in wanted
-        )
-        return Features(nodes, invariants=tuple(invariants))
+        has_curvature = False
+        if geo is not None and "curvature" in wanted:
+            with suppress(InputError):  # too few points, which the mask reports
+                nodes["curvature"] = geo.scalar_curvature()
+                has_curvature = True
+        for name in wanted.intersection(_SURFACE_NAMES):
+            if geo is None:
+                raise InputError(f"A single point has no {name}.")
+            nodes[name] = getattr(geo, name)()
+        nodes["curvature_mask"] = torch.full((n,), has_curvature, device=pos.device)
+        return nodes

@@ -1,4 +1,4 @@
-"""A shape's calculus, as tensors that batch."""
+"""``AddOperators``, which stores a shape's sparse differential operators as tensors that batch."""
 
 import warnings
 from collections.abc import Sequence
@@ -15,7 +15,9 @@ from pyg_diffgeo.calculus import meshes
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.exterior import matrices
 from pyg_diffgeo.geometry import Geometry, exterior_of, operators_of
-from pyg_diffgeo.transforms._base import Features, geometry_of, padded
+from pyg_diffgeo.transforms._base import Features
+from pyg_diffgeo.transforms._padding import padded
+from pyg_diffgeo.transforms._samples import geometry_of
 from pyg_diffgeo.transforms.spectral import AddEigenbasis
 
 _GRAPH_STEPS = 100  # of the random walk: for a graph, as long a time as its area is for a surface
@@ -38,6 +40,7 @@ class AddOperators(AddEigenbasis):
     """
 
     oriented = False  # of transforms that were pickled before the option existed
+    _omitted_if_false = ("oriented",)
 
     def __init__(
         self,
@@ -53,89 +56,118 @@ class AddOperators(AddEigenbasis):
         degrees = forms if isinstance(forms, Sequence) else [forms]
         self.forms = tuple(sorted({as_count(p, "Each of forms", most=2) for p in degrees}))
 
-    def __repr__(self) -> str:
-        # PyG compares this text with that of a processed dataset, which may predate the option.
-        return super().__repr__().replace(", oriented=False", "")
-
     def forward(self, data: Data) -> Data:
         if data.batch is not None and bool((data.batch.diff() < 0).any()):
             raise InputError("data.batch must ascend. Transform the samples before batching them.")
         return super().forward(data)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
-        if (geo := geometry_of(sample, self.dim, self.k)) is None:
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
+        geo = geometry_of(sample, self.dim, self.k)
+        if geo is None:
             raise InputError("A single point has no operators. Filter such samples out.")
-        ops, found = operators_of(geo), super()._of(sample, pos)
-        # The matrices number their points as they first appear among the nodes.
-        order = np.unique(ops.space.index.numpy(), return_index=True)[1].argsort()
-        site, labels = order.argsort(), ops.laplacian.components[order]
-        found.nodes["site"] = ops.space.result(site)
-        found.lists["site_anchor"] = ops.space.cast(np.unique(labels, return_index=True)[1][labels])
-        found.nodes["operator_node"] = torch.arange(len(pos), device=pos.device).int()
-        found.graph["operator_rows"] = torch.tensor(len(pos), device=pos.device)
-        _add_time_units(found, geo)
-        sparse = matrices.of_points(ops)
+        ops = operators_of(geo)
+        features = super()._sample_features(sample, pos)
+        site_of_point = _add_sites(features, geo)
+        features.nodes["operator_node"] = torch.arange(len(pos), device=pos.device).int()
+        features.graph["operator_rows"] = torch.tensor(len(pos), device=pos.device)
+        _add_time_units(features, geo)
+
+        operators = matrices.of_points(ops)
         if ops.has_coordinates:
-            self._add_pose(found, geo)
+            _add_pose(features, geo)
+            if geo.pos.shape[1] == 3:
+                _add_normals(features, geo, oriented=self.oriented)
         if self.forms:
-            sparse |= matrices.of_forms(exterior_of(geo), self.forms)
-            self._add_form_bases(found, geo)
+            operators |= matrices.of_forms(exterior_of(geo), self.forms)
+            self._add_form_bases(features, geo)
         if 1 in self.forms and ops.has_coordinates:
-            sparse |= matrices.of_flows(exterior_of(geo))
-        for name, matrix in sparse.items():
-            matrix = matrix.renumbered(site)
-            found.lists[f"{name}_entries"] = ops.space.cast(matrix.places).int()
-            found.lists[f"{name}_values"] = ops.space.cast(matrix.values)
+            operators |= matrices.of_flows(exterior_of(geo))
+
+        for name, matrix in operators.items():
+            matrix = matrix.renumbered(site_of_point)
             size = [*matrix.shape, len(matrix.places)]
-            found.graph[f"{name}_size"] = torch.tensor(size, device=pos.device)
-        return found
+            features.lists[f"{name}_entries"] = ops.space.cast(matrix.places).int()
+            features.lists[f"{name}_values"] = ops.space.cast(matrix.values)
+            features.graph[f"{name}_size"] = torch.tensor(size, device=pos.device)
+        return features
 
-    def _add_pose(self, found: Features, geo: Geometry) -> None:
-        """The tangent planes and normals, and a copy of the points to tell how they move later."""
-        ops, pos = operators_of(geo), geo.pos
-        check_size((*pos.shape, pos.shape[1]), "The projectors", "Use fewer coordinates")
-        frames = geo.tangents()
-        found.nodes["projector"] = frames @ frames.mT
-        found.nodes["operator_pos"] = pos.clone()
-        found.graph["operator_dim"] = torch.tensor(ops.laplacian.dim, device=pos.device)
-        if pos.shape[1] != 3:
-            return
-        has_winding = ops.faces is not None and meshes.is_oriented(ops.faces)
-        is_open = has_winding and bool(ops.laplacian.boundary.any())
-        normals = geo.normals() if has_winding or self.oriented else torch.zeros_like(pos)
-        if has_winding and not is_open:
-            # Outward, so that a mirror image is told as one however its faces are wound.
-            outward = (normals * (pos - pos.mean(0))).sum(1) @ geo.measure()
-            normals = normals if outward >= 0 else -normals
-        found.nodes["operator_normal"] = normals
-        found.graph["operator_is_wound"] = torch.tensor(is_open, device=pos.device)
-
-    def _add_form_bases(self, found: Features, geo: Geometry) -> None:
+    def _add_form_bases(self, features: Features, geo: Geometry) -> None:
+        """Add the Hodge Laplacian's lowest eigenvalues and eigenforms, for each degree."""
+        space = operators_of(geo).space
         for degree in self.forms:
             values, vectors = matrices.form_basis(exterior_of(geo), degree, self.count)
-            if 1 < self.count == len(values) < len(vectors) and not values.any():
+            is_truncated = self.count == len(values) and len(values) < len(vectors)
+            if self.count > 1 and is_truncated and not values.any():
                 warnings.warn(
                     f"All {self.count} lowest {degree}-forms are harmonic, since the shape has so "
                     "many loops or voids. FormDiffusion will change nothing. Give a larger count.",
                     DiffGeoWarning,
                     stacklevel=2,
                 )
-            cast = operators_of(geo).space.cast
-            found.graph[f"eigenvalues{degree}"] = padded(cast(values.copy()), self.count)
-            found.lists[f"eigenforms{degree}"] = padded(cast(vectors.copy()), self.count)
+            features.graph[f"eigenvalues{degree}"] = padded(space.cast(values.copy()), self.count)
+            features.lists[f"eigenforms{degree}"] = padded(space.cast(vectors.copy()), self.count)
 
 
-def _add_time_units(found: Features, geo: Geometry) -> None:
-    """Of the whole shape, and of its components if there are several."""
-    ops, component = operators_of(geo), geo.components().cpu().numpy()
-    volumes = np.bincount(component, geo.measure().double().cpu().numpy())
-    volumes = np.r_[ops.laplacian.mass.sum(), volumes]
+def _add_sites(features: Features, geo: Geometry) -> np.ndarray:
+    """Number the geometry's distinct points as they first appear among the nodes.
+
+    These *sites* are the rows of the stored matrices. It adds each node's site, and each site's
+    anchor, which is the first site of its connected component. It returns each point's site.
+    """
+    ops = operators_of(geo)
+    _, first_node = np.unique(ops.space.index.numpy(), return_index=True)
+    point_of_site = first_node.argsort()
+    site_of_point = point_of_site.argsort()
+    component = ops.laplacian.components[point_of_site]
+    _, first_site = np.unique(component, return_index=True)
+    features.nodes["site"] = ops.space.result(site_of_point)
+    features.lists["site_anchor"] = ops.space.cast(first_site[component])
+    return site_of_point
+
+
+def _add_pose(features: Features, geo: Geometry) -> None:
+    """Add the tangent projectors, and a copy of the points to tell how they are moved later."""
+    pos = geo.pos
+    check_size((*pos.shape, pos.shape[1]), "The projectors", "Use fewer coordinates")
+    frames = geo.tangents()
+    dim = operators_of(geo).laplacian.dim
+    features.nodes["projector"] = frames @ frames.mT
+    features.nodes["operator_pos"] = pos.clone()
+    features.graph["operator_dim"] = torch.tensor(dim, device=pos.device)
+
+
+def _add_normals(features: Features, geo: Geometry, *, oriented: bool) -> None:
+    """Add the normals of a shape in R³: zeros, unless it is ``oriented`` or its faces are."""
+    ops = operators_of(geo)
+    pos = geo.pos
+    has_winding = ops.faces is not None and meshes.is_oriented(ops.faces)
+    is_open = has_winding and bool(ops.laplacian.boundary.any())
+    normals = geo.normals() if has_winding or oriented else torch.zeros_like(pos)
+    if has_winding and not is_open:
+        # Outward, so that a mirror image is told as one however its faces are wound.
+        outward_flux = (normals * (pos - pos.mean(0))).sum(1) @ geo.measure()
+        normals = normals if outward_flux >= 0 else -normals
+    features.nodes["operator_normal"] = normals
+    features.graph["operator_is_wound"] = torch.tensor(is_open, device=pos.device)
+
+
+def _add_time_units(features: Features, geo: Geometry) -> None:
+    """Add the unit of diffusion time of the whole shape, and of its components if it has several.
+
+    With coordinates it is volume^(2/d). For a graph it is the time of ``_GRAPH_STEPS`` steps.
+    """
+    ops = operators_of(geo)
+    component = geo.components().cpu().numpy()
+    component_volumes = np.bincount(component, geo.measure().double().cpu().numpy())
+    volumes = np.r_[ops.laplacian.mass.sum(), component_volumes]  # the whole shape comes first
     if ops.has_coordinates:
         units = volumes ** (2 / ops.laplacian.dim)
     else:
-        degrees = np.bincount(component, ops.laplacian.stiffness.diagonal())
-        degrees = np.r_[degrees.sum(), degrees]
+        component_degrees = np.bincount(component, ops.laplacian.stiffness.diagonal())
+        degrees = np.r_[component_degrees.sum(), component_degrees]
         units = _GRAPH_STEPS * volumes / np.where(degrees > 0, degrees, 1)
-    whole, own = ops.space.cast(units).tensor_split([1])
-    found.graph["time_unit"] = whole[0]
-    found.lists["component_time_unit"] = own if len(own) > 1 else own[:0]
+    whole_unit, component_units = ops.space.cast(units).tensor_split([1])
+    if len(component_units) == 1:
+        component_units = component_units[:0]
+    features.graph["time_unit"] = whole_unit[0]
+    features.lists["component_time_unit"] = component_units

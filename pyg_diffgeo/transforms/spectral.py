@@ -1,4 +1,4 @@
-"""Features from the Laplacian's eigenpairs."""
+"""Transforms that add the Laplacian's eigenpairs, and the heat kernel signature made from them."""
 
 import math
 from collections.abc import Sequence
@@ -11,47 +11,70 @@ from torch_geometric.data.datapipes import functional_transform
 
 from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.geometry import Geometry
-from pyg_diffgeo.transforms._base import Features, GeometryTransform, geometry_of, mask, padded
+from pyg_diffgeo.transforms._base import Features, GeometryTransform
+from pyg_diffgeo.transforms._padding import padded, padding_mask
+from pyg_diffgeo.transforms._samples import geometry_of
 
-_FADED = 4 * math.log(10)  # at t = this / λ, a mode has fallen to 1e-4 (Sun, Ovsjanikov and Guibas)
+# The range of the signature's times, as t·λ. At the shortest, the last mode has fallen to 1e-4
+# (Sun, Ovsjanikov and Guibas). At the longest, the first nonzero one has fallen to e⁻².
+_LAST_MODE_DECAY = 4 * math.log(10)
+_FIRST_MODE_DECAY = 2
 
 
-class _Spectra(NamedTuple):
-    """Those of each connected component, as ``Geometry.component_eigenpairs`` gives them."""
+class _ComponentSpectra(NamedTuple):
+    """The eigenpairs of each connected component, as ``Geometry.component_eigenpairs`` gives them.
 
-    values: Tensor  # [components, count]
-    vectors: Tensor  # [N, count]
-    component: Tensor  # [N]
-    volume: Tensor  # [N]
+    Attributes:
+        values: ``[components, count]``.
+        vectors: ``[N, count]``; each node holds the eigenvectors of its own component.
+        component: the component of each node, ``[N]``.
+        volume: the volume of each node, ``[N]``.
+    """
+
+    values: Tensor
+    vectors: Tensor
+    component: Tensor
+    volume: Tensor
 
     @classmethod
-    def of(cls, geo: Geometry | None, pos: Tensor, count: int) -> "_Spectra":
-        if geo is None:
-            vectors, volume = pos.new_ones(len(pos), 1), pos.new_full((len(pos),), 1 / len(pos))
-            return cls(pos.new_zeros(1, count), padded(vectors, count), 0 * volume.long(), volume)
-        return cls(*geo.component_eigenpairs(count), geo.components(), geo.measure())
+    def from_geometry(cls, geo: Geometry | None, pos: Tensor, count: int) -> "_ComponentSpectra":
+        """With no geometry all points coincide, and the only eigenvector is the constant."""
+        if geo is not None:
+            return cls(*geo.component_eigenpairs(count), geo.components(), geo.measure())
+        nodes = len(pos)
+        return cls(
+            values=pos.new_zeros(1, count),
+            vectors=padded(pos.new_ones(nodes, 1), count),
+            component=pos.new_zeros(nodes, dtype=torch.long),
+            volume=pos.new_full((nodes,), 1 / nodes),
+        )
 
-    @property
     def exists(self) -> Tensor:
-        """Which of the values are no padding."""
-        return self.totals(self.vectors.abs()) > 0
+        """A mask ``[components, count]`` of the eigenpairs that are not padding."""
+        return self.sum_by_component(self.vectors.abs()) > 0
 
-    def totals(self, x: Tensor) -> Tensor:
-        """Of values at the nodes, over each component."""
+    def sum_by_component(self, x: Tensor) -> Tensor:
+        """Sum values at the nodes ``[N, ...]`` over each component, ``[components, ...]``."""
         return x.new_zeros(len(self.values), *x.shape[1:]).index_add(0, self.component, x)
 
     def lowest(self) -> tuple[Tensor, Tensor]:
-        """Up to ``count`` pairs of the whole. If zeros would fill half, one stands for all."""
-        (pieces, count), candidates = self.values.shape, self.exists
-        if pieces == 1:
-            return self.values[candidates], self.vectors[:, candidates[0]]
-        is_crowded = 2 * pieces > count
-        candidates[:, 0] = not is_crowded
-        chosen = self.values[candidates].argsort(stable=True)[: count - 1 if is_crowded else count]
-        piece, mode = candidates.nonzero()[chosen].T
-        values = self.values[piece, mode]
-        vectors = self.vectors[:, mode] * (self.component[:, None] == piece)
-        if is_crowded:
+        """Up to ``count`` of the lowest eigenvalues and eigenvectors of the whole shape.
+
+        Each component has an eigenvalue 0. If those would fill over half of the places, the
+        constant function stands for them all.
+        """
+        components, count = self.values.shape
+        is_candidate = self.exists()
+        if components == 1:
+            return self.values[is_candidate], self.vectors[:, is_candidate[0]]
+        merge_zeros = 2 * components > count
+        is_candidate[:, 0] = not merge_zeros
+        places = count - 1 if merge_zeros else count
+        chosen = self.values[is_candidate].argsort(stable=True)[:places]
+        component, mode = is_candidate.nonzero()[chosen].T
+        values = self.values[component, mode]
+        vectors = self.vectors[:, mode] * (self.component[:, None] == component)
+        if merge_zeros:
             constant = self.volume.sum().rsqrt().expand(len(vectors), 1)
             return torch.cat([values.new_zeros(1), values]), torch.cat([constant, vectors], 1)
         return values, vectors
@@ -85,12 +108,13 @@ class AddEigenbasis(GeometryTransform):
         keep_edges: bool = False,
     ) -> None:
         self.count = as_count(count, "count")
-        self._choose(dim, k, keep_edges)
+        self._set_geometry_options(dim, k, keep_edges)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
-        spectra = _Spectra.of(geometry_of(sample, self.dim, self.k), pos, self.count)
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
+        geo = geometry_of(sample, self.dim, self.k)
+        spectra = _ComponentSpectra.from_geometry(geo, pos, self.count)
         values, vectors = spectra.lowest()
-        own = slice(None) if len(spectra.values) > 1 else slice(0)
+        component_rows = slice(None) if len(spectra.values) > 1 else slice(0)  # none if connected
         return Features(
             nodes={
                 "eigenvectors": padded(vectors, self.count),
@@ -99,12 +123,12 @@ class AddEigenbasis(GeometryTransform):
             },
             graph={
                 "eigenvalues": padded(values, self.count),
-                "eigen_mask": mask(len(values), self.count, pos),
+                "eigen_mask": padding_mask(len(values), self.count, pos),
                 "component_count": spectra.component.max() + 1,
             },
             lists={
-                "component_eigenvalues": spectra.values[own],
-                "component_eigenvectors": spectra.vectors[own],
+                "component_eigenvalues": spectra.values[component_rows],
+                "component_eigenvectors": spectra.vectors[component_rows],
             },
         )
 
@@ -140,32 +164,41 @@ class AddHeatKernelSignature(GeometryTransform):
             if isinstance(times, int)
             else tuple(as_positive(t, "times") for t in times)
         )
-        self.count, self.cat = as_count(count, "count", least=2), cat
-        self._choose(dim, k, keep_edges)
+        self.count = as_count(count, "count", least=2)
+        self.cat = cat
+        self._set_geometry_options(dim, k, keep_edges)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
-        spectra = _Spectra.of(geometry_of(sample, self.dim, self.k), pos, self.count)
-        values, squares = spectra.values, spectra.vectors.square()
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
+        geo = geometry_of(sample, self.dim, self.k)
+        spectra = _ComponentSpectra.from_geometry(geo, pos, self.count)
         if isinstance(self.times, int):
-            times = _resolved_times(values, self.times)
+            times = _resolved_times(spectra.values, self.times)
         else:
-            times = pos.new_tensor(self.times).expand(len(values), -1)
-        exists, volume, columns = spectra.exists, spectra.totals(spectra.volume), []
+            times = pos.new_tensor(self.times).expand(len(spectra.values), -1)
+        squares = spectra.vectors.square()
+        exists = spectra.exists()
+        component_volume = spectra.sum_by_component(spectra.volume)
+
+        columns = []
         for time in times.T:
-            decay = (-values * time[:, None]).exp() * exists
+            decay = (-spectra.values * time[:, None]).exp() * exists
+            # The eigenvectors are orthonormal, so the heat's integral is the sum of the decays.
             if isinstance(self.times, int):
-                mean = (decay.sum(1) / volume)[spectra.component]
+                mean = (decay.sum(1) / component_volume)[spectra.component]
             else:
-                mean = decay.sum() / volume.sum()
+                mean = decay.sum() / component_volume.sum()
             columns.append((squares * decay[spectra.component]).sum(1) / mean)
-        return Features({"hks": torch.stack(columns, 1)}, invariants=("hks",))
+        return Features(nodes={"hks": torch.stack(columns, 1)}, invariants=("hks",))
 
 
 def _resolved_times(values: Tensor, count: int) -> Tensor:
-    """For each row of eigenvalues, from when the last mode has faded to when the first has."""
+    """Log-spaced times ``[components, count]`` over the range that the eigenvalues resolve.
+
+    It runs from when the last mode has faded to when the first has.
+    """
     fastest = values.amax(1, keepdim=True)
     fastest = fastest.where(fastest > 0, 1)  # a single point has no rate
     slowest = values[:, 1:2].where(values[:, 1:2] > 0, 1)
-    shortest = _FADED / fastest
-    longest = torch.maximum(2 / slowest, shortest)
+    shortest = _LAST_MODE_DECAY / fastest
+    longest = torch.maximum(_FIRST_MODE_DECAY / slowest, shortest)
     return shortest * (longest / shortest) ** torch.linspace(0, 1, count).to(values)

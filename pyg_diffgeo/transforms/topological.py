@@ -1,4 +1,7 @@
-"""Features of a cloud's loops and voids. Their number varies, so they are padded and masked."""
+"""Transforms that add topological features: Betti numbers, harmonic forms and circular coordinates.
+
+The number of loops and voids varies between samples, so their features are padded and masked.
+"""
 
 import warnings
 
@@ -10,29 +13,37 @@ from torch_geometric.data.datapipes import functional_transform
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.geometry import Geometry
-from pyg_diffgeo.transforms._base import Features, GeometryTransform, geometry_of, mask, padded
+from pyg_diffgeo.transforms._base import Features, GeometryTransform
+from pyg_diffgeo.transforms._padding import padded, padding_mask
+from pyg_diffgeo.transforms._samples import geometry_of
 
 
-def _fixed_width(name: str, values: Tensor, count: int) -> Features:
-    if values.shape[1] > count:
-        message = f"A cloud has {values.shape[1]} classes, and {name} keeps {count}. Raise count."
+def _padded_with_mask(name: str, values: Tensor, count: int) -> Features:
+    """The node attribute ``name``, padded from ``[N, classes, ...]`` to ``count``, and its mask."""
+    classes = values.shape[1]
+    if classes > count:
+        message = f"A cloud has {classes} classes, and {name} keeps {count}. Raise count."
         warnings.warn(message, DiffGeoWarning, stacklevel=2)
     return Features(
-        {name: padded(values, count, 1)}, {f"{name}_mask": mask(values.shape[1], count, values)}
+        nodes={name: padded(values, count, axis=1)},
+        graph={f"{name}_mask": padding_mask(classes, count, values)},
     )
 
 
-def _flows(geo: Geometry, edge_index: Tensor) -> Tensor:
-    """The harmonic 1-forms on the listed edges; 0 on one that is a loop or has no weight."""
-    known, nodes = torch.from_numpy(geo.complex().simplices(1)), len(geo.pos)
-    keys, (i, j) = known[:, 0] * nodes + known[:, 1], edge_index.cpu()
-    wanted = torch.minimum(i, j) * nodes + torch.maximum(i, j)
-    place, sign = (
-        torch.searchsorted(keys, wanted).clamp(max=len(keys) - 1),
-        (j - i).sign() * torch.isin(wanted, keys),
-    )
-    flows = [sign * form.coefficients()[place] for form in geo.harmonic_forms(1)]
-    return torch.stack(flows, 1) if flows else torch.zeros(len(i), 0)
+def _edge_flows(geo: Geometry, edge_index: Tensor) -> Tensor:
+    """The harmonic 1-forms on the edges, ``[E, forms]``; 0 on a self-loop or an edge of no weight.
+
+    The complex lists each edge once, from its lower node to its higher, in sorted order.
+    """
+    simplices = torch.from_numpy(geo.complex().simplices(1))
+    nodes = len(geo.pos)
+    simplex_keys = simplices[:, 0] * nodes + simplices[:, 1]
+    source, target = edge_index.cpu()
+    edge_keys = torch.minimum(source, target) * nodes + torch.maximum(source, target)
+    simplex = torch.searchsorted(simplex_keys, edge_keys).clamp(max=len(simplex_keys) - 1)
+    sign = (target - source).sign() * torch.isin(edge_keys, simplex_keys)
+    flows = [sign * form.coefficients()[simplex] for form in geo.harmonic_forms(1)]
+    return torch.stack(flows, 1) if flows else torch.zeros(len(source), 0)
 
 
 @functional_transform("add_betti_numbers")
@@ -50,13 +61,21 @@ class AddBettiNumbers(GeometryTransform):
     def __init__(
         self, dim: int | None = None, k: int | None = None, keep_edges: bool = False
     ) -> None:
-        self._choose(dim, k, keep_edges)
+        self._set_geometry_options(dim, k, keep_edges)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
         geo = geometry_of(sample, self.dim, self.k)
-        found = ((1, 0, 0), True) if geo is None else (geo.topology().betti, geo.topology().stable)
-        betti, stable = (torch.tensor(value, device=pos.device) for value in found)
-        return Features(graph={"betti": betti, "betti_stable": stable})
+        if geo is None:  # a single point
+            betti, is_stable = torch.tensor([1, 0, 0]), True
+        else:
+            topology = geo.topology()
+            betti, is_stable = torch.tensor(topology.betti), topology.stable
+        return Features(
+            graph={
+                "betti": betti.to(pos.device),
+                "betti_stable": torch.tensor(is_stable, device=pos.device),
+            }
+        )
 
 
 @functional_transform("add_harmonic_forms")
@@ -83,20 +102,26 @@ class AddHarmonicForms(GeometryTransform):
         k: int | None = None,
         keep_edges: bool = False,
     ) -> None:
-        self.degree, self.count = as_count(degree, "degree", most=2), as_count(count, "count")
-        self._choose(dim, k, keep_edges)
+        self.degree = as_count(degree, "degree", most=2)
+        self.count = as_count(count, "count")
+        self._set_geometry_options(dim, k, keep_edges)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
         geo = geometry_of(sample, self.dim, self.k)
         if geo is not None and sample.pos is None and self.degree == 1:
-            found = _fixed_width("edge_flows", _flows(geo, sample.edge_index).to(pos), self.count)
-            return Features(graph=found.graph, edges=found.nodes)
+            flows = _edge_flows(geo, sample.edge_index).to(pos)
+            features = _padded_with_mask("edge_flows", flows, self.count)
+            return Features(graph=features.graph, edges=features.nodes)
         if sample.pos is None:
             raise InputError("2-forms at nodes need data.pos. Use Geometry for those on triangles.")
         forms = [] if geo is None else [form.dense() for form in geo.harmonic_forms(self.degree)]
-        empty = pos.new_zeros(len(pos), 0, *[pos.shape[1]] * self.degree)
-        values = torch.stack(forms, 1) if forms else empty
-        return _fixed_width("one_forms" if self.degree == 1 else "two_forms", values, self.count)
+        if forms:
+            values = torch.stack(forms, 1)
+        else:
+            form_shape = (pos.shape[1],) * self.degree
+            values = pos.new_zeros(len(pos), 0, *form_shape)
+        name = "one_forms" if self.degree == 1 else "two_forms"
+        return _padded_with_mask(name, values, self.count)
 
 
 @functional_transform("add_circular_coordinates")
@@ -116,10 +141,9 @@ class AddCircularCoordinates(GeometryTransform):
         self, count: int = 4, dim: int | None = None, k: int | None = None, keep_edges: bool = False
     ) -> None:
         self.count = as_count(count, "count")
-        self._choose(dim, k, keep_edges)
+        self._set_geometry_options(dim, k, keep_edges)
 
-    def _of(self, sample: Data, pos: Tensor) -> Features:
+    def _sample_features(self, sample: Data, pos: Tensor) -> Features:
         geo = geometry_of(sample, self.dim, self.k)
-        return _fixed_width(
-            "angles", pos[:, :0] if geo is None else geo.circular_coordinates(), self.count
-        )
+        angles = pos[:, :0] if geo is None else geo.circular_coordinates()
+        return _padded_with_mask("angles", angles, self.count)

@@ -1,3 +1,5 @@
+"""``AddLearnedGeometry`` with the pretrained model: bonds, batches, symmetries and bad input."""
+
 import math
 import pickle
 
@@ -16,8 +18,9 @@ NAMES = ("mobility", "participation", "modes", "graph_spectrum")
 
 
 def trace():
-    found = read_structure(PDB_small, "name CA and resid 1:60").atoms
-    return Data(pos=torch.tensor(found.pos), z=torch.full((60,), 6)), found.molecule
+    """The first 60 C-alpha atoms of a protein, as a graph with no edges and as a molecule."""
+    atoms = read_structure(PDB_small, "name CA and resid 1:60").atoms
+    return Data(pos=torch.tensor(atoms.pos), z=torch.full((60,), 6)), atoms.molecule
 
 
 @pytest.mark.parametrize("kind", ["atoms", "trace"])
@@ -28,7 +31,8 @@ def test_bonds_are_the_same_from_any_edges_or_none(kind, alanine):
     bare = pdg.molecules.Molecule(molecule.elements, molecule.bonds)
     gamma = pdg.molecules.pretrained().for_molecule(bare, 1.0).cometric(data.pos[None])
     exact = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
-    bonds, near = torch.tensor(molecule.bonds).T, pdg.kernel.knn_graph(data.pos, 8)
+    bonds = torch.tensor(molecule.bonds).T
+    near = pdg.kernel.knn_graph(data.pos, 8)
     for edges in (None, bonds, torch.cat([bonds, bonds.flip(0)], 1), near):
         close(TRANSFORM(Data(pos=data.pos, z=data.z, edge_index=edges)).mobility, exact, 1e-5)
     cut = TRANSFORM(Data(pos=data.pos, z=data.z, edge_index=bonds[:, 1:])).mobility
@@ -47,24 +51,20 @@ def test_a_batch_of_different_molecules_is_its_graphs(alanine):
     for graph in graphs:
         graph.edge_index = pdg.kernel.knn_graph(graph.pos, 4)
     batch = pickle.loads(pickle.dumps(TRANSFORM))(Batch.from_data_list(graphs))
-    for graph, found in zip(graphs, batch.to_data_list(), strict=True):
+    for graph, from_batch in zip(graphs, batch.to_data_list(), strict=True):
         for name in NAMES:
-            torch.testing.assert_close(found[name], TRANSFORM(graph)[name])
+            torch.testing.assert_close(from_batch[name], TRANSFORM(graph)[name])
     assert (batch.graph_spectrum > 0).sum(1).tolist() == [3, 3, 3, 1, 0]
 
 
 def test_rotating_and_renumbering(alanine):
-    data, order, turn = (
-        pdg.molecules.TrajectoryDataset(alanine)[5],
-        torch.randperm(10),
-        rotation().float(),
-    )
-    plain, moved = (
-        TRANSFORM(Data(pos=data.pos, z=data.z)),
-        TRANSFORM(Data(pos=(data.pos @ turn + 9)[order], z=data.z[order])),
-    )
-    close(moved.mobility, plain.mobility[order], 1e-3)
-    close(moved.modes, plain.modes[order] @ turn, 1e-2)
+    data = pdg.molecules.TrajectoryDataset(alanine)[5]
+    order = torch.randperm(10)
+    turn = rotation().float()
+    original = TRANSFORM(Data(pos=data.pos, z=data.z))
+    moved = TRANSFORM(Data(pos=(data.pos @ turn + 9)[order], z=data.z[order]))
+    close(moved.mobility, original.mobility[order], 1e-3)
+    close(moved.modes, original.modes[order] @ turn, 1e-2)
 
 
 @pytest.mark.parametrize(
@@ -72,24 +72,24 @@ def test_rotating_and_renumbering(alanine):
 )
 def test_a_flat_molecule_has_mobilities_whose_log_is_finite(z, length, angle):
     pos = length * torch.tensor([[0, 0, 0], [1, 0, 0], [math.cos(angle), math.sin(angle), 0]])
-    found = [
+    log_mobilities = [
         TRANSFORM(Data(z=torch.tensor([z, 1, 1]), pos=pos @ rotation(seed).float())).mobility.log()
         for seed in range(4)
     ]
-    assert found[0].isfinite().all()
-    for other in found[1:]:
-        close(other, found[0], 1e-3)
+    assert log_mobilities[0].isfinite().all()
+    for other in log_mobilities[1:]:
+        close(other, log_mobilities[0], 1e-3)
 
 
 def test_exact_methane_gives_the_same_in_any_pose():
     pos = 0.63 * torch.tensor([[0, 0, 0], [1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1.0]])
     z = torch.tensor([6, 1, 1, 1, 1])
-    plain = TRANSFORM(Data(z=z, pos=pos))
-    close(plain.mobility[2:], plain.mobility[1].expand(3, 3), 1e-3)
+    original = TRANSFORM(Data(z=z, pos=pos))
+    close(original.mobility[2:], original.mobility[1].expand(3, 3), 1e-3)
     for seed in range(4):
         turned = TRANSFORM(Data(z=z, pos=pos @ rotation(seed).float()))
         for name in ("mobility", "participation", "graph_spectrum"):
-            close(turned[name], plain[name], 1e-3)
+            close(turned[name], original[name], 1e-3)
 
 
 @pytest.mark.parametrize("with_bonds", [False, True])

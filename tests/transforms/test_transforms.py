@@ -1,3 +1,5 @@
+"""The transforms on single samples, on batches, and through PyG's datasets and loaders."""
+
 import inspect
 
 import pytest
@@ -20,14 +22,18 @@ def untrained():
     return pdg.learn.LearnedCometric(pdg.nn.ResidualMLP(3, 8), [3])
 
 
-def everything():
+def all_transforms():
     return [
-        T.DiffusionKernel(16), T.AddLocalGeometry(cat=True), T.AddEigenbasis(8),
-        T.AddHeatKernelSignature(count=12, cat=True), T.AddBettiNumbers(), T.AddHarmonicForms(),
-        T.AddHarmonicForms(2, count=2), T.AddCircularCoordinates(),
-        T.AddLearnedGeometry(untrained(),
-        2),
-    ]  # fmt: skip
+        T.DiffusionKernel(16),
+        T.AddLocalGeometry(cat=True),
+        T.AddEigenbasis(8),
+        T.AddHeatKernelSignature(count=12, cat=True),
+        T.AddBettiNumbers(),
+        T.AddHarmonicForms(),
+        T.AddHarmonicForms(2, count=2),
+        T.AddCircularCoordinates(),
+        T.AddLearnedGeometry(untrained(), 2),
+    ]
 
 
 def clouds():
@@ -44,19 +50,21 @@ class Clouds(InMemoryDataset):
         self.load(self.processed_paths[0])
 
     def process(self):
-        self.save(
-            [*map(self.pre_transform or (lambda d: d), self.samples)], self.processed_paths[0]
-        )
+        samples = self.samples
+        if self.pre_transform is not None:
+            samples = [self.pre_transform(sample) for sample in samples]
+        self.save(samples, self.processed_paths[0])
 
 
 @pytest.fixture(scope="module")
 def alone():
+    """Each cloud after all of the transforms, applied to it by itself."""
     with pytest.warns(DiffGeoWarning, match="stable"):
-        return [Compose(everything())(data) for data in clouds()]
+        return [Compose(all_transforms())(data) for data in clouds()]
 
 
-def assert_same(found, expected):
-    for a, b in zip(found, expected, strict=True):
+def assert_same(result, expected):
+    for a, b in zip(result, expected, strict=True):
         assert set(a.keys()) == set(b.keys())
         for key, value in b:
             if isinstance(value, str):
@@ -66,9 +74,9 @@ def assert_same(found, expected):
 
 
 def test_through_datasets_workers_and_loaders(alone, tmp_path):
-    Clouds(tmp_path / "a", clouds(), pre_transform=Compose(everything()))
-    reloaded = Clouds(tmp_path / "a", None, pre_transform=Compose(everything()))
-    on_access = Clouds(tmp_path / "b", clouds(), transform=Compose(everything()))
+    Clouds(tmp_path / "a", clouds(), pre_transform=Compose(all_transforms()))
+    reloaded = Clouds(tmp_path / "a", None, pre_transform=Compose(all_transforms()))
+    on_access = Clouds(tmp_path / "b", clouds(), transform=Compose(all_transforms()))
     for dataset, workers in ((reloaded, 0), (on_access, 1)):
         batch = next(iter(DataLoader(dataset, 4, num_workers=workers)))
         assert batch.betti.shape == (4, 3)
@@ -77,15 +85,16 @@ def test_through_datasets_workers_and_loaders(alone, tmp_path):
 
 def test_a_whole_batch(alone):
     batch = Batch.from_data_list(clouds())
-    assert_same(Compose(everything())(batch).to_data_list(), alone)
+    assert_same(Compose(all_transforms())(batch).to_data_list(), alone)
     assert_same(batch.to_data_list(), clouds())
 
 
 def test_an_unsorted_batch_vector(alone):
-    order, batch = torch.randperm(306), Batch.from_data_list(clouds()[1:])
-    found = Compose(everything()[:2])(Data(pos=batch.pos[order], batch=batch.batch[order]))
-    close(found.spectrum, torch.cat([data.spectrum for data in alone[1:]])[order], 1e-4)
-    assert torch.equal(*found.batch[found.edge_index])
+    order = torch.randperm(306)
+    batch = Batch.from_data_list(clouds()[1:])
+    result = Compose(all_transforms()[:2])(Data(pos=batch.pos[order], batch=batch.batch[order]))
+    close(result.spectrum, torch.cat([data.spectrum for data in alone[1:]])[order], 1e-4)
+    assert torch.equal(*result.batch[result.edge_index])
 
 
 def test_values_and_masks(alone):
@@ -115,26 +124,27 @@ def test_values_and_masks(alone):
     ],
 )
 def test_awkward_clouds_give_finite_features(pos):
-    data = Compose(everything()[:-1])(Data(pos=pos))
+    data = Compose(all_transforms()[:-1])(Data(pos=pos))
     values = [value for key, value in data if key != "pos" and torch.is_tensor(value)]
     assert all(value.isfinite().all() and value.dtype != torch.half for value in values)
     assert (data.diffusion_time > 0).all()
 
 
 def test_given_edges_keep_their_order_and_attributes():
-    pos, order = sphere(50).pos.double(), torch.randperm(50 * 8)
+    pos = sphere(50).pos.double()
+    order = torch.randperm(50 * 8)
     for t in (None, 0.1):
-        plain = T.DiffusionKernel(8, t=t)(Data(pos=pos))
-        given = Data(pos=pos, edge_index=plain.edge_index[:, order], edge_attr=order)
-        found = T.DiffusionKernel(keep_edges=True, t=t)(given)
-        close(found.edge_weight, plain.edge_weight[order])
-        close(found.diffusion_time, plain.diffusion_time, 1e-6)
-        assert found.edge_attr is order
-    assert T.DiffusionKernel(radius=0.5)(given).edge_attr is None
+        knn = T.DiffusionKernel(8, t=t)(Data(pos=pos))
+        shuffled = Data(pos=pos, edge_index=knn.edge_index[:, order], edge_attr=order)
+        result = T.DiffusionKernel(keep_edges=True, t=t)(shuffled)
+        close(result.edge_weight, knn.edge_weight[order])
+        close(result.diffusion_time, knn.diffusion_time, 1e-6)
+        assert result.edge_attr is order
+    assert T.DiffusionKernel(radius=0.5)(shuffled).edge_attr is None
 
 
 def test_every_argument_is_in_the_repr_and_pyg_notices(tmp_path):
-    for transform in everything():
+    for transform in all_transforms():
         if isinstance(transform, T.AddLearnedGeometry):
             transform.embedding = True  # it shows only when it is set
         assert all(
@@ -146,6 +156,12 @@ def test_every_argument_is_in_the_repr_and_pyg_notices(tmp_path):
     Clouds(tmp_path, clouds(), pre_transform=T.DiffusionKernel(8))
     with pytest.warns(UserWarning, match="pre_transform"):
         Clouds(tmp_path, None, pre_transform=T.DiffusionKernel(9))
+
+
+def test_the_repr_names_oriented_only_if_it_is_set():
+    start = "AddOperators(count=64, forms=(), dim=None, k=None, keep_edges=False"
+    assert repr(T.AddOperators()) == f"{start})"
+    assert repr(T.AddOperators(oriented=True)) == f"{start}, oriented=True)"
 
 
 def test_a_bad_sample_is_named(tmp_path):
