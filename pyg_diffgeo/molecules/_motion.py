@@ -1,4 +1,4 @@
-"""A trained Γ in a chemist's terms."""
+"""Describes a learned Γ as thermal ellipsoids, soft modes and couplings between residues."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,15 +16,24 @@ from pyg_diffgeo.structure.rigid import superpose
 
 @torch.no_grad()
 def motion(model: LearnedCometric, frames: Array, count: int = 5) -> Motion:
-    """Describe Γ_θ at one conformation, or averaged over several that are fitted on the first."""
-    molecule, x = model.molecule, as_float(frames, "frames").cpu()
+    """Describe Γ_θ at one conformation, or averaged over several.
+
+    Args:
+        model: a molecular Γ_θ.
+        frames: ``[atoms, 3]`` or ``[frames, atoms, 3]`` in Å. All are superposed on the first.
+        count: the number of soft modes, which are those at the first conformation.
+    """
+    molecule = model.molecule
+    x = as_float(frames, "frames").cpu()
     if molecule is None or x.shape[-2:] != model.shape:
         raise InputError("motion needs a molecular model, and conformations of its molecule.")
-    x, count = x.reshape(-1, *model.shape), min(as_count(count, "count"), 3 * len(molecule))
+    x = x.reshape(-1, *model.shape)
+    count = min(as_count(count, "count"), 3 * len(molecule))
     return describe(model.cometric(superpose(x, x[0])), molecule, x, count)
 
 
 def motions(model: LearnedCometric, groups: Sequence[Array]) -> list[Motion]:
     """The ``motion`` of each group of frames. On the CPU each group gets a thread."""
-    describe_group = partial(motion, model)
-    return each(describe_group, groups) if model.rate.is_cpu else [*map(describe_group, groups)]
+    if model.rate.is_cpu:
+        return each(partial(motion, model), groups)
+    return [motion(model, frames) for frames in groups]

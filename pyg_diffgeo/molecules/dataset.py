@@ -43,13 +43,13 @@ class TrajectoryDataset(Dataset):
     ) -> None:
         super().__init__(transform=transform, pre_transform=pre_transform)
         self.trajectory = files if isinstance(files, Trajectory) else read(files, top, select, dt)
-        apart = 0 if lag is None else clock.lag_frames(lag, self.trajectory.dt)
+        lag_frames = 0 if lag is None else clock.lag_frames(lag, self.trajectory.dt)
         molecule = self.trajectory.molecule
         if molecule is None:
             raise InputError(
                 "This is a table of features, which has no atoms. Use its runs directly."
             )
-        self._pairs = LaggedPairs.of(self.trajectory.runs, apart, 1.0, rigid=True)
+        self._pairs = LaggedPairs.of(self.trajectory.runs, lag_frames, 1.0, rigid=True)
         bonds = torch.tensor(molecule.bonds, dtype=torch.long).view(-1, 2).T
         self._bonds = torch.cat([bonds, bonds.flip(0)], 1)
         self._z = torch.tensor([SYMB2Z.get(element, 0) for element in molecule.elements])
@@ -64,10 +64,17 @@ class TrajectoryDataset(Dataset):
         return self._read(idx) if self._prepared is None else copy.copy(self._prepared[idx])
 
     def _read(self, number: int) -> Data:
-        frames, first, lag = self._pairs.frames, self._pairs.first[number], self._pairs.lag
-        pos, later = (frames.take(np.array([index]))[0].float() for index in (first, first + lag))
-        run = frames.run_of(first)
-        place = {"run": torch.tensor([run]), "frame": torch.tensor([first - frames.starts[run]])}
-        graph = {"z": self._z.clone(), "edge_index": self._bonds.clone()}
-        graph["residue_type"] = self._residue_type.clone()
-        return Data(pos=pos, **graph, next_pos=later if lag else None, **place)
+        frames = self._pairs.frames
+        lag = self._pairs.lag
+        row = self._pairs.first[number]
+        pos, next_pos = (frames.take(np.array([index]))[0].float() for index in (row, row + lag))
+        run = frames.run_of(row)
+        return Data(
+            pos=pos,
+            z=self._z.clone(),
+            edge_index=self._bonds.clone(),
+            residue_type=self._residue_type.clone(),
+            next_pos=next_pos if lag else None,
+            run=torch.tensor([run]),
+            frame=torch.tensor([row - frames.starts[run]]),
+        )

@@ -1,4 +1,8 @@
-"""Conformations reduced to the few directions that spread far compared with one step."""
+"""The projection of conformations on a few slow axes.
+
+A conformation is first described by torsions, distances and contacts. The axes are linear in those
+descriptors, and by default come from time-lagged independent component analysis (TICA).
+"""
 
 from __future__ import annotations
 
@@ -22,11 +26,21 @@ from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
 @dataclass(frozen=True)
 class Projection:
-    """From frames to reduced coordinates: (``describe`` − ``mean``) @ ``axes``.
+    """The map from frames to reduced coordinates: (``describe(x)`` − ``mean``) @ ``axes``.
 
-    Conformations are fitted on ``reference`` by the atoms ``anchor``; it is empty for a table. They
-    are described by torsions, distances and contacts, and by where some ``atoms`` are.
-    With ``folds`` ``[lengths + 1, angles]``, the lengths become further angles, by an affine map.
+    The fields are saved under their own names. A table's descriptors are its columns.
+
+    Attributes:
+        reference: the structure ``[atoms, 3]`` in Å to superpose on; empty for a table.
+        atoms: the atoms whose superposed positions are descriptors.
+        pairs: the atom pairs ``[n, 2]`` whose distances are descriptors.
+        mean: the mean of the F descriptors.
+        axes: ``[F, reduced coordinates]``.
+        torsions: the atoms ``[n, 4]`` of each torsion.
+        contacts: the atom pairs ``[n, 2]`` whose smooth contact functions are descriptors.
+        anchor: the atoms to superpose on; None stands for all.
+        folds: an affine map ``[lengths + 1, angles]``. If there is one, it turns the distances and
+            contacts (together, the lengths) into further angles, which replace them.
     """
 
     reference: np.ndarray
@@ -45,34 +59,43 @@ class Projection:
 
     @property
     def harmonics(self) -> int:
+        """How many multiples of each angle have their cosine and sine among the descriptors."""
         if self.folds is None:
             return 1
         return len(self.mean) // (2 * (len(self.torsions) + self.folds.shape[1]))
 
     def aligned(self, x: Tensor) -> Tensor:
+        """The conformations ``x``, superposed on the reference. A table's rows are unchanged."""
         if self.reference.size == 0:
             return x
         anchor = slice(None) if self.anchor is None else self.anchor
         return superpose_on(x, anchor, torch.from_numpy(self.reference[anchor]).to(x))
 
     def angles(self, x: Tensor) -> Tensor:
-        turned = self.descriptors.angles(x)
+        """The torsions, followed by the angles that ``folds`` gives, in radians."""
+        torsion_angles = self.descriptors.angles(x)
         if self.folds is None or not self.folds.size:
-            return turned
+            return torsion_angles
         folds = torch.from_numpy(self.folds).to(x)
-        return torch.cat([turned, self.descriptors.lengths(x) @ folds[:-1] + folds[-1]], 1)
+        return torch.cat([torsion_angles, self.descriptors.lengths(x) @ folds[:-1] + folds[-1]], 1)
 
     def describe(self, x: Tensor) -> Tensor:
+        """The descriptors ``[frames, F]``: positions, cosines and sines of angles, and lengths."""
         if self.reference.size == 0:
             return x.flatten(1)
-        parts = [self.aligned(x)[:, self.atoms].flatten(1)] if len(self.atoms) else []
-        parts.append(waves(self.angles(x), self.harmonics))
-        return torch.cat([*parts, self.descriptors.lengths(x)] if self.folds is None else parts, 1)
+        blocks = []
+        if len(self.atoms):
+            blocks.append(self.aligned(x)[:, self.atoms].flatten(1))
+        blocks.append(waves(self.angles(x), self.harmonics))
+        if self.folds is None:
+            blocks.append(self.descriptors.lengths(x))
+        return torch.cat(blocks, 1)
 
     def jacobian(self, x: Tensor) -> Tensor:
-        """That of ``describe`` at one superposed conformation, ``[3·atoms, F]``; with no ``folds``.
+        """The Jacobian ``[3·atoms, F]`` of ``describe`` at one superposed conformation.
 
-        The turn of the superposition is left out, since Γ has no rigid motion for it to undo.
+        It holds only with no ``folds``. The rotation of the superposition is left out, since Γ has
+        no rigid motion for it to undo.
         """
         positions = x.new_zeros(x.numel(), 3 * len(self.atoms))
         coordinates = (3 * self.atoms[:, None] + np.arange(3)).ravel()
@@ -91,26 +114,32 @@ def map_plane(reduced: np.ndarray) -> np.ndarray:
     return np.pad(reduced, ((0, 0), (0, 1)))[:, :2].astype(np.float32)
 
 
-def described(
+def unfitted_projection(
     molecule: Molecule | None,
     x: Tensor,
     choose_anchor: Callable[[ligands.Parts], np.ndarray] = lambda parts: parts.polymer,
     *,
     side_chains: bool = False,
 ) -> tuple[Projection, ligands.Parts | None]:
-    """A projection with no axes yet, and a molecule's parts, from some of its conformations."""
-    none = np.zeros(0, int)
+    """Choose the descriptors and the reference structure from some conformations ``x``.
+
+    Returns a projection that has no axes yet, and a molecule's split into polymer and ligands.
+    """
+    empty = np.zeros(0, int)
     if molecule is None:
-        return Projection(np.zeros((0, 3)), none, np.zeros((0, 2), int), none, none), None
+        no_pairs = np.zeros((0, 2), int)
+        return Projection(
+            np.zeros((0, 3)), atoms=empty, pairs=no_pairs, mean=empty, axes=empty
+        ), None
     parts = ligands.parts(molecule, x)
     anchor = choose_anchor(parts)
     descriptors = Descriptors.of(molecule, parts, x, side_chains)
     projection = Projection(
         reference=superpose_on(x, anchor, mean_structure(x[:, anchor])).mean(0).numpy(),
-        atoms=none,
+        atoms=empty,
         pairs=descriptors.pairs,
-        mean=none,
-        axes=none,
+        mean=empty,
+        axes=empty,
         torsions=descriptors.torsions,
         contacts=descriptors.contacts,
         anchor=anchor,
@@ -120,9 +149,11 @@ def described(
 
 @dataclass(frozen=True, eq=False)
 class TicaFit:
-    """The TICA of a trajectory's descriptors, which are kept as ``features`` if they are few.
+    """The TICA of a trajectory's descriptors.
 
-    ``evidence`` says what found the axes of ``projection``.
+    Attributes:
+        features: the descriptors of all frames ``[frames, F]``; None if they are too many to keep.
+        evidence: what found the axes of ``projection``, as in ``Study.evidence``.
     """
 
     projection: Projection
@@ -136,30 +167,31 @@ class TicaFit:
         frames = pairs.frames
         width = projection.describe(frames.take(np.zeros(1, int))).shape[1]
         rows = fitted_pairs(len(pairs), width)
-        ends = pairs.first[rows], pairs.second[rows]
+        first, second = pairs.first[rows], pairs.second[rows]
         features = None
         if len(rows) == len(pairs):
             features = frames.map(projection.describe, np.arange(len(frames)))
-            x, y = (features[each] for each in ends)
+            x, y = features[first], features[second]
         else:
-            x, y = (frames.map(projection.describe, each) for each in ends)
+            x = frames.map(projection.describe, first)
+            y = frames.map(projection.describe, second)
         reduction = reduce(x, y, most_axes(len(frames)), one_unit=projection.reference.size > 0)
         fitted = replace(projection, mean=reduction.mean, axes=reduction.slow)
         return cls(fitted, reduction, frames, features)
 
     @property
     def principal(self) -> TicaFit:
-        """On the principal axes, in place of the slow ones."""
-        return self.on(self.reduction.mean, self.reduction.principal, "spread")
+        """The same fit, with the principal axes in place of the slow ones."""
+        return self.with_axes(self.reduction.mean, self.reduction.principal, "spread")
 
-    def on(self, mean: np.ndarray, axes: np.ndarray, evidence: str) -> TicaFit:
-        """On other axes among the same descriptors."""
+    def with_axes(self, mean: np.ndarray, axes: np.ndarray, evidence: str) -> TicaFit:
+        """The same fit, with other axes among the same descriptors."""
         projection = replace(self.projection, mean=mean, axes=axes)
         return replace(self, projection=projection, evidence=evidence)
 
     @functools.cached_property
     def slow(self) -> np.ndarray:
-        """All frames on the axes of ``projection``."""
+        """The reduced coordinates of all frames, ``[frames, axes]``."""
         if self.features is None:
             return self.projection.of_frames(self.frames)
         return self.features @ self.projection.axes - self.projection.mean @ self.projection.axes

@@ -1,4 +1,7 @@
-"""The typed results of an analysis. Summaries, reports, plots and exports are made from these."""
+"""The typed results of an analysis, from which summaries, reports, plots and exports are made.
+
+A ``Study`` holds all that does not depend on the number of states. ``Results`` adds the states.
+"""
 
 import re
 from dataclasses import dataclass
@@ -18,12 +21,13 @@ from pyg_diffgeo.series.window import Window
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
 
-RESOLVED_FRAMES = 10  # halfway along a channel; fewer are stray frames as much as a channel
+# With fewer transition state frames, a channel cannot be told from stray frames.
+MIN_CHANNEL_FRAMES = 10
 
 
 @dataclass(frozen=True)
 class Settings:
-    """What was analysed, and how. ``docs/file-formats.md`` describes the summary's like keys."""
+    """What was analysed, and how. ``docs/file-formats.md`` describes these keys of the summary."""
 
     objective: str
     weighted: bool
@@ -49,7 +53,13 @@ class Settings:
 
 @dataclass(frozen=True)
 class Clock:
-    """The Γ that predicted the kinetics: its origin, its unit of time, and its calibration."""
+    """The Γ that set the speed of predicted kinetics.
+
+    Attributes:
+        source: where it came from, in words.
+        unit: that of the predicted times, ``"ps"`` or ``"frames"``.
+        calibration: the factor by which calibration runs scaled it; None if there were none.
+    """
 
     source: str
     unit: str
@@ -58,14 +68,15 @@ class Clock:
 
 @dataclass(frozen=True, eq=False)
 class Reference:
-    """What ties the reduced coordinates to conformations.
+    """The conformations that an analysis keeps, and their link to the reduced coordinates.
 
     Attributes:
-        projection: from a conformation to its reduced coordinates.
-        sample: the superposed conformations of the ensemble's sample.
-        rmsf: of each atom.
+        projection: the map from a conformation to its reduced coordinates.
+        sample: the superposed conformations ``[n, atoms, 3]`` of the ensemble's sample, in Å.
+        molecule: the analysed atoms; None for a table, whose sample is ``[n, columns]``.
+        rmsf: the root mean square fluctuation of each atom, in Å.
         indices: each atom's number in the topology, and then the number of atoms there.
-        held: the atoms that are in no ligand that comes away; None stands for all.
+        held: the atoms outside the ligands that unbind; None stands for all.
     """
 
     projection: Projection
@@ -78,7 +89,7 @@ class Reference:
 
 @dataclass(frozen=True)
 class Remarks:
-    """The sentences that hold however the frames are cut into states."""
+    """The findings and warnings that do not depend on the number of states."""
 
     findings: list[str]
     warnings: list[str]
@@ -86,10 +97,14 @@ class Remarks:
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """All that an analysis finds before it has states.
+    """All that an analysis finds before the frames are divided into states.
 
-    ``evidence`` is what found the slow axes: ``"time"``, ``"Γ and time"``, ``"Γ"`` or ``"spread"``.
-    ``sets_visits_aside`` marks one of format 1 or 2 whose timescales leave out a rare visit.
+    Attributes:
+        clock: the Γ behind predicted kinetics; None if none are predicted.
+        scores: those of Γ_θ on held-out pairs of frames.
+        betti: the Betti numbers of the visited space, if they are clear.
+        evidence: what found the slow axes: ``"time"``, ``"Γ and time"``, ``"Γ"`` or ``"spread"``.
+        sets_visits_aside: whether it has format 1 or 2, and its timescales leave out a rare visit.
     """
 
     settings: Settings
@@ -127,10 +142,11 @@ class TransitionPath:
 
     Attributes:
         frames: ``[count, atoms, 3]`` in Å, or ``[count, D]`` for a table.
-        free_energy: at each, in kT above the path's lowest.
-        committor: the chance of reaching the end before the start; None if there are no dynamics.
+        free_energy: at each step, in kT above the path's lowest.
+        committor: the probability of reaching the end before the start; None if there are no
+            dynamics.
         map: the steps on the analysis's map, ``[count, 2]``.
-        share: that of its channel in the reactive flux; None if too few frames show a channel.
+        share: its channel's share of the reactive flux; None if too few frames show a channel.
         lower_bound: whether so few frames lie at its highest point that it may be higher still.
         barrier_interval: the 95% interval of its highest free energy. It has no upper end, and
             ends in infinity, if that is a ``lower_bound``. None in a folder of format 1 or 2.
@@ -147,7 +163,12 @@ class TransitionPath:
 
 @dataclass(frozen=True, eq=False)
 class Route:
-    """A ``path``, how many ``frames`` lie halfway along its channel, and what they look like."""
+    """A transition path, with a description of its channel.
+
+    Attributes:
+        frames: the number of transition state frames in the channel; None with no dynamics.
+        halfway: the values of the changing coordinates in those frames, in words.
+    """
 
     path: TransitionPath
     frames: int | None
@@ -156,14 +177,15 @@ class Route:
 
 @dataclass(frozen=True, eq=False)
 class Results:
-    """A study with its states.
+    """A study with its metastable states.
 
     Attributes:
         state_descriptions, process_descriptions: what sets each apart, in words.
-        structures: for each state some places in the sample, the most typical first.
+        structures: each state's representative frames as indices into the sample, the most typical
+            first.
         path_states: the two ends of the main transition; empty if there is one state.
         routes: the main transition's channels, the one with the most flux first.
-        no_route: why there is none, if there are two states to join.
+        no_route: why there is no route, if there are two states to join.
         motions: Γ_θ in each state of a molecule.
     """
 
@@ -204,6 +226,6 @@ class Results:
 
     @property
     def rare_states(self) -> list[int]:
-        """The poorly sampled ones, apart from the most populated."""
+        """The numbers of the poorly sampled states, apart from the most populated one."""
         states = self.kinetics.states
         return [number for number in range(1, len(states)) if not states[number].well_sampled]

@@ -1,3 +1,5 @@
+"""Held-out scores and per-frame features of an analysis, against direct computations."""
+
 import dataclasses
 
 import numpy as np
@@ -22,7 +24,7 @@ def test_scores_equal_a_plain_numpy_version(analysis, alanine, monkeypatch):
     monkeypatch.setattr(scoring, "_KERNEL_SIZES", (20,))
     known, held = (alanine.runs[n][:length].astype(float) for n, length in ((0, 301), (1, 41)))
     pairs = [LaggedPairs.of([run], 1, 1.0, True) for run in (known, held)]
-    found = scoring.held_out_scores(analysis.model, *pairs)
+    scores = scoring.held_out_scores(analysis.model, *pairs)
 
     reference = mean_structure(torch.tensor(known[:-1])).numpy()
     x_known, x_held = (np.array([fitted(x, reference) for x in run[:-1]]) for run in (known, held))
@@ -42,12 +44,14 @@ def test_scores_equal_a_plain_numpy_version(analysis, alanine, monkeypatch):
                 c = 2 * analysis.model.cometric(x[None]).dense()[0].numpy()
             rigid = [v.ravel() for e in np.eye(3) for v in (np.cross(e, x), np.tile(e, (10, 1)))]
             basis = null_space(np.array(rigid))
-            c, z = basis.T @ c @ basis / scale, basis.T @ step / scale**0.5
-            error, total = error + np.sum((c - np.outer(z, z)) ** 2), total + (z @ z) ** 2
+            c = basis.T @ c @ basis / scale
+            z = basis.T @ step / scale**0.5
+            error = error + np.sum((c - np.outer(z, z)) ** 2)
+            total = total + (z @ z) ** 2
             c += 1e-3 * np.eye(24)
             nll += (np.linalg.slogdet(c)[1] + z @ np.linalg.solve(c, z)) / 2 / len(z_held)
-        assert getattr(found, name).explained == pytest.approx(1 - error / total, abs=1e-5)
-        assert getattr(found, name).nll == pytest.approx(nll, abs=1e-3)
+        assert getattr(scores, name).explained == pytest.approx(1 - error / total, abs=1e-5)
+        assert getattr(scores, name).nll == pytest.approx(nll, abs=1e-3)
 
 
 def test_a_short_training_beats_the_baselines(analysis):
@@ -57,8 +61,10 @@ def test_a_short_training_beats_the_baselines(analysis):
 
 
 def test_features_describe_each_frame_in_real_units(analysis, alanine):
-    features, row = analysis.features, 4000 + 17
-    assert (features["run"][row], features["frame"][row]) == (1, 17)
+    features = analysis.features
+    row = 4000 + 17
+    assert features["run"][row] == 1
+    assert features["frame"][row] == 17
     values = analysis.model.cometric(alanine.runs[1][17:18]).spectrum()[0].numpy()
     assert features["mobility"][row] == pytest.approx(values.sum() / 10, rel=1e-3)
     assert features["effective_dimension"][row] == pytest.approx(
@@ -78,6 +84,7 @@ def test_short_runs_are_named_and_too_few_pairs_refused(alanine):
     )
     summary = pdg.molecules.analyze(uneven, "2ps", steps=2, progress=False).summary
     assert any(text.startswith("b has 2 frames") for text in summary["warnings"])
-    assert (summary["lag_frames"], summary["lag_ps"]) == (2, 2.0)
+    assert summary["lag_frames"] == 2
+    assert summary["lag_ps"] == 2.0
     with pytest.raises(InputError, match="5 pairs"):
         pdg.molecules.analyze(uneven, 145)

@@ -33,38 +33,39 @@ def peptide(alanine):
 
 def test_a_mutant_that_lacks_a_state_and_a_side_chain(peptide, alanine, tmp_path):
     psi = dihedrals(alanine.runs[0], PSI)[:, 0].rad2deg().numpy()
-    extended, atoms = alanine.runs[0][abs(psi) > 125], [a for a in range(10) if a != 5]
+    extended = alanine.runs[0][abs(psi) > 125]
+    atoms = [a for a in range(10) if a != 5]
     names = ["GLY" if name == "ALA" else name for name in alanine.molecule.residue_names]
     glycine = dataclasses.replace(alanine.molecule, residue_names=names).take(atoms)
     mutant = dataclasses.replace(alanine, runs=[extended[:, atoms]], names=["a"], molecule=glycine)
     half = analyze(
         dataclasses.replace(alanine, runs=alanine.runs[:2], names=["a", "b"]), geometry="none"
     )
-    found = compare([peptide, half, analyze(mutant, geometry="none")], ["all", "half", "=<b>"])
+    comparison = compare([peptide, half, analyze(mutant, geometry="none")], ["all", "half", "=<b>"])
     truth = [[state["population"] for state in each.summary["states"]] for each in (peptide, half)]
-    helix = found.populations[2].argmin()
+    helix = comparison.populations[2].argmin()
     np.testing.assert_allclose(
-        found.populations[:, helix], [truth[0][1], truth[1][1], 0], atol=0.01
+        comparison.populations[:, helix], [truth[0][1], truth[1][1], 0], atol=0.01
     )
-    low, high = found.summary["states"][helix]["population_intervals"][1]
+    low, high = comparison.summary["states"][helix]["population_intervals"][1]
     assert low < truth[0][1] < high < low + 0.25
-    assert "no population changes" in found.summary["findings"][1]
+    assert "no population changes" in comparison.summary["findings"][1]
     assert any(
         f"state {helix} goes from 4" in text and "to unseen" in text
-        for text in found.summary["findings"]
+        for text in comparison.summary["findings"]
     )
-    change = found.differences["backbone_change"][:, 1]
+    change = comparison.differences["backbone_change"][:, 1]
     assert change == pytest.approx([0, abs(truth[0][0] - truth[1][0]), truth[0][1]], abs=0.06)
-    found.save(tmp_path)
-    pdg.plot.report(found, tmp_path / "report.html")
+    comparison.save(tmp_path)
+    pdg.plot.report(comparison, tmp_path / "report.html")
     assert "<b>" not in (tmp_path / "report.html").read_text().rsplit("<body>")[-1]
     assert len(list(csv.reader((tmp_path / "residues.csv").open()))) == 4
 
 
 def test_compare_finds_a_state_that_one_analysis_merged(peptide):
     chain = of_table(*three_wells.simulate(10, 8000, seed=2)[1])
-    found = compare([chain, chain.with_states(2)])
-    np.testing.assert_allclose(*found.populations, atol=0.02)
+    comparison = compare([chain, chain.with_states(2)])
+    np.testing.assert_allclose(*comparison.populations, atol=0.02)
     with pytest.raises(InputError, match="like with like"):
         compare([chain, peptide])
 
@@ -73,13 +74,15 @@ def test_two_halves_of_one_run_do_not_differ(alanine):
     halves = compare([of_runs(alanine, alanine.runs[:2]), of_runs(alanine, alanine.runs[2:])])
     findings = " ".join(halves.summary["findings"])
     assert "no population changes" in findings
-    assert (findings.count("is the same within its 95% interval"), findings.count("±")) == (3, 3)
+    assert findings.count("is the same within its 95% interval") == 3
+    assert findings.count("±") == 3
     rmsf = halves.differences["rmsf_angstrom"]
     assert (abs(rmsf[1] - rmsf[0]) < halves.margins["rmsf_angstrom"][1]).all()
 
 
 def test_a_real_difference_is_claimed_where_it_is_and_nowhere_else():
-    rng, claims = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    claims = []
     for _ in range(5):
         wider = one_well(rng, 4000, 3, 5) * [1, 1.3, 1]
         comparison = compare([of_table(one_well(rng, 4000, 3, 5)), of_table(wider)])

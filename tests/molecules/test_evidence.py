@@ -38,7 +38,8 @@ def test_a_second_conformation_is_compared_with_the_modes(kinase):
     flex = kinase[0]
     [evidence] = [each for each in flex.evidence if each.kind == "conformation"]
     closed = MDAnalysis.Universe(datafiles.PDB_closed).select_atoms("name CA").positions
-    x, y = flex.structure - flex.structure.mean(0), closed - closed.mean(0)
+    x = flex.structure - flex.structure.mean(0)
+    y = closed - closed.mean(0)
     change = y @ align.rotation_matrix(y, x)[0].T - x
     np.testing.assert_allclose(evidence.observed, np.linalg.norm(change, axis=1), atol=1e-3)
     overlap = np.linalg.norm(flex.modes[:5].reshape(5, -1) @ change.ravel())
@@ -51,7 +52,8 @@ def test_a_trajectory_gives_the_rmsf_of_mdanalysis(kinase):
     align.AlignTraj(run, mean, select="name CA", in_memory=True).run()
     rmsf = rms.RMSF(run.select_atoms("name CA")).run().results.rmsf
     evidence = flex.evidence[-1]
-    assert (evidence.kind, evidence.frames) == ("ensemble", 98)
+    assert evidence.kind == "ensemble"
+    assert evidence.frames == 98
     np.testing.assert_allclose(evidence.observed, rmsf, atol=0.01)
     assert evidence.correlation == pytest.approx(np.corrcoef(rmsf, flex.rmsf)[0, 1], abs=0.01)
 
@@ -69,7 +71,8 @@ def test_the_files_own_b_factors_are_shown_with_where_they_disagree(saved, tmp_p
     column = np.where(np.arange(99) == stillest, predicted.max(), predicted)
     flex = flexibility(saved(map(with_b, TRACE, 100 + column)))
     [evidence] = flex.evidence
-    assert (evidence.kind, np.flatnonzero(evidence.disagreement)) == ("B-factors", [stillest])
+    assert evidence.kind == "B-factors"
+    assert np.flatnonzero(evidence.disagreement) == [stillest]
     assert f"more than predicted: {flex.residues[stillest]}" in " ".join(flex.summary["findings"])
     flex.save(tmp_path / "out")
     observed = [float(row["observed"]) for row in table(tmp_path / "out/evidence.csv")]
@@ -81,7 +84,8 @@ def test_models_of_pure_noise_agree_with_nothing(saved):
     noise[0] = 0
     frames = [[at(x, place(x) + step) for x, step in zip(TRACE, n, strict=True)] for n in noise]
     [evidence] = flexibility(saved(models(*frames))).evidence
-    assert (evidence.kind, evidence.frames) == ("ensemble", 10)
+    assert evidence.kind == "ensemble"
+    assert evidence.frames == 10
     assert abs(evidence.correlation) < 0.3
 
 
@@ -96,7 +100,8 @@ def test_what_is_no_evidence_is_refused(saved):
 
 def test_without_a_chain_the_other_moves_as_it_does_alone(saved):
     dimer = saved(TRACE + trace(protease(chain="B")), "dimer.pdb")
-    removal, alone = flexibility(dimer, without="chainID B").without, flexibility(saved(TRACE))
+    removal = flexibility(dimer, without="chainID B").without
+    alone = flexibility(saved(TRACE))
     np.testing.assert_allclose(removal.rmsf_without, alone.residue_rmsf, rtol=1e-3)
     assert removal.rmsf_change[[0, 98]].min() > 1  # the chains' ends form a sheet together
     for selection, cause in (("all", "nothing"), ("resname XYZ", "XYZ")):
@@ -150,7 +155,9 @@ def test_a_tail_of_low_confidence_leaves_the_core_alone(saved, scale):
     alone = flexibility(saved(core))
     with pytest.warns(DiffGeoWarning, match="pLDDT below 50 at 30 residues") as caught:
         flex = flexibility(saved(core + tail))
-    assert (len(caught), flex.evidence, flex.core.sum()) == (1, [], 99)
+    assert len(caught) == 1
+    assert flex.evidence == []
+    assert flex.core.sum() == 99
     np.testing.assert_allclose(flex.rmsf[:99], alone.rmsf, rtol=1e-3)
     np.testing.assert_allclose(flex.coupling[:99, :99], alone.coupling, atol=1e-3)
     assert np.median(flex.rmsf[99:]) > 2 * np.median(alone.rmsf)

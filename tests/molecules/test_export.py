@@ -1,3 +1,5 @@
+"""Exported coordinates agree with the analysis, in TorchScript and in PLUMED."""
+
 import dataclasses
 import json
 import shutil
@@ -29,31 +31,35 @@ def driven(folder, frames, extra="", **options):
 
 @pytest.fixture(scope="module", params=["measured", "predicted"])
 def exported(request, tmp_path_factory):
-    known, folder = read(FILES[:3], TOP, stride=2), tmp_path_factory.mktemp("export")
+    known = read(FILES[:3], TOP, stride=2)
+    folder = tmp_path_factory.mktemp("export")
     options = {"geometry": "none"} if request.param == "measured" else {"unordered": True}
     known = (
         known
         if request.param == "measured"
         else dataclasses.replace(known, runs=[run[:500] for run in known.runs])
     )
-    found = analyze(known, progress=False, **options)
-    export(found, folder)
-    return found, folder, 10 * mdtraj.load(FILES[3], top=TOP).xyz[::5]
+    analysis = analyze(known, progress=False, **options)
+    export(analysis, folder)
+    return analysis, folder, 10 * mdtraj.load(FILES[3], top=TOP).xyz[::5]
 
 
 def test_the_script_module_is_the_slow_coordinate_and_has_gradients(exported):
-    found, folder, every = exported
-    module, unseen = torch.jit.load(folder / "slow.pt"), read(FILES[3], TOP, stride=5)
+    analysis, folder, every = exported
+    module = torch.jit.load(folder / "slow.pt")
+    unseen = read(FILES[3], TOP, stride=5)
     values = module(torch.tensor(unseen.runs[0]))
     torch.testing.assert_close(module(torch.tensor(every)), values, atol=1e-4, rtol=0)
     assert (
-        np.corrcoef(values[:, 0], found.apply(unseen, progress=False)["slow"][:, 0])[0, 1] > 0.999
+        np.corrcoef(values[:, 0], analysis.apply(unseen, progress=False)["slow"][:, 0])[0, 1]
+        > 0.999
     )
     assert torch.autograd.gradcheck(
         module, torch.tensor(unseen.runs[0][:2]).double().requires_grad_()
     )
     terms = json.loads((folder / "export.json").read_text())["smooth"]
-    angles, smooth = dihedrals(every, terms["torsions"]), module.smooth(torch.tensor(every))[:, 0]
+    angles = dihedrals(every, terms["torsions"])
+    smooth = module.smooth(torch.tensor(every))[:, 0]
     total = angles.cos() @ torch.tensor(terms["cos"][0]) + angles.sin() @ torch.tensor(
         terms["sin"][0]
     )
@@ -75,8 +81,9 @@ def test_plumed_gives_the_same(exported):
     "options", [{"geometry": "none"}, {"unordered": True}], ids=["contacts", "folds"]
 )
 def test_plumed_on_a_trace_within_a_larger_topology(options, tmp_path):
-    found = analyze(read(DCD, PSF, "name CA and resid 30:60"), progress=False, **options)
-    module, every = export(found, tmp_path), read(DCD, PSF, "all", stride=10).runs[0]
+    analysis = analyze(read(DCD, PSF, "name CA and resid 30:60"), progress=False, **options)
+    module = export(analysis, tmp_path)
+    every = read(DCD, PSF, "all", stride=10).runs[0]
     assert "/(1+(x/0.8)^6)" in (tmp_path / "plumed.dat").read_text()
     np.testing.assert_allclose(driven(tmp_path, every), module(torch.tensor(every)), atol=1e-4)
 
@@ -116,18 +123,18 @@ def test_plumed_keeps_two_touching_chains_together_in_a_tight_box(skew, tmp_path
 
 
 def test_the_user_chooses_the_coordinates(exported, tmp_path):
-    found, _, every = exported
+    analysis, _, every = exported
     frames = torch.tensor(every[:50])
-    second = export(found, tmp_path, coordinates="2")(frames)
+    second = export(analysis, tmp_path, coordinates="2")(frames)
     torch.testing.assert_close(
-        second, export(found, tmp_path / "both", coordinates="1-2")(frames)[:, 1:]
+        second, export(analysis, tmp_path / "both", coordinates="1-2")(frames)[:, 1:]
     )
     np.testing.assert_allclose(driven(tmp_path, every[:50]), second, atol=1e-4)
     assert (tmp_path / "COLVAR").read_text().split()[2:4] == ["time", "slow2"]
-    assert export(found, tmp_path, True, coordinates=[2, 1])(frames)[:, 0].equal(second[:, 0])
+    assert export(analysis, tmp_path, True, coordinates=[2, 1])(frames)[:, 0].equal(second[:, 0])
     for wrong in ("0", "1-99", "first", []):
         with pytest.raises(InputError, match="slow coordinates 1 to"):
-            export(found, tmp_path, True, coordinates=wrong)
+            export(analysis, tmp_path, True, coordinates=wrong)
 
 
 def test_the_exported_bias_weights_the_next_analysis(exported, tmp_path):
@@ -141,8 +148,8 @@ def test_the_exported_bias_weights_the_next_analysis(exported, tmp_path):
     words += ["--temperature", 300, "--geometry", "none", "--out", tmp_path / "out"]
     result = CliRunner().invoke(app, ["analyze", *map(str, words)])
     assert result.exit_code == 0, result.output
-    found = Analysis.load(tmp_path / "out")
-    assert found.weight_source.columns == ["metad.rbias"]
+    analysis = Analysis.load(tmp_path / "out")
+    assert analysis.weight_source.columns == ["metad.rbias"]
     expected = np.exp(np.loadtxt(tmp_path / "COLVAR")[:, -1] / 2.4943388)
     assert np.ptp(expected) > 0.1
-    np.testing.assert_allclose(found.features["weight"], expected / expected.sum(), rtol=1e-5)
+    np.testing.assert_allclose(analysis.features["weight"], expected / expected.sum(), rtol=1e-5)

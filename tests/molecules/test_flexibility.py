@@ -1,3 +1,5 @@
+"""``flexibility`` against the dense covariance, on odd files, and through its command."""
+
 import csv
 import json
 import re
@@ -35,37 +37,44 @@ def run(*arguments):
 
 @pytest.mark.parametrize("select", ["backbone", "name CA"])
 def test_the_results_are_those_of_the_dense_covariance(select, lines, saved):
-    whole, found = (flexibility(saved(lines), atoms, lag="0.5ns") for atoms in (None, select))
+    whole, prediction = (flexibility(saved(lines), atoms, lag="0.5ns") for atoms in (None, select))
     field = pdg.molecules.pretrained().for_molecule(whole.molecule, 500)
     exact = 500 * field.cometric(whole.structure[None]).dense()[0].double().numpy()
-    rows, n = np.isin(whole.molecule.names, found.molecule.names).repeat(3), len(found.rmsf)
+    rows = np.isin(whole.molecule.names, prediction.molecule.names).repeat(3)
+    n = len(prediction.rmsf)
     rigid = [
-        v.ravel() for e in np.eye(3) for v in (np.cross(e, found.structure), np.tile(e, (n, 1)))
+        v.ravel()
+        for e in np.eye(3)
+        for v in (np.cross(e, prediction.structure), np.tile(e, (n, 1)))
     ]
     basis = null_space(np.array(rigid))
     exact = basis @ basis.T @ exact[rows][:, rows] @ basis @ basis.T
-    blocks, values = exact.reshape(n, 3, n, 3), np.linalg.eigvalsh(exact)[::-1]
-    np.testing.assert_allclose(found.rmsf**2, np.einsum("aiai->a", blocks), rtol=1e-3)
-    modes = found.modes.reshape(10, -1)
+    blocks = exact.reshape(n, 3, n, 3)
+    values = np.linalg.eigvalsh(exact)[::-1]
+    np.testing.assert_allclose(prediction.rmsf**2, np.einsum("aiai->a", blocks), rtol=1e-3)
+    modes = prediction.modes.reshape(10, -1)
     np.testing.assert_allclose(modes @ exact @ modes.T, np.diag(values[:10]), atol=1e-3 * values[0])
     coupled = np.einsum("aibi->ab", blocks).reshape(30, n // 30, 30, n // 30).sum((1, 3))
     size = coupled.diagonal() ** 0.5
-    np.testing.assert_allclose(found.coupling, coupled / np.outer(size, size), atol=1e-3)
+    np.testing.assert_allclose(prediction.coupling, coupled / np.outer(size, size), atol=1e-3)
 
 
 def test_it_finds_the_domains_and_the_opening_of_adenylate_kinase():
     closed, opened = (
         flexibility(f, "name CA") for f in (datafiles.PDB_closed, datafiles.PDB_small)
     )
-    lid, core = opened.rmsf[121:159].mean(), np.r_[opened.rmsf[:29], opened.rmsf[79:115]].mean()
+    lid = opened.rmsf[121:159].mean()
+    core = np.r_[opened.rmsf[:29], opened.rmsf[79:115]].mean()
     assert lid > 1.5 * core
-    x, y = torch.tensor(opened.structure), torch.tensor(closed.structure)
+    x = torch.tensor(opened.structure)
+    y = torch.tensor(closed.structure)
     move = (superpose(y[None], x)[0] - x + x.mean(0)).numpy().ravel()
     assert np.linalg.norm(opened.modes[:5].reshape(5, -1) @ move) > 0.8 * np.linalg.norm(move)
 
 
 def test_the_form_of_the_file_does_not_matter(lines, saved):
-    plain, turn = flexibility(saved(lines)), Rotation.random(random_state=0)
+    plain = flexibility(saved(lines))
+    turn = Rotation.random(random_state=0)
     moved = [at(line, turn.apply(place(line)) + 300) for line in lines]
     twice = [
         text
@@ -83,14 +92,15 @@ def test_the_form_of_the_file_does_not_matter(lines, saved):
     gemmi.read_structure(str(files[2])).make_mmcif_document().write_file(str(files[0]))
     files.append(saved(cell + [at(line, (place(line) + 25) % 50) for line in lines], "split.pdb"))
     for file in files:
-        found = flexibility(file)
-        assert found.molecule == plain.molecule
-        np.testing.assert_allclose(found.rmsf, plain.rmsf, rtol=0.01)
+        prediction = flexibility(file)
+        assert prediction.molecule == plain.molecule
+        np.testing.assert_allclose(prediction.rmsf, plain.rmsf, rtol=0.01)
 
 
 def test_an_mmcif_topology_keeps_the_order_of_its_atoms(lines, saved):
     split = [f"{x[:21]}B{x[22:]}" if 10 < int(x[22:26]) <= 20 else x for x in lines]
-    plain, file = saved(split), saved([], "a.cif")
+    plain = saved(split)
+    file = saved([], "a.cif")
     structure = gemmi.read_structure(str(plain), merge_chain_parts=False)
     structure.make_mmcif_document().write_file(str(file))
     assert pdg.molecules.read(plain, file).molecule == pdg.molecules.read(plain).molecule
@@ -111,10 +121,12 @@ def test_gaps_missing_atoms_and_insertion_codes(lines, saved):
     whole = flexibility(saved(lines))
     holed = [x for x in lines if int(x[22:26]) not in (16, 17) and x[12:16] != " CD1"]
     coded = [f"{x[:22]}   1A{x[27:]}" if int(x[22:26]) == 9 else x for x in holed]
-    found = flexibility(saved(coded))
-    assert (len(found.residues), found.residues[0], found.residues[8]) == (28, "PRO1", "PRO1A")
+    prediction = flexibility(saved(coded))
+    assert len(prediction.residues) == 28
+    assert prediction.residues[0] == "PRO1"
+    assert prediction.residues[8] == "PRO1A"
     kept = np.delete(whole.residue_mobility, [15, 16])
-    assert np.corrcoef(np.log(found.residue_mobility), np.log(kept))[0, 1] > 0.7
+    assert np.corrcoef(np.log(prediction.residue_mobility), np.log(kept))[0, 1] > 0.7
 
 
 def test_a_homodimer_with_no_chains_keeps_its_residues_apart(tmp_path):
@@ -122,7 +134,8 @@ def test_a_homodimer_with_no_chains_keeps_its_residues_apart(tmp_path):
         "name CA and chainID A B and not altLoc B"
     )
     trace.write(tmp_path / "dimer.gro")
-    bare, named = flexibility(tmp_path / "dimer.gro"), flexibility(MDAnalysis.Merge(trace))
+    bare = flexibility(tmp_path / "dimer.gro")
+    named = flexibility(MDAnalysis.Merge(trace))
     assert bare.coupling.shape == named.coupling.shape == (198, 198)
     assert np.corrcoef(bare.rmsf, named.rmsf)[0, 1] > 0.99
 
@@ -157,44 +170,47 @@ def test_input_beyond_the_model_is_warned_of(lines, saved):
 
 
 def test_the_command_writes_what_viewers_read(lines, saved, tmp_path):
-    file, out = saved([x.replace("PRO A", "=P1 A") for x in lines], "<b>.pdb"), tmp_path / "out"
+    file = saved([x.replace("PRO A", "=P1 A") for x in lines], "<b>.pdb")
+    out = tmp_path / "out"
     assert run("flex", file, "--out", out).exit_code == 0
-    found = flexibility(file)
+    prediction = flexibility(file)
     written = gemmi.read_structure(str(out / "structure.pdb"))
     atoms = [site.atom for site in written[0].all()]
     np.testing.assert_allclose(
         [a.b_iso for a in atoms],
-        found.b_factors,
+        prediction.b_factors,
         rtol=1e-3,
         atol=0.01,
     )
-    np.testing.assert_allclose([a.aniso.u13 for a in atoms], found.ellipsoids[:, 0, 2], atol=1e-3)
     np.testing.assert_allclose(
-        MDAnalysis.Universe(out / "structure.pdb").atoms.positions, found.structure
+        [a.aniso.u13 for a in atoms], prediction.ellipsoids[:, 0, 2], atol=1e-3
+    )
+    np.testing.assert_allclose(
+        MDAnalysis.Universe(out / "structure.pdb").atoms.positions, prediction.structure
     )
     with open(out / "residues.csv", encoding="utf-8") as table:
         rows = list(csv.DictReader(table))
     assert [row["name"] for row in rows[:2]] == ["'=P1", "GLN"]
-    assert float(rows[0]["rmsf_angstrom"]) == pytest.approx(found.rmsf[1], abs=1e-3)
+    assert float(rows[0]["rmsf_angstrom"]) == pytest.approx(prediction.rmsf[1], abs=1e-3)
     assert float(rows[0]["rmsf_all_atoms"]) == pytest.approx(
-        np.mean(found.rmsf[:7] ** 2) ** 0.5, abs=1e-3
+        np.mean(prediction.rmsf[:7] ** 2) ** 0.5, abs=1e-3
     )
     assert (out / "modes.nmd").read_text().count("\nmode ") == 10
     body, console = rendered(out / "report.html", tmp_path)
-    assert (body.count("js-plotly-plot"), "&lt;b&gt;.pdb" in body) == (7, True)
+    assert body.count("js-plotly-plot") == 7
+    assert "&lt;b&gt;.pdb" in body
     assert not [line for line in console if "Uncaught" in line]
     assert "--overwrite" in run("flex", file, "--out", out).stderr
     assert "its input" in run("flex", out / "structure.pdb", "--out", out, "--overwrite").stderr
 
 
 def test_several_structures_are_all_checked_first(lines, saved, tmp_path):
-    good, out = [saved(lines[:60], "a.pdb"), saved(lines[:90], "A.ent")], tmp_path / "out"
+    good = [saved(lines[:60], "a.pdb"), saved(lines[:90], "A.ent")]
+    out = tmp_path / "out"
     result = run("flex", *good, saved([*lines, lines[3]], "bad.pdb"), "--out", out)
-    assert (result.exit_code, "bad.pdb has 1 clash" in result.stderr, out.exists()) == (
-        1,
-        True,
-        False,
-    )
+    assert result.exit_code == 1
+    assert "bad.pdb has 1 clash" in result.stderr
+    assert not out.exists()
     assert run("flex", *good, "--out", out).exit_code == 0
     summaries = (json.loads((out / name / "summary.json").read_text()) for name in ("1-a", "2-A"))
     assert [summary["atoms"] for summary in summaries] == [60, 90]
@@ -202,18 +218,21 @@ def test_several_structures_are_all_checked_first(lines, saved, tmp_path):
 
 def test_analyze_points_to_flex(lines, saved, tmp_path):
     result = run("analyze", saved(lines), "--out", tmp_path / "out")
-    assert (result.exit_code, "pyg-diffgeo flex" in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert "pyg-diffgeo flex" in result.stderr
 
 
 def test_b_factors_follow_a_crystal_and_no_lag():
     atoms = MDAnalysis.Universe(datafiles.PDB_full).select_atoms("protein and name CA")
-    found, later = (flexibility(MDAnalysis.Merge(atoms), lag=lag) for lag in ("2ns", "50ns"))
+    prediction, later = (flexibility(MDAnalysis.Merge(atoms), lag=lag) for lag in ("2ns", "50ns"))
     measured = [residue.atoms.select_atoms("name CA").tempfactors[0] for residue in atoms.residues]
-    squares = squareform(pdist(found.structure) ** 2) + np.diag(np.full(len(measured), np.inf))
-    ours, by_contacts = np.corrcoef([measured, found.b_factors, 1 / (1 / squares).sum(1)])[0, 1:]
+    squares = squareform(pdist(prediction.structure) ** 2) + np.diag(np.full(len(measured), np.inf))
+    ours, by_contacts = np.corrcoef([measured, prediction.b_factors, 1 / (1 / squares).sum(1)])[
+        0, 1:
+    ]
     assert ours > by_contacts + 0.1
-    assert 0.5 < np.median(found.b_factors / measured) < 2
-    np.testing.assert_array_equal(found.b_factors, later.b_factors)
+    assert 0.5 < np.median(prediction.b_factors / measured) < 2
+    np.testing.assert_array_equal(prediction.b_factors, later.b_factors)
 
 
 def test_the_ends_of_a_peptide_have_the_largest_b_factors(lines, saved):

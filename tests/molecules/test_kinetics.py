@@ -1,3 +1,5 @@
+"""Timescales, committors and paths from ``analyze``, on processes with known answers."""
+
 import numpy as np
 import pytest
 import torch
@@ -50,34 +52,38 @@ def test_not_sampled_enough(runs):
 def test_ensembles_and_driven_runs_claim_no_kinetics(alanine, tmp_path):
     shuffled = read([np.random.default_rng(0).permutation(alanine.runs[0])[:400]])
     for trajectory in (shuffled, read(PDB_multiframe, select="name CA")):
-        found = analyze(trajectory, steps=2, progress=False)
-        assert (found.summary["timescales_frames"], found.model.info["objective"]) == ([], "rmm")
-        assert any("no kinetics" in note and "RMM" in note for note in found.summary["warnings"])
-    found.save(tmp_path)
-    pdg.plot.report(found, tmp_path / "report.html")
+        analysis = analyze(trajectory, steps=2, progress=False)
+        assert analysis.summary["timescales_frames"] == []
+        assert analysis.model.info["objective"] == "rmm"
+        assert any("no kinetics" in note and "RMM" in note for note in analysis.summary["warnings"])
+    analysis.save(tmp_path)
+    pdg.plot.report(analysis, tmp_path / "report.html")
     driven = analyze(read(DCD, PSF, "name CA and resid 110:160"), steps=2, progress=False)
     assert "not sampled enough" in driven.summary["findings"][0]
 
 
 def test_muller_brown_path_and_committor():
     process = pdg.datasets.muller_brown(40, 1500, dt=0.004)
-    found = errors(process, quick(list(process.runs), steps=100))
-    assert found.pop("committor") < 0.03
-    assert found.pop("committor from 0.1 to 0.9") < 0.2  # about ten transitions are seen
-    assert max(found.values()) < 0.15
+    deviations = errors(process, quick(list(process.runs), steps=100))
+    assert deviations.pop("committor") < 0.03
+    assert deviations.pop("committor from 0.1 to 0.9") < 0.2  # about ten transitions are seen
+    assert max(deviations.values()) < 0.15
 
 
 def test_alanine_states_timescale_and_path(analysis, alanine):
     psi = [dihedrals(run, PSI)[:, 0].rad2deg().numpy() for run in alanine.runs]
     angle = np.concatenate(psi)
-    helix, clear = (angle > -120) & (angle < 70), (abs(angle - 70) > 30) & (abs(angle + 120) > 30)
+    helix = (angle > -120) & (angle < 70)
+    clear = (abs(angle - 70) > 30) & (abs(angle + 120) > 30)
     agreement = (helix == analysis.features["state"])[clear].mean()
     assert max(agreement, 1 - agreement) > 0.99
-    lag, series = 5, helix.reshape(4, -1) - helix.mean()
+    lag = 5
+    series = helix.reshape(4, -1) - helix.mean()
     counted = -lag / np.log((series[:, lag:] * series[:, :-lag]).mean() / series.var())
     assert analysis.summary["timescales_ps"][0] == pytest.approx(counted, rel=0.2)
     assert not [note for note in analysis.summary["warnings"] if "spread" in note]
-    path, bonds = analysis.main_path, alanine.molecule.bonds
+    path = analysis.main_path
+    bonds = alanine.molecule.bonds
     lengths = pdg.molecules.distances(path.frames, bonds) - pdg.molecules.distances(
         alanine.runs[0], bonds
     ).mean(0)

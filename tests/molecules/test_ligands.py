@@ -20,7 +20,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:MDAnalysis")
 
 @pytest.fixture(scope="module")
 def system(tmp_path_factory):
-    rng, folder = np.random.default_rng(0), tmp_path_factory.mktemp("ligand")
+    rng = np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("ligand")
     trace = MDAnalysis.Universe(PSF, DCD).select_atoms(f"name CA and resid 121:{120 + RESIDUES}")
     protein = trace.positions - trace.positions.mean(0)
     ring = (
@@ -69,12 +70,14 @@ def test_a_pose_has_its_frames_residues_and_rates(system, tmp_path):
     assert analysis.rmsf[:RESIDUES] == pytest.approx(0.19, rel=0.2)
     (ligand,) = analysis.ligands
     (pose,) = ligand.poses
-    assert (ligand.copies, pose.share) == (["BEN25"], pytest.approx(bound.mean()))
+    assert ligand.copies == ["BEN25"]
+    assert pose.share == pytest.approx(bound.mean())
     gaps = np.linalg.norm(pose.structure[:RESIDUES] - pose.structure[RESIDUES:].mean(0), axis=1)
     assert int(pose.residues[0][3:]) - 1 in np.argsort(gaps)[:2]
     arrivals, departures = (np.count_nonzero(np.diff(1 * bound) == step) for step in (1, -1))
     assert pose.residence_time == pytest.approx(100 * bound[:-1].sum() / departures)
-    assert (ligand.on.events, ligand.off.events) == (arrivals, departures)
+    assert ligand.on.events == arrivals
+    assert ligand.off.events == departures
     garwood = chi2.ppf([0.025, 0.975], [2 * departures, 2 * departures + 2]) / 2
     assert ligand.off.interval == pytest.approx(garwood / (100 * bound[:-1].sum()))
     molar = 1 / (6.022e23 * BOX**3 * 1e-27)
@@ -95,7 +98,8 @@ def test_a_pose_has_its_frames_residues_and_rates(system, tmp_path):
 
 def with_ligands(trajectory, *centers):
     """The protein held still, with one copy of the ring at each array of centres."""
-    first, atoms = trajectory.runs[0][0], [*range(RESIDUES)]
+    first = trajectory.runs[0][0]
+    atoms = [*range(RESIDUES)]
     protein, ring = (part - part.mean(0) for part in (first[:RESIDUES], first[RESIDUES:]))
     x = np.concatenate(
         [np.tile(protein, (len(centers[0]), 1, 1)), *(path[:, None] + ring for path in centers)], 1
@@ -130,10 +134,12 @@ def test_identical_ligands_share_one_pose(system):
     ]
     analysis = analyze(with_ligands(system[0], *centers), geometry="none")
     (ligand,) = analysis.ligands
-    assert (ligand.copies, len(ligand.poses)) == (["BEN25", "BEN26"], 1)
+    assert ligand.copies == ["BEN25", "BEN26"]
+    assert len(ligand.poses) == 1
     np.testing.assert_array_equal(analysis.features["pose"] == 0, owner[:, None] == [0, 2])
     assert ligand.poses[0].share == pytest.approx((owner % 2 == 0).mean())
-    assert (len(analysis.kinetics.states), analysis.summary["timescales_ps"]) == (1, [])
+    assert len(analysis.kinetics.states) == 1
+    assert analysis.summary["timescales_ps"] == []
     swapped = analyze(with_ligands(system[0], *centers[::-1]), geometry="none").ligands[0]
     assert swapped.poses[0].residence_time == ligand.poses[0].residence_time
 
@@ -143,7 +149,8 @@ def test_a_ligand_that_only_diffuses_has_no_pose(system, step):
     walk = step * np.random.default_rng(0).normal(size=(4000, 3)).cumsum(0)
     inside_a_box = np.abs(walk % 72 - 36) - 18
     analysis = analyze(with_ligands(system[0], inside_a_box), geometry="none")
-    assert (analysis.ligands[0].poses, analysis.features["pose"].max()) == ((), -1)
+    assert analysis.ligands[0].poses == ()
+    assert analysis.features["pose"].max() == -1
 
 
 def test_one_binding_gives_no_rate(system):
@@ -164,7 +171,8 @@ def test_a_free_ligand_leaves_the_proteins_mobility_alone(system, tmp_path):
         molecule=trajectory.molecule.take(range(RESIDUES)),
     )
     both, protein = (analyze(each, steps=2, progress=False) for each in (trajectory, alone))
-    mobility, bound = both.features["atom_mobility"], system[1][:300]
+    mobility = both.features["atom_mobility"]
+    bound = system[1][:300]
     np.testing.assert_allclose(mobility[:, :RESIDUES], protein.features["atom_mobility"], rtol=0.02)
     np.testing.assert_allclose(both.features["mobility"], protein.features["mobility"], rtol=0.02)
     assert mobility[bound, RESIDUES:].mean() == pytest.approx(3 * 0.1**2 / 100, rel=0.5)
@@ -176,15 +184,17 @@ def test_a_free_ligand_leaves_the_proteins_mobility_alone(system, tmp_path):
 
 def test_mobility_is_that_of_steps_fitted_on_the_alignment(alanine):
     short = dataclasses.replace(alanine, runs=[alanine.runs[0][:60]], names=["a"])
-    found = analyze(short, geometry="pretrained", align="resname ALA", progress=False)
-    x, rng = short.runs[0][0].astype(float), np.random.default_rng(0)
-    gamma = found.model.cometric(torch.tensor(x[None])).dense()[0].numpy()
+    analysis = analyze(short, geometry="pretrained", align="resname ALA", progress=False)
+    x = short.runs[0][0].astype(float)
+    rng = np.random.default_rng(0)
+    gamma = analysis.model.cometric(torch.tensor(x[None])).dense()[0].numpy()
     steps = 1e-3 * rng.multivariate_normal(np.zeros(30), gamma, 3000, check_valid="ignore").reshape(
         -1, 10, 3
     )
-    x, squares = x - x[3:8].mean(0), 0
+    x = x - x[3:8].mean(0)
+    squares = 0
     for y in x + steps:
         y = y - y[3:8].mean(0)
         squares += np.square(Rotation.align_vectors(x[3:8], y[3:8])[0].apply(y) - x).sum(1) / 3000
-    np.testing.assert_allclose(found.features["atom_mobility"][0], 1e6 * squares, rtol=0.1)
-    assert found.rmsf[3:8].max() < found.rmsf[[0, 9]].min()
+    np.testing.assert_allclose(analysis.features["atom_mobility"][0], 1e6 * squares, rtol=0.1)
+    assert analysis.rmsf[3:8].max() < analysis.rmsf[[0, 9]].min()

@@ -1,3 +1,5 @@
+"""``morph`` joins two structures by valid conformations, and says what it left out."""
+
 import json
 
 import MDAnalysis
@@ -58,11 +60,13 @@ def test_the_open_form_explains_the_change_better_than_the_closed_one(kinase):
 
 
 def test_heavy_atoms_stay_valid_and_the_other_way_round_is_the_same_path():
-    ends, select = (datafiles.PDB_closed, datafiles.PDB_small), "resid 30:60"
-    there, back = morph(*ends, select, 8), morph(*ends[::-1], select, 8)
-    found = faults(there.molecule, there.frames[[0, -1]], there.frames[1:-1])
-    assert max(found.pop("bond"), found.pop("planarity")) < 0.1
-    assert found == {"mirrored": 0, "isomerised": 0, "clashes": 0}
+    ends = (datafiles.PDB_closed, datafiles.PDB_small)
+    select = "resid 30:60"
+    there = morph(*ends, select, 8)
+    back = morph(*ends[::-1], select, 8)
+    result = faults(there.molecule, there.frames[[0, -1]], there.frames[1:-1])
+    assert max(result.pop("bond"), result.pop("planarity")) < 0.1
+    assert result == {"mirrored": 0, "isomerised": 0, "clashes": 0}
     assert max(map(apart, there.frames, back.frames[::-1])) < 0.3
 
 
@@ -75,24 +79,25 @@ def test_structures_match_through_gaps_mutations_and_other_numbers(saved):
         for x in SECOND
         if number(x) not in (16, 17) and not (number(x) == 5 and x[13:15] in ("CG", "CD"))
     ]
-    found = morph(saved(FIRST), saved(end, "end.pdb"), count=3)
+    result = morph(saved(FIRST), saved(end, "end.pdb"), count=3)
     kept = [n for n in range(1, 26) if n not in (16, 17)]
-    assert [int(name[3:]) - 200 for name in found.end_residues] == kept
-    missing, mutated = found.summary["left_out"]
+    assert [int(name[3:]) - 200 for name in result.end_residues] == kept
+    missing, mutated = result.summary["left_out"]
     assert "only the start has them: 2 residue(s), GLY16 to GLY17" in missing
     assert "LEU5 to ALA" in mutated
 
 
 def test_a_trace_and_a_full_structure_share_a_linked_trace(saved):
-    found = morph(saved(FIRST), saved(trace(SECOND), "end.pdb"), count=3)
-    assert list(found.molecule.bonds) == [(n, n + 1) for n in range(24)]
+    result = morph(saved(FIRST), saved(trace(SECOND), "end.pdb"), count=3)
+    assert list(result.molecule.bonds) == [(n, n + 1) for n in range(24)]
 
 
 def test_a_structure_with_itself_has_no_change_to_explain(saved):
     file = saved(trace(FIRST))
-    found = morph(file, file, count=3)
-    assert np.abs(found.frames - found.frames[0]).max() < 0.1
-    assert (np.isnan(found.overlap).all(), found.summary["overlap"]) == (True, None)
+    result = morph(file, file, count=3)
+    assert np.abs(result.frames - result.frames[0]).max() < 0.1
+    assert np.isnan(result.overlap).all()
+    assert result.summary["overlap"] is None
 
 
 def test_a_ligand_that_turns_over_is_warned_of(saved):
@@ -120,13 +125,15 @@ def test_refusals_name_their_cause(saved):
 
 def test_the_command_writes_a_path_and_a_report(saved, tmp_path):
     start = saved(trace(FIRST), "<b>.pdb")
-    end, out = saved([in_chain(x, "Q") for x in trace(SECOND)]), tmp_path / "out"
+    end = saved([in_chain(x, "Q") for x in trace(SECOND)])
+    out = tmp_path / "out"
     arguments = ["morph", str(start), str(end), "--out", str(out), "--count", "5"]
     assert CliRunner().invoke(app, arguments).exit_code == 0
     written = MDAnalysis.Universe(out / "morph.pdb").trajectory.timeseries(order="fac")
     np.testing.assert_allclose(written, morph(start, end, count=5).frames, atol=2e-3)
     assert json.loads((out / "summary.json").read_text())["frames"] == 5
     body, console = rendered(out / "report.html", tmp_path)
-    assert ("js-plotly-plot" in body, "&lt;b&gt;.pdb" in body) == (True, True)
+    assert "js-plotly-plot" in body
+    assert "&lt;b&gt;.pdb" in body
     assert not [line for line in console if "Uncaught" in line]
     assert "--overwrite" in CliRunner().invoke(app, arguments).stderr

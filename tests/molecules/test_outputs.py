@@ -1,3 +1,5 @@
+"""Motions, the files for viewers, and saved folders that are old or damaged."""
+
 import dataclasses
 import json
 import shutil
@@ -18,7 +20,8 @@ FIXTURES = Path(__file__).parents[1] / "fixtures"
 
 
 def test_dihedrals_and_their_diffusion(analysis, alanine):
-    x, chains = torch.tensor(alanine.runs[0]), [[1, 3, 4, 6], [3, 4, 6, 8]]
+    x = torch.tensor(alanine.runs[0])
+    chains = [[1, 3, 4, 6], [3, 4, 6, 8]]
     theirs = mdtraj.compute_dihedrals(
         mdtraj.Trajectory(x.numpy() / 10, None), chains, periodic=False
     )
@@ -31,8 +34,10 @@ def test_dihedrals_and_their_diffusion(analysis, alanine):
 
 def test_motion_equals_the_dense_matrix(analysis):
     x = analysis.structure(0)
-    moves, dense = motion(analysis.model, x), analysis.model.cometric(x[None]).dense()[0].numpy()
-    blocks, owner = dense.reshape(10, 3, 10, 3), np.repeat(np.eye(3), [3, 5, 2], 0)
+    moves = motion(analysis.model, x)
+    dense = analysis.model.cometric(x[None]).dense()[0].numpy()
+    blocks = dense.reshape(10, 3, 10, 3)
+    owner = np.repeat(np.eye(3), [3, 5, 2], 0)
     np.testing.assert_allclose(moves.ellipsoids, np.einsum("aiaj->aij", blocks), atol=1e-5)
     np.testing.assert_allclose(
         dense @ moves.modes[0].ravel(), moves.eigenvalues[0] * moves.modes[0].ravel(), atol=1e-4
@@ -46,11 +51,13 @@ def test_motion_equals_the_dense_matrix(analysis):
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_files_for_viewers_and_reloading(analysis, tmp_path):
     analysis.save(tmp_path)
-    universe, moves = MDAnalysis.Universe(tmp_path / "path.pdb"), analysis.motion(1)
+    universe = MDAnalysis.Universe(tmp_path / "path.pdb")
+    moves = analysis.motion(1)
     np.testing.assert_allclose(
         universe.trajectory.timeseries(order="fac"), analysis.main_path.frames, atol=1e-3
     )
-    assert (len(universe.bonds), tuple(universe.atoms.names)) == (9, analysis.model.molecule.names)
+    assert len(universe.bonds) == 9
+    assert tuple(universe.atoms.names) == analysis.model.molecule.names
     records = [
         line
         for line in (tmp_path / "states/state_1.pdb").read_text().splitlines()
@@ -73,13 +80,14 @@ def test_files_for_viewers_and_reloading(analysis, tmp_path):
 
 
 def test_folders_of_format_version_1_still_open(alanine):
-    expected, found = np.load(FIXTURES / "expected-1.npz"), Analysis.load(FIXTURES / "analysis-1")
-    applied = found.apply(
+    expected = np.load(FIXTURES / "expected-1.npz")
+    analysis = Analysis.load(FIXTURES / "analysis-1")
+    applied = analysis.apply(
         dataclasses.replace(alanine, runs=[alanine.runs[0][:300]]), progress=False
     )
     for name in ("atom_mobility", "slow", "membership"):
-        np.testing.assert_allclose(applied[name], found.features[name], atol=1e-3, rtol=1e-3)
-    assert found.path(0, 1).frames.shape == found.main_path.frames.shape
+        np.testing.assert_allclose(applied[name], analysis.features[name], atol=1e-3, rtol=1e-3)
+    assert analysis.path(0, 1).frames.shape == analysis.main_path.frames.shape
     for name in ("points", "images"):
         gamma = pdg.load(FIXTURES / f"model-1-{name}").cometric(expected[name])
         np.testing.assert_allclose(

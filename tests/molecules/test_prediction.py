@@ -32,7 +32,8 @@ class Exact(torch.nn.Module):
 
 def double_well(height, flattening, frames=12_000):
     """An analysis of samples from the flattened potential; the exact timescale and passage time."""
-    rng, energy = np.random.default_rng(0), height * (GRID**2 - 1) ** 2
+    rng = np.random.default_rng(0)
+    energy = height * (GRID**2 - 1) ** 2
     mass, drawn = (
         np.exp(-f * energy.clip(max=300)) / np.exp(-f * energy.clip(max=300)).sum()
         for f in (1, flattening)
@@ -41,16 +42,17 @@ def double_well(height, flattening, frames=12_000):
     x = np.c_[GRID[rows] + rng.uniform(-0.002, 0.002, frames), 0.2 * rng.normal(size=frames)]
     model = pdg.learn.LearnedCometric(Exact(), (2,))
     model.info = {"objective": "igm", "lag": 1, "dt": 1.0, "units": "length²/time"}
-    found = analyze(read([x], dt=1), model=model, weights=(mass / drawn)[rows], progress=False)
+    analysis = analyze(read([x], dt=1), model=model, weights=(mass / drawn)[rows], progress=False)
     between = abs(GRID) < 1
     resistance = (np.diff(GRID)[0] ** 2 / (mass * speed(GRID)))[between].sum()
-    return found, resistance / 4, resistance / 2, x
+    return analysis, resistance / 4, resistance / 2, x
 
 
 def test_a_weighted_double_well_with_uneven_diffusion():
-    found, timescale, passage, x = double_well(6, 0.3)
-    summary = found.summary
-    assert (summary["timescales_ps"], summary["prediction"]["lower_bound"][0]) == ([], False)
+    analysis, timescale, passage, x = double_well(6, 0.3)
+    summary = analysis.summary
+    assert summary["timescales_ps"] == []
+    assert not summary["prediction"]["lower_bound"][0]
     assert summary["predicted_timescales_ps"][0] == pytest.approx(timescale, rel=0.1)
     low, high = summary["prediction"]["intervals"][0]
     assert 0.7 * timescale < low < summary["predicted_timescales_ps"][0] < high < 1.3 * timescale
@@ -60,34 +62,35 @@ def test_a_weighted_double_well_with_uneven_diffusion():
     )
     np.testing.assert_allclose(matrix, linalg.expm(summary["rates"]["lag"] * rates))
     exact = np.cumsum(np.exp(6 * (GRID**2 - 1) ** 2) / speed(GRID) * (abs(GRID) < 1))
-    committor = found.committor(x[:, 0] < -0.9, x[:, 0] > 0.9)
+    committor = analysis.committor(x[:, 0] < -0.9, x[:, 0] > 0.9)
     assert abs(committor - np.interp(x[:, 0], GRID, exact / exact[-1])).mean() < 0.03
     assert "predicted" in summary["findings"][0]
     assert f"{summary['effective_frames']:,.0f} effective frames" in " ".join(summary["findings"])
 
 
 def test_an_empty_barrier_gives_only_a_bound():
-    found, timescale, *_ = double_well(18, 1, 4000)
-    assert found.summary["prediction"]["lower_bound"][0]
-    assert 10 < found.summary["predicted_timescales_ps"][0] < timescale
-    assert "at least" in found.summary["findings"][0]
-    assert "is at least" in next(text for text in found.summary["findings"] if "passage" in text)
+    analysis, timescale, *_ = double_well(18, 1, 4000)
+    assert analysis.summary["prediction"]["lower_bound"][0]
+    assert 10 < analysis.summary["predicted_timescales_ps"][0] < timescale
+    assert "at least" in analysis.summary["findings"][0]
+    assert "is at least" in next(text for text in analysis.summary["findings"] if "passage" in text)
 
 
 def test_shuffled_alanine_is_calibrated_by_a_short_run(alanine, tmp_path):
     frames = np.random.default_rng(0).permutation(np.concatenate(alanine.runs[1:]))[:3000]
     shuffled = dataclasses.replace(alanine, runs=[frames], names=["a"], dt=None)
     short = dataclasses.replace(alanine, runs=[alanine.runs[0][:2500]])
-    found = analyze(shuffled, calibration=short, progress=False)
-    summary = found.summary
-    assert (summary["timescales_frames"], found.model.info["pretrained"]) == ([], "untuned")
+    analysis = analyze(shuffled, calibration=short, progress=False)
+    summary = analysis.summary
+    assert summary["timescales_frames"] == []
+    assert analysis.model.info["pretrained"] == "untuned"
     assert summary["predicted_timescales_ps"][0] == pytest.approx(36, rel=0.3)  # by the time order
     assert summary["processes"][0]["description"].startswith("Ala2 ψ")
-    psi = pdg.molecules.dihedrals(found.main_path.frames, [3, 4, 6, 8])[:, 0].rad2deg()
-    assert float(psi[abs(found.main_path.committor - 0.5).argmin()]) == pytest.approx(80, abs=25)
-    found.save(tmp_path)
+    psi = pdg.molecules.dihedrals(analysis.main_path.frames, [3, 4, 6, 8])[:, 0].rad2deg()
+    assert float(psi[abs(analysis.main_path.committor - 0.5).argmin()]) == pytest.approx(80, abs=25)
+    analysis.save(tmp_path)
     assert Analysis.load(tmp_path).with_states().summary["mfpt_ps"] == summary["mfpt_ps"]
-    pdg.plot.report(found, tmp_path / "report.html")
+    pdg.plot.report(analysis, tmp_path / "report.html")
     assert "Predicted mean first passage" in (tmp_path / "report.html").read_text()
 
 
@@ -108,11 +111,11 @@ def test_bad_weights_are_refused_by_name(alanine, weights, words):
 def test_weights_follow_the_window():
     x = np.random.default_rng(0).normal(size=(2, 500, 2))
     weights = np.exp(-0.3 * x[..., 0])
-    found = analyze(
+    analysis = analyze(
         read(list(x), dt=1, start=5, stride=3), weights=weights.ravel(), geometry="none"
     )
     np.testing.assert_allclose(
-        found.features["weight"], weights[:, 5::3].ravel() / weights[:, 5::3].sum()
+        analysis.features["weight"], weights[:, 5::3].ravel() / weights[:, 5::3].sum()
     )
 
 

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*between frames:pyg_diffgeo.err
 
 def test_bpti_keeps_its_rare_visit(data):
     analysis = analyze(trajectory(data, "bpti"), geometry="none")
-    summary, state = analysis.summary, analysis.features["state"]
+    summary = analysis.summary
+    state = analysis.features["state"]
     assert summary["timescales_ps"][:2] == pytest.approx([45e6, 18e6], rel=0.25)
     own = np.bincount(state[BPTI_VISIT]).argmax()
     inside = np.count_nonzero(state[BPTI_VISIT] == own)
@@ -39,11 +40,13 @@ def test_the_halves_of_bpti_differ_by_a_novel_visit_and_no_claim(data):
 def test_benzamidine_has_poses_in_the_pocket_of_trypsin(data):
     analysis = analyze(trajectory(data, "trypsin"), geometry="none")
     table = np.loadtxt(data / "md/trypsin/pocket_distance.csv", delimiter=",", skiprows=1)
-    distance, pose = table[:, 2], analysis.features["pose"][:, 0]
+    distance = table[:, 2]
+    pose = analysis.features["pose"][:, 0]
     pure = [n for n in range(pose.max() + 1) if (distance[pose == n] > 10).mean() < 0.1]
     assert np.isin(pose[distance < 6], pure).mean() > 0.8
     kinetics = analysis.kinetics
-    assert (len(kinetics.timescales) > 0, kinetics.well_sampled) == (True, False)
+    assert len(kinetics.timescales) > 0
+    assert not kinetics.well_sampled
     assert kinetics.timescale_intervals.min() >= 1000
     assert not (kinetics.mfpt_intervals[~np.eye(len(kinetics.states), dtype=bool)] < 1000).any()
     assert np.nanmax(kinetics.mfpt) < 6000 * 1000  # states that exchanged did so within the data

@@ -1,3 +1,5 @@
+"""Conformations and movies drawn from a predicted flexibility."""
+
 import json
 
 import MDAnalysis
@@ -29,10 +31,11 @@ def flex(file):
 
 
 def assert_valid(flex, frames):
-    found = faults(flex.molecule, flex.structure[None], frames)
-    assert max(found["bond"], found["planarity"]) < 0.1
-    assert (found["mirrored"], found["isomerised"]) == (0, 0)
-    assert found["clashes"] < 0.2
+    prediction = faults(flex.molecule, flex.structure[None], frames)
+    assert max(prediction["bond"], prediction["planarity"]) < 0.1
+    assert prediction["mirrored"] == 0
+    assert prediction["isomerised"] == 0
+    assert prediction["clashes"] < 0.2
 
 
 def test_samples_are_valid_and_have_the_predicted_spread(flex):
@@ -58,7 +61,9 @@ def test_the_samples_of_a_trace_are_valid_and_follow_the_lag(file):
 
 def test_the_seed_alone_decides_the_samples(flex):
     state = torch.get_rng_state()
-    first, again, other = flex.sample(2, seed=1), flex.sample(2, seed=1), flex.sample(2, seed=2)
+    first = flex.sample(2, seed=1)
+    again = flex.sample(2, seed=1)
+    other = flex.sample(2, seed=2)
     np.testing.assert_array_equal(first, again)
     assert np.abs(first - other).mean() > 0.1
     assert torch.equal(state, torch.get_rng_state())
@@ -88,7 +93,8 @@ def test_the_command_writes_samples_that_others_and_we_can_read(file, flex, tmp_
     np.testing.assert_allclose(theirs, flex.sample(6, seed=3), atol=0.02)
     with pytest.warns(DiffGeoWarning, match="no reliable time step"):
         ours = pdg.molecules.read(out / "samples.pdb")
-    assert (ours.molecule, sum(map(len, ours.runs))) == (flex.molecule, 6)
+    assert ours.molecule == flex.molecule
+    assert sum(map(len, ours.runs)) == 6
     assert json.loads((out / "summary.json").read_text())["seed"] == 3
     assert len(MDAnalysis.Universe(out / "movies/mode_3.pdb").trajectory) == 11
     written = MDAnalysis.Universe(out / "rmsf.pdb").atoms.tempfactors

@@ -15,7 +15,7 @@ from benchmarks.support.systems import trajectory
 from benchmarks.support.wells import one_well
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.molecules import analyze, dihedrals, read, slow_coordinates
-from pyg_diffgeo.molecules.projection import described
+from pyg_diffgeo.molecules.projection import unfitted_projection
 from pyg_diffgeo.molecules.slow import axes
 from pyg_diffgeo.molecules.slow.gamma import feature_gamma
 from pyg_diffgeo.series.frames import Frames
@@ -35,7 +35,7 @@ def trace():
 
 def test_the_features_gamma_is_the_pushforward(trace):
     x = torch.tensor(trace.runs[0][:4]).double()
-    projection = described(trace.molecule, torch.tensor(trace.runs[0]).double())[0]
+    projection = unfitted_projection(trace.molecule, torch.tensor(trace.runs[0]).double())[0]
     assert min(len(projection.torsions), len(projection.pairs), len(projection.contacts)) > 0
     model = pdg.molecules.pretrained().for_molecule(trace.molecule, "2ns")
     exact = pdg.metric.pushforward(model, projection.describe, x).mean(0)
@@ -49,7 +49,8 @@ def test_the_features_gamma_is_the_pushforward(trace):
 def test_with_no_order_the_axes_solve_the_dense_eigenproblem(frames, monkeypatch):
     monkeypatch.setattr(axes, "_SHRINK", 0)
     rng = np.random.default_rng(0)
-    x, root = rng.normal(size=(frames, 30)) @ rng.normal(size=(30, 30)), rng.normal(size=(30, 60))
+    x = rng.normal(size=(frames, 30)) @ rng.normal(size=(30, 30))
+    root = rng.normal(size=(30, 60))
     exact = linalg.eigh(np.cov(x.T), root @ root.T)[1][:, :-4:-1]
     values = (x - x.mean(0)) @ axes.without_order(x, root @ root.T, 3).axes
     np.testing.assert_allclose(values.T @ values / frames, np.eye(3), atol=1e-8)
@@ -68,7 +69,8 @@ def test_a_misleading_gamma_gets_little_weight():
 @pytest.mark.parametrize("lag", [None, 2], ids=["no order", "in order"])
 def test_it_finds_psi_and_is_an_invariant_differentiable_module(alanine, lag):
     slow = slow_coordinates(with_runs(alanine, [alanine.runs[0][:1000:4]]), count=2, lag=lag)
-    assert (isinstance(slow, torch.nn.Module), slow.evidence[0]) == (True, "Γ")
+    assert isinstance(slow, torch.nn.Module)
+    assert slow.evidence[0] == "Γ"
     x = torch.tensor(alanine.runs[1][::10]).double()
     values = slow(x)
     assert abs(np.corrcoef(values[:, 0], dihedrals(x, PSI)[:, 0].cos())[0, 1]) > 0.9
@@ -129,7 +131,8 @@ def test_a_short_run_names_and_shows_its_motions(tmp_path):
     trace = read(DCD, PSF, "name CA and resid 30:160", dt=1)  # the two lids, which open
     analysis = analyze(trace, geometry="pretrained", progress=False)
     summary = analysis.summary
-    assert (summary["timescales_ps"], summary["processes"][0]["evidence"]) == ([], "Γ and time")
+    assert summary["timescales_ps"] == []
+    assert summary["processes"][0]["evidence"] == "Γ and time"
     assert "times as long" in summary["findings"][1]
     opening = abs(np.corrcoef(analysis.features["slow"][:, 0], np.arange(98))[0, 1])
     assert opening > 0.85  # this run is driven one way

@@ -21,14 +21,14 @@ from pyg_diffgeo.structure.rigid import mean_structure
 PSI = [3, 4, 6, 8]
 
 
-def plain(runs, **options):
+def analyze_table(runs, **options):
     return analyze(read(runs, dt=2.0), geometry="none", **options)
 
 
 @pytest.fixture(scope="module")
 def chain():
     sites, runs = three_wells.simulate(10, 8000, seed=2)
-    return sites.ravel(), runs, plain(runs)
+    return sites.ravel(), runs, analyze_table(runs)
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +38,10 @@ def peptide(alanine):
 
 
 def test_three_wells_with_their_rates(chain):
-    sites, _, found = chain
-    summary, wells = found.summary, three_wells.WELL[sites]
-    assert (found.features["state"] == wells).mean() > 0.98
+    sites, _, analysis = chain
+    summary = analysis.summary
+    wells = three_wells.WELL[sites]
+    assert (analysis.features["state"] == wells).mean() > 0.98
     np.testing.assert_allclose(summary["timescales_ps"][:2], 2 * three_wells.TIMESCALES, rtol=0.15)
     for state, truth in zip(summary["states"], three_wells.POPULATIONS, strict=True):
         assert state["population_interval"][0] < truth < state["population_interval"][1]
@@ -49,28 +50,28 @@ def test_three_wells_with_their_rates(chain):
         low, high = summary["rates"]["mfpt_intervals"][start][end]
         assert low < 2 * three_wells.passage_time(start, end) < high < 2 * low
         assert low < summary["mfpt_ps"][start][end] < high
-    matrix, shares = (
-        np.array(summary["rates"]["transition_matrix"]),
-        [s["population"] for s in summary["states"]],
-    )
+    matrix = np.array(summary["rates"]["transition_matrix"])
+    shares = [s["population"] for s in summary["states"]]
     np.testing.assert_allclose([matrix.sum(1), shares @ matrix], [[1] * 3, shares])
-    assert found.pathways(0, 2)[0].states == [0, 1, 2]
+    assert analysis.pathways(0, 2)[0].states == [0, 1, 2]
     assert summary["kinetics"]["chapman_kolmogorov"]["passed"] == [True] * 3
     assert re.search(r"column 1 (0\.9|1)\S* → (2\.9|3)", summary["states"][1]["description"])
-    graph = found.network()
+    graph = analysis.network()
     assert graph.edges[0, 1]["rate"] > 20 * graph.edges.get((0, 2), {"rate": 0})["rate"]
-    assert (graph.graph["unit"], graph.nodes[1]["population"]) == ("ps", shares[1])
+    assert graph.graph["unit"] == "ps"
+    assert graph.nodes[1]["population"] == shares[1]
 
 
 def test_short_runs_from_chosen_starts_give_the_equilibrium():
     starts = np.bincount(three_wells.WELLS, [0.1, 0.2, 0.7], 31)
     sites, runs = three_wells.simulate(10_000, 25, 0, starts)
-    found, wells = plain(runs), three_wells.WELL[sites.ravel()]
+    analysis = analyze_table(runs)
+    wells = three_wells.WELL[sites.ravel()]
     assert (wells == 2).mean() > 0.5
     np.testing.assert_allclose(
-        np.bincount(wells, found.features["weight"]), three_wells.POPULATIONS, atol=0.06
+        np.bincount(wells, analysis.features["weight"]), three_wells.POPULATIONS, atol=0.06
     )
-    assert any("not in equilibrium" in note for note in found.summary["warnings"])
+    assert any("not in equilibrium" in note for note in analysis.summary["warnings"])
 
 
 def test_a_saved_analysis_is_cut_again(chain, tmp_path):
@@ -83,10 +84,10 @@ def test_a_saved_analysis_is_cut_again(chain, tmp_path):
         two.with_states(11)
 
 
-def test_too_many_states_are_refused_before_training(chain, monkeypatch):
-    monkeypatch.delattr("pyg_diffgeo.molecules.analysis.geometry.learned")
+def test_too_many_states_are_refused_before_training(chain, tmp_path):
+    no_model = tmp_path / "missing"  # getting as far as the model would give another error
     with pytest.raises(InputError, match="only 2 states"):
-        analyze(read([chain[1][0][:300]], dt=1), states=9)
+        analyze(read([chain[1][0][:300]], dt=1), states=9, geometry=no_model)
 
 
 def test_a_folder_of_format_1_gains_rates_and_names():
@@ -112,8 +113,9 @@ def test_a_rare_visit_is_placed_by_run_and_frame(chain):
 def test_a_motion_is_named_even_if_it_is_seen_once():
     run = np.random.default_rng(0).normal(size=(2000, 3))
     run[900:, 1] += 10
-    summary = plain([run]).summary
-    assert (summary["timescales_ps"], summary["mfpt_ps"]) == ([], [])
+    summary = analyze_table([run]).summary
+    assert summary["timescales_ps"] == []
+    assert summary["mfpt_ps"] == []
     assert summary["processes"][0]["description"].startswith("column 2 ")
 
 
@@ -131,7 +133,8 @@ def test_the_path_crosses_where_real_transitions_do(peptide, alanine):
     assert angles == [pytest.approx(80, abs=20), pytest.approx(-115, abs=25)]
     assert main.share == pytest.approx(over, abs=0.06)
     assert (abs(main.committor - 0.5) < 0.4).sum() > 12
-    assert (main.lower_bound, other.lower_bound) == (False, True)
+    assert not main.lower_bound
+    assert other.lower_bound
     sentence = next(text for text in peptide.summary["findings"] if text.startswith("The path"))
     assert f"climbs {peptide.main_path.free_energy.max():.1f} kT" in sentence
     assert re.fullmatch(
@@ -141,11 +144,14 @@ def test_the_path_crosses_where_real_transitions_do(peptide, alanine):
 
 def test_surfaces_rmsf_and_the_page_without_a_network(peptide, alanine, tmp_path):
     peptide.save(tmp_path)
-    found, x = Analysis.load(tmp_path), np.concatenate(alanine.runs)
-    assert (found.model, found.molecule, found.summary) == (None, alanine.molecule, peptide.summary)
+    analysis = Analysis.load(tmp_path)
+    x = np.concatenate(alanine.runs)
+    assert analysis.model is None
+    assert analysis.molecule == alanine.molecule
+    assert analysis.summary == peptide.summary
     counts = np.histogram(dihedrals(x, PSI).rad2deg(), 12, (-180, 180))[0]
     np.testing.assert_allclose(
-        found.surface("ala2 psi", bins=12).free_energy, np.log(counts.max() / counts), atol=0.1
+        analysis.surface("ala2 psi", bins=12).free_energy, np.log(counts.max() / counts), atol=0.1
     )
     assert (
         (tmp_path / "surfaces/surface_1.csv").read_text().startswith("Ala2 φ (°),Ala2 ψ (°),free")
@@ -159,15 +165,15 @@ def test_surfaces_rmsf_and_the_page_without_a_network(peptide, alanine, tmp_path
     assert float(rows[1]["rmsf_angstrom"]) == pytest.approx(
         fitted[:, 4].var(0).sum() ** 0.5, rel=0.03
     )
-    assert len(found.apply(alanine)["state"]) == len(x)
+    assert len(analysis.apply(alanine)["state"]) == len(x)
     with pytest.raises(InputError, match="no Γ"):
-        found.motion(0)
-    pdg.plot.report(found, tmp_path / "report.html")
+        analysis.motion(0)
+    pdg.plot.report(analysis, tmp_path / "report.html")
     body, console = rendered(tmp_path / "report.html", tmp_path)
     assert not [line for line in console if "Uncaught" in line]
     assert body.index('id="network"') < body.index('class="card"') < body.index('id="findings"')
     assert body.count('class="card"') == 2
-    assert f"{found.main_path.free_energy.max():.1f} kT</text>" in body
+    assert f"{analysis.main_path.free_energy.max():.1f} kT</text>" in body
 
 
 @pytest.mark.parametrize(
@@ -188,9 +194,9 @@ def test_refusals_name_what_would_do(alanine, options, words):
 
 def test_windows_of_the_files(alanine):
     files, top = pdg.datasets.alanine_dipeptide()
-    found = read(files[:2], top, start="0.1ns", stop=900, stride=7)
-    np.testing.assert_array_equal(found.runs[1], alanine.runs[1][100:900:7])
-    assert found.dt == read(files[0], top, dt="1ps", stride=7).dt == 7
+    trajectory = read(files[:2], top, start="0.1ns", stop=900, stride=7)
+    np.testing.assert_array_equal(trajectory.runs[1], alanine.runs[1][100:900:7])
+    assert trajectory.dt == read(files[0], top, dt="1ps", stride=7).dt == 7
     for options, words in [
         ({"start": 4000}, "from 0 to 3999"),
         ({"start": 9, "stop": 9}, "stop after"),
@@ -203,8 +209,9 @@ def test_windows_of_the_files(alanine):
 
 
 def test_numpy_integers_name_states(chain):
-    plain, boxed = chain[2].path(0, 2), chain[2].path(np.int64(0), np.int32(2))
-    np.testing.assert_array_equal(plain.frames, boxed.frames)
+    by_int = chain[2].path(0, 2)
+    by_numpy = chain[2].path(np.int64(0), np.int32(2))
+    np.testing.assert_array_equal(by_int.frames, by_numpy.frames)
 
 
 def test_a_barrier_has_an_interval_near_the_true_height(chain):
@@ -215,9 +222,11 @@ def test_a_barrier_has_an_interval_near_the_true_height(chain):
 
 
 def test_one_well_is_reported_as_one_state(tmp_path):
-    analysis = plain([one_well(np.random.default_rng(0), 8000, 3, 20)])
+    analysis = analyze_table([one_well(np.random.default_rng(0), 8000, 3, 20)])
     summary = analysis.summary
-    assert (len(summary["states"]), summary["mfpt_ps"], analysis.main_path) == (1, [], None)
+    assert len(summary["states"]) == 1
+    assert summary["mfpt_ps"] == []
+    assert analysis.main_path is None
     assert summary["timescales_ps"][0] == pytest.approx(40, rel=0.25)
     assert summary["kinetics"]["well_sampled"] is True
     assert "relaxation within one state" in summary["findings"][0]
@@ -225,7 +234,8 @@ def test_one_well_is_reported_as_one_state(tmp_path):
     pdg.plot.report(Analysis.load(tmp_path), tmp_path / "report.html")
     body, console = rendered(tmp_path / "report.html", tmp_path)
     assert not [line for line in console if "Uncaught" in line]
-    assert (body.count('class="card"'), "passage" in body) == (1, False)
+    assert body.count('class="card"') == 1
+    assert "passage" not in body
     assert any("parts of one well" in note for note in analysis.with_states(2).summary["warnings"])
 
 
@@ -233,7 +243,7 @@ def test_a_page_of_many_states_folds_the_smaller_ones(tmp_path):
     rng = np.random.default_rng(0)
     state = rng.integers(12, size=300).repeat(40)
     corners = 3.0 * np.array(list(itertools.product(range(3), range(2), range(2))))
-    analysis = plain([corners[state] + 0.2 * rng.normal(size=(len(state), 3))])
+    analysis = analyze_table([corners[state] + 0.2 * rng.normal(size=(len(state), 3))])
     assert len(analysis.kinetics.states) == 12
     pdg.plot.report(analysis, tmp_path / "report.html")
     body, console = rendered(tmp_path / "report.html", tmp_path)
@@ -253,11 +263,12 @@ def test_a_stray_row_is_named_and_the_rest_analysed(tmp_path):
     assert Analysis.load(tmp_path / "out").with_states().summary == analysis.summary
 
 
-def test_a_file_given_twice_is_refused_before_training(alanine, monkeypatch):
-    monkeypatch.delattr("pyg_diffgeo.molecules.analysis.geometry.learned")
+def test_a_file_given_twice_is_refused_before_training(alanine, tmp_path):
+    no_model = tmp_path / "missing"  # getting as far as the model would give another error
     turned = alanine.runs[1][1000:3000] @ np.float32([[0, 1, 0], [0, 0, 1], [1, 0, 0]])
+    twice = dataclasses.replace(alanine, runs=[alanine.runs[1], turned], names=["a", "b"])
     with pytest.raises(InputError, match="b repeats 2000 frames of a"):
-        analyze(dataclasses.replace(alanine, runs=[alanine.runs[1], turned], names=["a", "b"]))
+        analyze(twice, geometry=no_model)
 
 
 def test_files_in_another_order_give_the_same_analysis(alanine):
@@ -307,16 +318,18 @@ def test_nothing_but_the_sentences_is_read_from_the_summary(peptide, alanine, tm
 def test_the_pentapeptide(data):
     folder = data / "md" / "pentapeptide"
     trajectory = read(sorted(folder.glob("*.xtc")), folder / "top.pdb", stride=5)
-    found, x = analyze(trajectory, geometry="none"), np.concatenate(trajectory.runs)
+    analysis = analyze(trajectory, geometry="none")
+    x = np.concatenate(trajectory.runs)
     assert (
-        np.array(found.summary["timescales_ps"][:4]) > 0.85 * np.array([8300, 6200, 4000, 2500])
+        np.array(analysis.summary["timescales_ps"][:4]) > 0.85 * np.array([8300, 6200, 4000, 2500])
     ).all()
     for name, atoms in {
         "Leu2": [12, 14, 15, 20],
         "Ala3": [20, 22, 23, 25],
         "Leu4": [25, 27, 28, 33],
     }.items():
-        assert (found.features["state"][dihedrals(x, atoms)[:, 0] > 0] > 0).mean() > 0.8
+        assert (analysis.features["state"][dihedrals(x, atoms)[:, 0] > 0] > 0).mean() > 0.8
         assert any(
-            re.search(f"{name} φ −\\d+° → \\+", s["description"]) for s in found.summary["states"]
+            re.search(f"{name} φ −\\d+° → \\+", s["description"])
+            for s in analysis.summary["states"]
         )

@@ -57,10 +57,10 @@ def test_the_command_finds_the_true_populations_and_profile(tmp_path):
     assert result.exit_code == 0, result.output
     assert "physical only with weights" not in result.output
     analysis = Analysis.load(tmp_path / "out")
-    for found in (analysis, analysis.with_states()):
-        low, high = found.kinetics.states[0].population_interval
+    for outcome in (analysis, analysis.with_states()):
+        low, high = outcome.kinetics.states[0].population_interval
         assert low < windows.left_population() < high < low + 0.2
-        assert found.kinetics.populations == pytest.approx([0.87, 0.13], abs=0.05)
+        assert outcome.kinetics.populations == pytest.approx([0.87, 0.13], abs=0.05)
     profile = analysis.umbrella.profiles[0]
     between = np.abs(profile.centers) < 1.3
     errors = (profile.free_energy - windows.potential(profile.centers))[between]
@@ -72,7 +72,8 @@ def test_the_command_finds_the_true_populations_and_profile(tmp_path):
 
 def test_as_pymbar_and_in_any_order(peer, tmp_path):
     files = plumed_files(tmp_path, SHORT)
-    weights, backward = joined(files), joined(files[::-1])
+    weights = joined(files)
+    backward = joined(files[::-1])
     umbrella = weights.umbrella
     np.testing.assert_allclose([each.free_energy for each in umbrella.windows], peer[0], atol=1e-3)
     np.testing.assert_allclose(weights.values, peer[1], rtol=1e-3)

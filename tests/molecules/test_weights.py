@@ -64,7 +64,8 @@ def test_the_name_says_whether_it_is_a_log(table, tmp_path, name, kind):
     values = 5 * EXPECTED if kind == "weight" else log_weight(TIME)
     weights = read_weights(table, write_csv(tmp_path / "w.csv", f"time,{name},x", TIME, values, X))
     np.testing.assert_allclose(weights.values, EXPECTED, rtol=1e-6)
-    assert (weights.source.kind, weights.source.columns) == (kind, [name])
+    assert weights.source.kind == kind
+    assert weights.source.columns == [name]
 
 
 def test_a_column_with_no_name_serves_only_if_it_is_the_only_one(table, tmp_path):
@@ -203,7 +204,8 @@ def test_a_column_of_weights_is_no_coordinate_and_the_report_names_it(tmp_path):
     result = CliRunner().invoke(app, ["analyze", *map(str, words)])
     assert result.exit_code == 0, result.output
     summary = json.loads((tmp_path / "out" / "summary.json").read_text())
-    assert (summary["columns"], summary["weights"]["kind"]) == (["x"], "weight")
+    assert summary["columns"] == ["x"]
+    assert summary["weights"]["kind"] == "weight"
     page = (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
     effective = round(1 / (EXPECTED**2).sum())
     assert f"From the weight in column &#39;weight&#39; of a.csv; {effective} effective" in page
@@ -217,5 +219,6 @@ def test_public_metadynamics_gives_the_weights_that_its_authors_printed(data):
     trajectory = read(folder / "ala2.meta.xtc", folder / "ala2.pdb")
     printed = read_weights(trajectory, folder / "ala2.meta.CV.txt")
     computed = read_weights(trajectory, folder / "ala2.meta.CV.txt", temperature=300)
-    assert (printed.source.columns, computed.source.columns) == (["logweight"], ["metad.rbias"])
+    assert printed.source.columns == ["logweight"]
+    assert computed.source.columns == ["metad.rbias"]
     np.testing.assert_allclose(computed.values, printed.values, rtol=1e-3)

@@ -1,4 +1,8 @@
-"""The Γ_θ of an analysis: trained on its trajectory, pretrained, saved, or none."""
+"""Chooses the learned cometric Γ_θ of an analysis: trained, pretrained, loaded, or none.
+
+Training is by intrinsic geometry matching (IGM), which learns from time steps, or by Riemannian
+metric matching (RMM), which learns from added noise.
+"""
 
 import math
 import os
@@ -35,8 +39,15 @@ _LEAST_TABLE_STEPS = 60
 
 
 @dataclass(frozen=True)
-class Learned:
-    """Γ_θ, whether this analysis ``trained`` it, and its held-out scores."""
+class ChosenModel:
+    """The Γ_θ of an analysis.
+
+    Attributes:
+        model: None for the geometry ``"none"``.
+        objective: ``"igm"`` or ``"rmm"``.
+        trained: whether this analysis trained it.
+        scores: on held-out pairs of frames, if it describes the trajectory's steps.
+    """
 
     model: LearnedCometric | None
     objective: str
@@ -46,7 +57,10 @@ class Learned:
 
 @dataclass(frozen=True)
 class IfTrained(os.PathLike[str]):
-    """A folder for checkpoints that does not itself ask for a training, as a plain path does."""
+    """A checkpoint folder that is used only if a model is trained anyway.
+
+    An ordinary path, in contrast, makes the geometry ``"auto"`` train.
+    """
 
     path: Path
 
@@ -55,8 +69,8 @@ class IfTrained(os.PathLike[str]):
 
 
 @dataclass(frozen=True)
-class Choice:
-    """The arguments of ``analyze`` that choose Γ_θ."""
+class ModelChoice:
+    """The arguments of ``analyze`` that choose Γ_θ. Contradictory ones are refused."""
 
     geometry: PathLike
     objective: str
@@ -78,8 +92,8 @@ class Choice:
                 "A given model is used as it is. Leave it out, or the geometry 'tune'."
             )
 
-    def settled(self, trajectory: Trajectory, ordered: bool) -> PathLike:
-        """The geometry. It stays ``"auto"`` only where the held-out check is to decide."""
+    def resolved_geometry(self, trajectory: Trajectory, ordered: bool) -> PathLike:
+        """The geometry to use. It stays ``"auto"`` only where the held-out check is to decide."""
         if self.geometry != "auto":
             return self.geometry
         if trajectory.molecule is None or self.objective != "auto" or self.steps is not None:
@@ -92,74 +106,95 @@ class Choice:
         return "tune" if resumable or unusable or self.weighted else "auto"
 
 
-def learned(
+def choose_model(
     trajectory: Trajectory,
     pairs: LaggedPairs,
+    choice: ModelChoice,
+    fit_options: dict[str, Any],
+    *,
     ordered: bool,
-    loose: list[np.ndarray],
-    choice: Choice,
-    options: dict[str, Any],
-) -> Learned:
-    """The network sees only the atoms that are not ``loose``. ``options`` are those of a fit."""
+    free_ligands: list[np.ndarray],
+) -> ChosenModel:
+    """Load or train the model that ``choice`` asks for.
+
+    ``free_ligands`` holds the atoms of each ligand that unbinds. If the frames are ``ordered`` in
+    time, the network does not see those atoms, and they are added to the model afterwards.
+    """
     if choice.geometry == "none":
-        return Learned(None, "igm")
+        return ChosenModel(None, "igm")
     if choice.model is not None:
-        return Learned(choice.model, choice.model.info["objective"])
+        return ChosenModel(choice.model, choice.model.info["objective"])
     molecule = trajectory.molecule
-    geometry = choice.settled(trajectory, ordered)
-    by_noise = choice.objective == "rmm" or (choice.objective == "auto" and not ordered)
-    if geometry == "tune" and by_noise:
-        return Learned(fit_rmm(list(trajectory.runs), molecule=molecule, **options), "rmm", True)
-    held, steps = trajectory, pairs
-    if loose and ordered and molecule:
-        atoms = np.setdiff1d(np.arange(len(molecule)), np.concatenate(loose))
-        runs: list[Any] = [Atoms(run, atoms) for run in trajectory.runs]
-        held = replace(trajectory, runs=runs, molecule=molecule.take(atoms))
-        steps = replace(pairs, frames=Frames(runs))
+    geometry = choice.resolved_geometry(trajectory, ordered)
+    by_rmm = choice.objective == "rmm" or (choice.objective == "auto" and not ordered)
+    if geometry == "tune" and by_rmm:
+        model = fit_rmm(list(trajectory.runs), molecule=molecule, **fit_options)
+        return ChosenModel(model, "rmm", trained=True)
+    if not (free_ligands and ordered and molecule):
+        return _load_or_tune(geometry, trajectory, pairs, fit_options, ordered=ordered)
 
-    result = None
-    if geometry != "tune":
-        result = _untrained(
-            "pretrained" if geometry == "auto" else geometry, held, steps, ordered, options
-        )
-    if result is None or (geometry == "auto" and _is_poor(result.scores, held)):
-        training, held_out = steps.split(TEST_SHARE)
-        model = tuned(held, training, **options)
-        result = Learned(
-            model, "igm", True, held_out_scores(model, training, held_out, options["progress"])
-        )
-    if held is not trajectory and molecule and result.model:
-        result = replace(result, model=with_loose(result.model, molecule, loose, pairs))
-    return result
+    bound_atoms = np.setdiff1d(np.arange(len(molecule)), np.concatenate(free_ligands))
+    runs: list[Any] = [Atoms(run, bound_atoms) for run in trajectory.runs]
+    bound_part = replace(trajectory, runs=runs, molecule=molecule.take(bound_atoms))
+    bound_pairs = replace(pairs, frames=Frames(runs))
+    chosen = _load_or_tune(geometry, bound_part, bound_pairs, fit_options, ordered=ordered)
+    assert chosen.model is not None
+    return replace(chosen, model=with_loose(chosen.model, molecule, free_ligands, pairs))
 
 
-def _untrained(
+def _load_or_tune(
     geometry: PathLike,
     trajectory: Trajectory,
     pairs: LaggedPairs,
+    fit_options: dict[str, Any],
+    *,
     ordered: bool,
-    options: dict[str, Any],
-) -> Learned:
+) -> ChosenModel:
+    """The geometry ``"auto"`` tries the pretrained model, and tunes it if it scores poorly."""
+    if geometry != "tune":
+        source = "pretrained" if geometry == "auto" else geometry
+        loaded = _load_and_score(source, trajectory, pairs, fit_options, ordered=ordered)
+        if geometry != "auto" or not _is_poor(loaded.scores, trajectory):
+            return loaded
+    training, held_out = pairs.split(TEST_SHARE)
+    model = tuned(trajectory, training, **fit_options)
+    scores = held_out_scores(model, training, held_out, fit_options["progress"])
+    return ChosenModel(model, "igm", trained=True, scores=scores)
+
+
+def _load_and_score(
+    geometry: PathLike,
+    trajectory: Trajectory,
+    pairs: LaggedPairs,
+    fit_options: dict[str, Any],
+    *,
+    ordered: bool,
+) -> ChosenModel:
     """A pretrained or saved model, with its scores if it describes the trajectory's steps."""
-    model = _ready(geometry, trajectory, pairs.lag, ordered).to(as_device(options["device"]))
+    model = _load_for(geometry, trajectory, pairs.lag, ordered=ordered)
+    model = model.to(as_device(fit_options["device"]))
+    objective = model.info["objective"]
     scores = None
-    if model.info["objective"] == "igm" and ordered and _describes(model, trajectory, pairs.lag):
-        split = pairs.split(TEST_SHARE)
-        scores = held_out_scores(model, *split, options["progress"], quick=is_untuned(model))
-    return Learned(model, model.info["objective"], False, scores)
+    if objective == "igm" and ordered and _has_same_lag(model, trajectory, pairs.lag):
+        training, held_out = pairs.split(TEST_SHARE)
+        scores = held_out_scores(
+            model, training, held_out, fit_options["progress"], quick=is_untuned(model)
+        )
+    return ChosenModel(model, objective, trained=False, scores=scores)
 
 
 def _is_poor(scores: Scores | None, trajectory: Trajectory) -> bool:
     """Whether Γ gains under half as much likelihood over an isotropic one as the baselines do."""
     if scores is None or trajectory.molecule is None:
         return False
-    isotropic = max(3 * len(trajectory.molecule) - 6, 1) / 2  # the steps have a mean square of 1
-    baseline = min(scores.constant.nll, scores.kernel.nll, isotropic)
-    return scores.learned.nll > (isotropic + baseline) / 2
+    internal_dimensions = max(3 * len(trajectory.molecule) - 6, 1)
+    isotropic_nll = internal_dimensions / 2  # the steps have a mean square of 1
+    baseline_nll = min(scores.constant.nll, scores.kernel.nll, isotropic_nll)
+    return scores.learned.nll > (isotropic_nll + baseline_nll) / 2
 
 
 def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> LearnedCometric:
-    """Γ_θ by IGM on these of the trajectory's pairs."""
+    """Train Γ_θ by IGM on some ``pairs`` of the trajectory. ``options`` are those of ``fit``."""
     source = Source.of(*pairs.split(_VALIDATION_SHARE), trajectory.molecule, None)
     info = describe_time(pairs.lag, trajectory.dt, pairs.rigid)
     columns = source.center.numel()
@@ -168,18 +203,20 @@ def tuned(trajectory: Trajectory, pairs: LaggedPairs, **options: Any) -> Learned
     return fit([source], info, learning_rate=tuning_rate(source), **options)
 
 
-def _ready(geometry: PathLike, trajectory: Trajectory, lag: int, ordered: bool) -> LearnedCometric:
-    """For the trajectory's molecule, and at its lag if the model can be told one."""
+def _load_for(
+    geometry: PathLike, trajectory: Trajectory, lag: int, *, ordered: bool
+) -> LearnedCometric:
+    """Load a model, and set it to the trajectory's molecule and, if it takes one, to its lag."""
     if geometry != "pretrained" and not Path(geometry).is_dir():
         raise InputError(
             f"The geometry {str(geometry)!r} is no folder. Give auto, tune, pretrained, none, or "
             "the folder of a saved model or analysis."
         )
     model = pretrained() if geometry == "pretrained" else load(geometry)
-    molecule, shape = trajectory.molecule, trajectory.runs[0].shape[1:]
-    if (molecule is None) != (model.molecule is None) or (
-        molecule is None and shape != model.shape
-    ):
+    molecule = trajectory.molecule
+    shape = trajectory.runs[0].shape[1:]
+    same_kind = (molecule is None) == (model.molecule is None)
+    if not same_kind or (molecule is None and shape != model.shape):
         kind = "molecules" if model.molecule else f"points of shape {list(model.shape)}"
         raise InputError(
             f"The geometry {str(geometry)!r} takes {kind}, but these frames have shape "
@@ -199,8 +236,10 @@ def _ready(geometry: PathLike, trajectory: Trajectory, lag: int, ordered: bool) 
     return model.for_molecule(molecule, lag * trajectory.dt)
 
 
-def _describes(model: LearnedCometric, trajectory: Trajectory, lag: int) -> bool:
-    """Whether the model's Γ is that of the trajectory's steps, and can be scored on them."""
-    mine, theirs = model.info["dt"], trajectory.dt
-    times = model.info["lag"] * (mine or 1), lag * (theirs or 1)
-    return (mine is None) == (theirs is None) and math.isclose(*times, rel_tol=SAME_TIME)
+def _has_same_lag(model: LearnedCometric, trajectory: Trajectory, lag: int) -> bool:
+    """Whether the model's Γ is that of the trajectory's steps, and so can be scored on them."""
+    model_dt = model.info["dt"]
+    if (model_dt is None) != (trajectory.dt is None):
+        return False
+    model_lag_time = model.info["lag"] * (model_dt or 1)
+    return math.isclose(model_lag_time, lag * (trajectory.dt or 1), rel_tol=SAME_TIME)

@@ -1,4 +1,7 @@
-"""Opening the folder of an analysis, of any format. Only here is a summary read back."""
+"""Reads the folder of a saved analysis, in any released format.
+
+This is the only place where ``summary.json`` is turned back into typed results.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from pyg_diffgeo.kinetics.tpt import Network
 from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov, verdict
 from pyg_diffgeo.learn import LearnedCometric, load
 from pyg_diffgeo.learn.scores import KernelScore, Score, Scores
-from pyg_diffgeo.molecules.analysis.saving import MOTION_ARRAYS, PATH_PREFIXES
+from pyg_diffgeo.molecules.analysis.layout import MOTION_ARRAYS, PATH_PREFIXES
 from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
 from pyg_diffgeo.molecules.ligands.residence import Rate
 from pyg_diffgeo.molecules.ligands.sites import Sites
@@ -49,9 +52,11 @@ from pyg_diffgeo.structure.motion import Motion
 
 Arrays = dict[str, np.ndarray]
 Summary = dict[str, Any]
+# The fields of Settings that the summary holds under the same name.
 _SETTINGS = "objective weighted selection select align columns units seed surfaces"
+# What reading a damaged folder can raise.
 _DAMAGE = (OSError, ValueError, LookupError, TypeError, EOFError, RuntimeError, zipfile.BadZipFile)
-_CHECKED_FRAMES = 20
+_CHECKED_FRAMES = 20  # on which the two files of arrays are compared
 _SAME_PLACE = 0.01  # of the coordinates' range; stored frames were rounded to float32
 # Formats 1 and 2 do not list these sentences among those that a new cut into states rewrites.
 _REWRITTEN = (
@@ -68,7 +73,7 @@ _REWRITTEN = (
 
 @dataclass(frozen=True, eq=False)
 class Stored:
-    """The fields of an ``Analysis``."""
+    """The content of a folder, as the fields of an ``Analysis``."""
 
     model: LearnedCometric | None
     features: Arrays
@@ -78,6 +83,7 @@ class Stored:
 
 
 def read(folder: Path) -> Stored:
+    """Read an analysis. A folder whose files are damaged or do not agree raises ``FormatError``."""
     summary = ANALYSIS.read(folder)
     model = load(folder / "model") if summary["units"] else None
     try:
@@ -102,7 +108,8 @@ def read(folder: Path) -> Stored:
 
 def _check_same_analysis(results: Results, features: Arrays) -> None:
     """``landscape.npz`` must give the frames the coordinates and states in ``features.npz``."""
-    ensemble, reference = results.study.ensemble, results.study.reference
+    ensemble = results.study.ensemble
+    reference = results.study.reference
     places = spaced(len(ensemble.sample), _CHECKED_FRAMES)
     stored = ensemble.reduced[ensemble.sample[places]]
     reduced = reference.projection(torch.from_numpy(reference.sample[places])).numpy()
@@ -115,90 +122,115 @@ def _check_same_analysis(results: Results, features: Arrays) -> None:
 
 
 def up_to_date(study: Study) -> Study:
-    """Formats 1 and 2 set rare visits aside. Such a study gets its timescales again, with them."""
+    """Estimate the timescales again if a folder of format 1 or 2 left out a rare visit."""
     if not study.sets_visits_aside:
         return study
-    estimator, ensemble = study.estimator, study.ensemble
-    as_seen = replace(ensemble, weight=equal_weights(ensemble.runs, ensemble.lag))
-    estimator = Estimator.of(as_seen, estimator.dt, estimator.seed)
+    ensemble = study.ensemble
+    all_frames = replace(ensemble, weight=equal_weights(ensemble.runs, ensemble.lag))
+    estimator = Estimator.of(all_frames, study.estimator.dt, study.estimator.seed)
     return replace(study, estimator=estimator, sets_visits_aside=False)
 
 
-def _unpacked(kind: type, arrays: Arrays, prefix: str = "", **others: Any) -> Any:
-    """A dataclass from the arrays that are named after its fields; None if a prefix has none."""
-    values = {
-        part.name: arrays[prefix + part.name]
-        for part in fields(kind)
-        if prefix + part.name in arrays
-    }
-    values = {name: x if x.ndim else x.item() for name, x in values.items()}
-    return kind(**others | values) if values or not prefix else None
+def _from_arrays(kind: type, arrays: Arrays, prefix: str = "", **defaults: Any) -> Any:
+    """Build the dataclass ``kind`` from the arrays that are named ``prefix`` + a field's name.
+
+    Returns None if there is a prefix and no array has it.
+    """
+    values = {}
+    for field in fields(kind):
+        if prefix + field.name in arrays:
+            array = arrays[prefix + field.name]
+            values[field.name] = array if array.ndim else array.item()
+    if prefix and not values:
+        return None
+    return kind(**(defaults | values))
 
 
 def _study(
     summary: Summary, arrays: Arrays, features: Arrays, model: LearnedCometric | None
 ) -> Study:
-    settings = Settings(
-        run_names=[run["name"] for run in summary["runs"]],
-        window=Window(**summary["window"]),
-        dt=summary["dt_ps"],
-        lag=summary["lag_frames"],
-        weights=summary["weights"] and WeightSource(**summary["weights"]),
-        **{key: summary[key] for key in _SETTINGS.split()},
-    )
-    molecule = model.molecule if model else _unpacked(Molecule, arrays, "molecule_")
-    projection = _unpacked(Projection, arrays)
-    prediction, scores, kinetics = summary["prediction"], summary["scores"], summary["kinetics"]
+    settings = _settings(summary)
+    molecule = model.molecule if model else _from_arrays(Molecule, arrays, "molecule_")
+    projection = _from_arrays(Projection, arrays)
+    prediction = summary["prediction"]
+    kinetics = summary["kinetics"]
     dt = 1.0 if prediction else settings.dt or 1.0
-    remarks = (
-        [
-            text
-            for text in summary[key]
-            if text not in summary["state_notes"] and not text.startswith(_REWRITTEN)
-        ]
-        for key in ("findings", "warnings")
-    )
     ensemble = _ensemble(summary, arrays, features)
     return Study(
         settings=settings,
-        reference=_unpacked(Reference, arrays, projection=projection, molecule=molecule),
+        reference=_from_arrays(Reference, arrays, projection=projection, molecule=molecule),
         estimator=Estimator(ensemble, _processes(summary, arrays["modes"]), dt, settings.seed),
         ligands=tuple(
             _ligand(entry, arrays, f"ligand{number}_")
             for number, entry in enumerate(summary["ligands"])
         ),
-        remarks=Remarks(*remarks),
-        clock=prediction
-        and Clock(prediction["source"], prediction["unit"], prediction["calibration"]),
-        scores=scores
-        and Scores(
-            scores["pairs"],
-            Score(**scores["learned"]),
-            Score(**scores["constant"]),
-            KernelScore(**scores["kernel"]),
-        ),
+        remarks=Remarks(_remarks(summary, "findings"), _remarks(summary, "warnings")),
+        clock=_clock(prediction) if prediction else None,
+        scores=_scores(summary["scores"]) if summary["scores"] else None,
         betti=summary["betti"],
-        evidence=(summary["processes"] or [{}])[0].get("evidence")
-        or ("Γ" if prediction else "time" if ensemble.lag else "spread"),
-        umbrella=summary["umbrella"] and _umbrella(summary["umbrella"]),
+        evidence=_evidence(summary, ensemble),
+        umbrella=_umbrella(summary["umbrella"]) if summary["umbrella"] else None,
         sets_visits_aside=bool(kinetics and kinetics["excursions"] and "unsampled" not in kinetics),
     )
+
+
+def _settings(summary: Summary) -> Settings:
+    return Settings(
+        run_names=[run["name"] for run in summary["runs"]],
+        window=Window(**summary["window"]),
+        dt=summary["dt_ps"],
+        lag=summary["lag_frames"],
+        weights=WeightSource(**summary["weights"]) if summary["weights"] else None,
+        **{key: summary[key] for key in _SETTINGS.split()},
+    )
+
+
+def _remarks(summary: Summary, key: str) -> list[str]:
+    """The sentences under ``key`` that do not depend on the states."""
+    return [
+        text
+        for text in summary[key]
+        if text not in summary["state_notes"] and not text.startswith(_REWRITTEN)
+    ]
+
+
+def _clock(prediction: Summary) -> Clock:
+    return Clock(prediction["source"], prediction["unit"], prediction["calibration"])
+
+
+def _scores(entry: Summary) -> Scores:
+    return Scores(
+        entry["pairs"],
+        Score(**entry["learned"]),
+        Score(**entry["constant"]),
+        KernelScore(**entry["kernel"]),
+    )
+
+
+def _evidence(summary: Summary, ensemble: Ensemble) -> str:
+    """What found the slow axes. Where the summary does not say, the kind of kinetics tells."""
+    processes = summary["processes"]
+    if processes and processes[0].get("evidence"):
+        return processes[0]["evidence"]
+    if summary["prediction"]:
+        return "Γ"
+    return "time" if ensemble.lag else "spread"
 
 
 def _ensemble(summary: Summary, arrays: Arrays, features: Arrays) -> Ensemble:
     runs = Runs.of([run["frames"] for run in summary["runs"]], arrays.get("run_order"))
     runs = replace(runs, usable=arrays.get("usable", runs.usable))
-    diffusion = _unpacked(Diffusion, arrays, "diffusion_")
+    diffusion = _from_arrays(Diffusion, arrays, "diffusion_")
     if bool(diffusion) != bool(summary["prediction"]):
         raise ValueError("landscape.npz lacks the prediction that summary.json has")
-    stepped = summary["objective"] == "igm" and not summary["prediction"]
+    is_measured = summary["objective"] == "igm" and not summary["prediction"]
     return Ensemble(
         runs=runs,
         reduced=runs.as_canonical(features["reduced"]),
-        microstates=_unpacked(Microstates, arrays),
+        microstates=_from_arrays(Microstates, arrays),
         weight=runs.as_canonical(features["weight"]),
         sample=arrays["sample_index"],
-        lag=summary["lag_frames"] if stepped else 0,
+        lag=summary["lag_frames"] if is_measured else 0,
         biased=summary["weighted"],
         linear=bool(arrays.get("linear", False)),
         diffusion=diffusion,
@@ -207,7 +239,8 @@ def _ensemble(summary: Summary, arrays: Arrays, features: Arrays) -> Ensemble:
 
 
 def _window_blocks(arrays: Arrays) -> WindowBlocks:
-    block, factors = arrays["windows_block"], arrays["windows_factors"]
+    block = arrays["windows_block"]
+    factors = arrays["windows_factors"]
     return WindowBlocks(len(block), factors.shape[1], block=block, factors=factors)
 
 
@@ -230,7 +263,8 @@ def _processes(summary: Summary, eigenvectors: np.ndarray) -> SlowProcesses:
         implied = ImpliedTimescales(0, times, bounds, np.zeros(len(times), int))
         frames = np.array(prediction["barrier_frames"])
         return SlowProcesses(eigenvectors, implied, barrier_frames=frames)
-    if not (kinetics := summary["kinetics"]):
+    kinetics = summary["kinetics"]
+    if not kinetics:
         return SlowProcesses(eigenvectors)
     return SlowProcesses(
         eigenvectors=eigenvectors,
@@ -255,7 +289,7 @@ def _results(summary: Summary, arrays: Arrays, study: Study) -> Results:
     coefficients = arrays.get("memberships")
     if coefficients is None:  # formats 1 and 2 keep the PCCA+ transformation
         coefficients = pcca.coefficients(arrays["modes"], arrays["mixing"])
-    network = _unpacked(Network, arrays, "network_")
+    network = _from_arrays(Network, arrays, "network_")
     if bool(network) != bool(summary["rates"]):
         raise ValueError("landscape.npz lacks the rates that summary.json has")
     states = summary["states"]
@@ -265,11 +299,13 @@ def _results(summary: Summary, arrays: Arrays, study: Study) -> Results:
         assignment=Assignment(study.ensemble, coefficients),
         has_barriers=bool(summary["has_barriers"]),
         network=network,
-        chapman_kolmogorov=test and _chapman_kolmogorov(test),
+        chapman_kolmogorov=_chapman_kolmogorov(test) if test else None,
         lower_bounds=tuple(state.get("lower_bound", False) for state in states),
         well_sampled=tuple(state["well_sampled"] for state in states if "well_sampled" in state),
     )
-    paths = (_unpacked(TransitionPath, arrays, prefix, committor=None) for prefix in PATH_PREFIXES)
+    paths = (
+        _from_arrays(TransitionPath, arrays, prefix, committor=None) for prefix in PATH_PREFIXES
+    )
     channels = summary["channels"] or [{"frames": None, "halfway": ""}]
     return Results(
         study=study,
@@ -289,7 +325,8 @@ def _results(summary: Summary, arrays: Arrays, study: Study) -> Results:
 
 
 def _chapman_kolmogorov(test: Summary) -> ChapmanKolmogorov:
-    predicted, counted = np.array(test["predicted"]), np.array(test["counted"])
+    predicted = np.array(test["predicted"])
+    counted = np.array(test["counted"])
     if "counted_intervals" not in test:  # format 1
         bounds = np.stack([counted, counted], -1)
         verdicts: list[Any] = ["inconclusive"] * len(counted)
@@ -300,13 +337,18 @@ def _chapman_kolmogorov(test: Summary) -> ChapmanKolmogorov:
 
 
 def _ligand(entry: Summary, arrays: Arrays, prefix: str) -> Ligand:
-    def built(kind: type, values: Summary, **others: Any) -> Any:
-        own = {part.name: values[part.name] for part in fields(kind) if part.name not in others}
-        rates = {name: Rate(**value) for name, value in own.items() if isinstance(value, dict)}
-        return kind(**own | rates | others)
-
     poses = tuple(
-        built(Pose, pose, structure=structure)
+        _from_entry(Pose, pose, structure=structure)
         for pose, structure in zip(entry["poses"], arrays[prefix + "structures"], strict=True)
     )
-    return built(Ligand, entry, poses=poses, sites=_unpacked(Sites, arrays, prefix))
+    return _from_entry(Ligand, entry, poses=poses, sites=_from_arrays(Sites, arrays, prefix))
+
+
+def _from_entry(kind: type, entry: Summary, **other_fields: Any) -> Any:
+    """Build a ``Pose`` or a ``Ligand`` from its entry, in which each dictionary is a ``Rate``."""
+    values = dict(other_fields)
+    for field in fields(kind):
+        if field.name not in other_fields:
+            value = entry[field.name]
+            values[field.name] = Rate(**value) if isinstance(value, dict) else value
+    return kind(**values)

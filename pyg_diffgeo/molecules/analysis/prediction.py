@@ -1,4 +1,9 @@
-"""For frames with no usable time order: the Γ that sets their clock, and their slow axes."""
+"""Predicts kinetics for frames that are biased or have no time order.
+
+The dynamics are taken to be a diffusion whose equilibrium density is that of the frames, and whose
+diffusion tensor is a Γ at a short lag. This module chooses that Γ, finds the axes that are slow
+under it, and calibrates its speed on unbiased runs.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -24,94 +29,50 @@ from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.descriptors import LEVER
 from pyg_diffgeo.structure.molecule import Molecule
 
-SHORT_PS, _STILL_SHORT_PS = 1.0, 5.0  # at a longer lag Γ measures spread, and not diffusion
-_MEAN_ATOMS, _LOCAL_ATOMS = 10_000, 100_000  # in all the frames of a mean Γ, and of local ones
-_LEAST_MEAN, _LEAST_LOCAL, _MOST_LOCAL, _TABLE_ROWS = 16, 600, 6000, 20_000
-_FOLDS, _FOLD_FRAMES, _LEAST_RESIDUES = 4, 5000, 6
+# At a long lag Γ measures spread, and not diffusion.
+SHORT_PS = 1.0  # the lag that is used where it can be chosen
+_MAX_SHORT_PS = 5.0  # the longest lag at which a given model still serves
+
+# A molecule's mean Γ is averaged over frames with so many atoms in all.
+_MEAN_GAMMA_ATOMS = 10_000
+_MIN_MEAN_GAMMA_FRAMES = 16
+# Its local Γ is evaluated at frames with so many atoms in all.
+_LOCAL_GAMMA_ATOMS = 100_000
+_MIN_LOCAL_GAMMA_FRAMES = 600
+_MAX_LOCAL_GAMMA_FRAMES = 6000
+
+_TABLE_ROWS = 20_000  # that give a table's axes, and its local Γ
+_TABLE_MEAN_GAMMA_ROWS = 1000
+_TABLE_AXES = 64  # a wider table is first reduced to its principal axes
+
+_FOLDS = 4  # principal components of the distances and contacts that become angles
+_FOLD_FRAMES = 5000  # from which they are found
+_MIN_FOLDING_RESIDUES = 6  # torsions alone describe a shorter peptide
 _HALF_TURN = 0.6 * np.pi  # a length's range stays well short of a circle, so its ends never meet
-_TABLE_AXES = 64
 _CHUNK_ENTRIES = 2**15
 
 
-def clock(model: LearnedCometric, molecule: Molecule | None, own: bool) -> LearnedCometric | None:
+def at_short_lag(
+    model: LearnedCometric, molecule: Molecule | None, *, tuned_here: bool
+) -> LearnedCometric | None:
     """A Γ at a short lag: the model's if it has one, and else for a molecule the pretrained one.
 
-    A model that is the analysis's ``own`` was tuned at one lag alone.
+    A model that was ``tuned_here`` knows one lag alone, so it cannot be set to a shorter one.
     """
-    info, stepped = model.info, model.info["objective"] == "igm"
+    info = model.info
+    from_time_steps = info["objective"] == "igm"
     if molecule is None:
-        return model if stepped else None
-    if stepped and info["dt"] and info["lag"] * info["dt"] <= _STILL_SHORT_PS:
-        return model
-    if stepped and info["dt"] and model.lag_ps is not None and not own:
-        return model.for_molecule(molecule, SHORT_PS)
-    return shipped(model, molecule)
+        return model if from_time_steps else None
+    if from_time_steps and info["dt"]:
+        if info["lag"] * info["dt"] <= _MAX_SHORT_PS:
+            return model
+        if model.lag_ps is not None and not tuned_here:
+            return model.for_molecule(molecule, SHORT_PS)
+    return pretrained_at_short_lag(molecule, model.rate.device)
 
 
-def shipped(model: LearnedCometric, molecule: Molecule) -> LearnedCometric:
-    """The pretrained Γ at a short lag, on the device of ``model``."""
-    return pretrained().to(model.rate.device).for_molecule(molecule, SHORT_PS)
-
-
-def _gamma_of(
-    model: LearnedCometric,
-    function: Callable[[Tensor], Tensor],
-    frames: Frames,
-    rows: np.ndarray,
-    progress: bool = False,
-) -> np.ndarray:
-    """Γ of a function's values at these frames, ``[rows, F, F]``."""
-    parts = np.array_split(
-        rows, min(1 + len(rows) * int(np.prod(frames.shape)) // _CHUNK_ENTRIES, len(rows))
-    )
-    with progress_bar("Diffusion", len(rows), progress) as advance:
-        found = []
-        for part in parts:
-            found.append(pushforward(model, function, frames.take(part)).detach().numpy())
-            advance(len(part))
-    return np.concatenate(found)
-
-
-def _axes(
-    unfitted: Projection,
-    principal: np.ndarray,
-    model: LearnedCometric,
-    frames: Frames,
-    weight: np.ndarray,
-) -> tuple[Projection, np.ndarray | None]:
-    """The projection on the slow axes, and for a molecule the energy of unseen frames."""
-    most = most_axes(len(frames))
-    if model.molecule is None:
-        rows = spaced(len(frames), _TABLE_ROWS)
-        x = frames.take(rows).flatten(1).numpy()
-        wide = principal if x.shape[1] > _TABLE_AXES else np.diag(1 / x.std(0).clip(min=1e-300))
-        gamma = _gamma_of(
-            model, replace(unfitted, axes=wide), frames, rows[spaced(len(rows), 1000)]
-        )
-        slow = generator.linear_axes(x @ wide, weight[rows], gamma.mean(0), most)
-        return replace(unfitted, axes=wide @ slow), None
-    angular = replace(
-        unfitted,
-        folds=_folds(unfitted, model.molecule, frames.take(spaced(len(frames), _FOLD_FRAMES))),
-    )
-    rows = spaced(len(frames), max(_MEAN_ATOMS // len(model.molecule), _LEAST_MEAN))
-    gamma = _gamma_of(model, angular.angles, frames, rows).mean(0)
-    found = generator.angular_axes(
-        lambda some: frames.map(angular.angles, some), weight, gamma, most
-    )
-    return replace(angular, mean=LEVER * found.mean, axes=found.matrix / LEVER), found.unseen
-
-
-def _folds(unfitted: Projection, molecule: Molecule, x: Tensor) -> np.ndarray:
-    """The main directions of distances and contacts. Torsions alone describe a short peptide."""
-    lengths = unfitted.descriptors.lengths(x)
-    long = len(set(molecule.residue_ids)) >= _LEAST_RESIDUES
-    if len(unfitted.torsions) and not len(unfitted.contacts) and not long:
-        return np.zeros((lengths.shape[1] + 1, 0))
-    main = torch.linalg.eigh(torch.atleast_2d(lengths.T.cov())).eigenvectors[:, -_FOLDS:]
-    low, high = (lengths @ main).aminmax(dim=0)
-    scale = 2 * _HALF_TURN / (high - low).clamp(min=1e-6)
-    return torch.cat([main * scale, -(scale * (low + high) / 2)[None]]).numpy()
+def pretrained_at_short_lag(molecule: Molecule, device: torch.device) -> LearnedCometric:
+    return pretrained().to(device).for_molecule(molecule, SHORT_PS)
 
 
 def predicted_ensemble(
@@ -122,34 +83,42 @@ def predicted_ensemble(
     sample_size: int,
     progress: bool,
 ) -> tuple[Projection, Ensemble]:
-    """The axes that are slow under a short-lag Γ, and the frames on them with that Γ."""
+    """The axes that are slow under a short-lag Γ, and the frames on them with their local Γ."""
     frames = tica.frames
     weights = runs.usable * (1.0 if weight is None else weight)
-    projection, unseen = _axes(
-        tica.projection, tica.reduction.principal, model, frames, weights / weights.sum()
-    )
+    weights = weights / weights.sum()
+    if model.molecule is None:
+        projection = _table_axes(tica, model, weights)
+        unseen_energy = None
+    else:
+        projection, unseen_energy = _molecule_axes(tica, model, model.molecule, weights)
     reduced = projection.of_frames(frames)
     microstates = Microstates.of(reduced, partial(_gamma_of, model, projection, frames))
-    count = _TABLE_ROWS
     if model.molecule is None:
         microstates = replace(microstates, spread=SMOOTH)
+        count = _TABLE_ROWS
     else:
-        count = int(np.clip(_LOCAL_ATOMS // len(model.molecule), _LEAST_LOCAL, _MOST_LOCAL))
+        affordable = _LOCAL_GAMMA_ATOMS // len(model.molecule)
+        count = int(np.clip(affordable, _MIN_LOCAL_GAMMA_FRAMES, _MAX_LOCAL_GAMMA_FRAMES))
     ensemble = Ensemble.of(runs, reduced, microstates, 0, weight, sample_size)
     rows = stratified(ensemble.microstate, count)
     gamma = _gamma_of(model, projection, frames, rows, progress)
-    if unseen is None:
-        unseen = generator.bridges(microstates, gamma.mean(0), ensemble.weight)
+    if unseen_energy is None:
+        unseen_energy = generator.bridges(microstates, gamma.mean(0), ensemble.weight)
     shares = sample_weights(ensemble.microstate, ensemble.weight, rows)
-    diffusion = Diffusion(rows, shares, gamma, unseen)
+    diffusion = Diffusion(rows, shares, gamma, unseen_energy)
     return projection, replace(ensemble, linear=model.molecule is not None, diffusion=diffusion)
 
 
 def calibrated(
     estimator: Estimator, projection: Projection, unbiased: Trajectory
 ) -> tuple[Estimator, float]:
-    """With Γ scaled so that the predicted times are those of some unbiased runs; and the factor."""
-    ensemble, processes = estimator.ensemble, estimator.processes
+    """Scale Γ so that the predicted timescales match those of some unbiased runs.
+
+    Returns the new estimator, and the factor on Γ.
+    """
+    ensemble = estimator.ensemble
+    processes = estimator.processes
     assert ensemble.diffusion is not None
     assert processes.implied is not None
     assert unbiased.dt is not None
@@ -159,3 +128,64 @@ def calibrated(
     factor = generator.calibration(processes.implied.timescales, slow, run, unbiased.dt)
     faster = replace(ensemble, diffusion=ensemble.diffusion.faster(factor))
     return Estimator.of(faster, estimator.dt, estimator.seed), factor
+
+
+def _gamma_of(
+    model: LearnedCometric,
+    function: Callable[[Tensor], Tensor],
+    frames: Frames,
+    rows: np.ndarray,
+    progress: bool = False,
+) -> np.ndarray:
+    """Γ pushed forward by a function with F values, at some frames: ``[rows, F, F]``."""
+    chunks = min(1 + len(rows) * int(np.prod(frames.shape)) // _CHUNK_ENTRIES, len(rows))
+    gammas = []
+    with progress_bar("Diffusion", len(rows), progress) as advance:
+        for chunk in np.array_split(rows, chunks):
+            gammas.append(pushforward(model, function, frames.take(chunk)).detach().numpy())
+            advance(len(chunk))
+    return np.concatenate(gammas)
+
+
+def _table_axes(tica: TicaFit, model: LearnedCometric, weight: np.ndarray) -> Projection:
+    """The projection on the slowest linear combinations of a table's columns."""
+    frames = tica.frames
+    rows = spaced(len(frames), _TABLE_ROWS)
+    x = frames.take(rows).flatten(1).numpy()
+    if x.shape[1] > _TABLE_AXES:
+        basis = tica.reduction.principal
+    else:
+        basis = np.diag(1 / x.std(0).clip(min=1e-300))
+    gamma_rows = rows[spaced(len(rows), _TABLE_MEAN_GAMMA_ROWS)]
+    gamma = _gamma_of(model, replace(tica.projection, axes=basis), frames, gamma_rows).mean(0)
+    slow = generator.linear_axes(x @ basis, weight[rows], gamma, most_axes(len(frames)))
+    return replace(tica.projection, axes=basis @ slow)
+
+
+def _molecule_axes(
+    tica: TicaFit, model: LearnedCometric, molecule: Molecule, weight: np.ndarray
+) -> tuple[Projection, np.ndarray | None]:
+    """The projection on the slowest functions of the angles, and the energy of unseen frames."""
+    frames = tica.frames
+    folds = _folds(tica.projection, molecule, frames.take(spaced(len(frames), _FOLD_FRAMES)))
+    angular = replace(tica.projection, folds=folds)
+    rows = spaced(len(frames), max(_MEAN_GAMMA_ATOMS // len(molecule), _MIN_MEAN_GAMMA_FRAMES))
+    gamma = _gamma_of(model, angular.angles, frames, rows).mean(0)
+    angles_at = partial(frames.map, angular.angles)
+    slow = generator.angular_axes(angles_at, weight, gamma, most_axes(len(frames)))
+    return replace(angular, mean=LEVER * slow.mean, axes=slow.matrix / LEVER), slow.unseen
+
+
+def _folds(projection: Projection, molecule: Molecule, x: Tensor) -> np.ndarray:
+    """The affine map ``[lengths + 1, angles]`` from distances and contacts to further angles.
+
+    Each angle is a principal component, scaled to cover a part of the circle.
+    """
+    lengths = projection.descriptors.lengths(x)
+    is_short = len(set(molecule.residue_ids)) < _MIN_FOLDING_RESIDUES
+    if is_short and len(projection.torsions) and not len(projection.contacts):
+        return np.zeros((lengths.shape[1] + 1, 0))
+    components = torch.linalg.eigh(torch.atleast_2d(lengths.T.cov())).eigenvectors[:, -_FOLDS:]
+    low, high = (lengths @ components).aminmax(dim=0)
+    scale = 2 * _HALF_TURN / (high - low).clamp(min=1e-6)
+    return torch.cat([components * scale, -(scale * (low + high) / 2)[None]]).numpy()

@@ -1,4 +1,4 @@
-"""The result of an analysis, and the questions that it can still answer."""
+"""``Analysis``, the result of ``analyze``: its states, rates, committors, paths and surfaces."""
 
 from __future__ import annotations
 
@@ -38,17 +38,20 @@ from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.motion import Motion
 
 End: TypeAlias = int | tuple[int, int] | Array
-_ABOUT_A_FRAME = 0.02  # share of the frames that count as having arrived at a single conformation
+_END_REGION_SHARE = 0.02  # of the frames, which count as having arrived at a single conformation
 _LEAST_STEPS = 3  # of a path
 _MOST_STEPS = 1000  # a path passes far fewer frames than this, so more steps would show no more
-_NO_EDGE = 1e-4  # of the slower state's rate of leaving
+_MIN_EDGE_SHARE = 1e-4  # two states are joined if so many of the exits from either go to the other
+_LEAST_BINS = 2
+_MOST_BINS = 1000
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Analysis:
-    """What ``analyze`` found. ``docs/file-formats.md`` lists the keys.
+    """The result of ``analyze``: slow coordinates, metastable states, rates, paths and poses.
 
-    An end of a path is a state's number, a pair (run, frame), or a conformation.
+    Where a method takes a ``start`` and an ``end``, each is a state's number, a pair (run, frame),
+    or a conformation. ``docs/file-formats.md`` lists the keys of ``features`` and ``summary``.
 
     Attributes:
         model: the Γ_θ that was used; None for the geometry ``"none"``.
@@ -97,11 +100,14 @@ class Analysis:
 
     @property
     def rmsf(self) -> np.ndarray | None:
-        """Of each atom in Å, once superposed; None for a table, or in a folder of format 1."""
+        """The root mean square fluctuation of each superposed atom in Å, ``[atoms]``.
+
+        It is None for a table, or in a folder of format 1.
+        """
         return self._study.reference.rmsf
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write everything but the page, which ``pdg.plot.report`` adds."""
+        """Write the analysis to a folder. ``pdg.plot.report`` adds the HTML report."""
         inputs = self._study.settings.input_files
         with staged(folder, ANALYSIS, overwrite=overwrite, inputs=inputs) as scratch:
             saving.write(self, self._results, scratch)
@@ -113,21 +119,23 @@ class Analysis:
         return cls(stored.model, stored.features, stored.summary, stored.results, stored.main_path)
 
     def with_states(self, count: int | None = None) -> Analysis:
-        """The analysis with ``count`` states, or as many as have barriers. Nothing is trained."""
+        """A new analysis with ``count`` states, or as many as have barriers. Nothing is trained."""
         count = None if count is None else as_state_count(count)
-        return concluded(opening.up_to_date(self._study), self.model, self.features, count)
+        return analysis_from_study(
+            opening.up_to_date(self._study), self.model, self.features, count
+        )
 
     def structure(self, state: int) -> np.ndarray:
-        """A real frame from the most crowded part of a state."""
+        """A state's representative: the frame ``[atoms, 3]`` in Å from its densest part."""
         return self.structures(state)[0]
 
     def structures(self, state: int) -> np.ndarray:
-        """That frame, and up to four more from the state's stays."""
-        return self._study.reference.sample[self._results.structures[self._state(state)]]
+        """A state's representative frame, and up to four more spread over the visits to it."""
+        return self._study.reference.sample[self._results.structures[self._checked_state(state)]]
 
     def motion(self, state: int) -> Motion:
-        """Γ_θ in a state: modes at its structure, and the rest averaged over its frames."""
-        state = self._state(state)
+        """Γ_θ in a state: the modes at its structure, and all else averaged over its frames."""
+        state = self._checked_state(state)
         if self.model is None:
             raise InputError("This analysis has no Γ. Analyse with another geometry than 'none'.")
         if self.molecule is None:
@@ -135,12 +143,13 @@ class Analysis:
         return self._results.motions[state]
 
     def network(self) -> networkx.DiGraph:
-        """The states and their rates, in the unit of time ``graph["unit"]``.
+        """The kinetic network as a graph, with times in the unit ``graph["unit"]``.
 
         A node has the entries of its state in the summary. An edge has ``rate``, ``probability``
-        (in ``graph["lag"]``) and ``mfpt``, each with a 95% interval such as ``rate_interval``.
+        (in ``graph["lag"]``) and the mean first passage time ``mfpt``, each with a 95% interval
+        such as ``rate_interval``.
         """
-        kinetics = self._with_rates()
+        kinetics = self._kinetics_with_rates()
         unit = summary.unit(self._study)
         graph = networkx.DiGraph(unit=unit, lag=kinetics.lag_time, predicted=kinetics.predicted)
         graph.add_nodes_from(enumerate(summary.states(self._results)))
@@ -152,17 +161,19 @@ class Analysis:
             "probability_interval": kinetics.transition_intervals,
             "mfpt_interval": kinetics.mfpt_intervals,
         }
-        exits = kinetics.rate_matrix / (-kinetics.rate_matrix.diagonal()[:, None]).clip(min=1e-300)
-        for a, b in np.argwhere(np.maximum(exits, exits.T) > _NO_EDGE).tolist():
-            graph.add_edge(a, b, **{name: each[a, b].tolist() for name, each in matrices.items()})
+        exit_rates = -kinetics.rate_matrix.diagonal()[:, None]
+        exit_shares = kinetics.rate_matrix / exit_rates.clip(min=1e-300)
+        for a, b in np.argwhere(np.maximum(exit_shares, exit_shares.T) > _MIN_EDGE_SHARE).tolist():
+            attributes = {name: matrix[a, b].tolist() for name, matrix in matrices.items()}
+            graph.add_edge(a, b, **attributes)
         return graph
 
     def pathways(self, start: int, end: int) -> list[Pathway]:
         """The main sequences of states from one to another, by their share of the flux."""
-        return self._with_rates().pathways(start, end)
+        return self._kinetics_with_rates().pathways(start, end)
 
     def committor(self, start: End, end: End) -> np.ndarray:
-        """At each frame, the chance of reaching ``end`` before ``start``.
+        """The probability ``[frames]`` of reaching ``end`` before ``start``, from each frame.
 
         Either may also be a boolean mask of the frames.
         """
@@ -171,11 +182,14 @@ class Analysis:
         return ensemble.runs.as_listed(committor.probability)
 
     def path(self, start: End, end: End, count: int = 40) -> TransitionPath:
-        """Through the channel with the most reactive flux, the shortest path in Γ_θ on the data."""
+        """The transition path in ``count`` steps, through the channel with most reactive flux.
+
+        It is the shortest path through the sampled frames, with lengths measured by Γ_θ.
+        """
         return self.paths(start, end, count)[0]
 
     def paths(self, start: End, end: End, count: int = 40) -> list[TransitionPath]:
-        """One for each of up to three channels, in the order of their shares of the flux."""
+        """A transition path for each of up to three channels, the one with most flux first."""
         count = as_count(count, "count", _LEAST_STEPS, _MOST_STEPS)
         ends = torch.stack([self._conformation(start), self._conformation(end)])
         regions = self._region(start), self._region(end)
@@ -192,9 +206,12 @@ class Analysis:
         ``analyze``: a torsion (``"Leu2 phi"``, ``"Trp1 chi1"``), a distance (``"Trp1 CA-Leu5
         CA"``), ``"rmsd"`` from the first frame, ``"rg"``, or a table's column.
         """
-        axes = [self._coordinate(x, "x")] + ([] if y is None else [self._coordinate(y, "y")])
-        names, values = map(list, zip(*axes, strict=True))
-        bins = as_count(bins, "bins", 2, 1000)
+        axes = [self._coordinate(x, "x")]
+        if y is not None:
+            axes.append(self._coordinate(y, "y"))
+        names = [name for name, _ in axes]
+        values = [column for _, column in axes]
+        bins = as_count(bins, "bins", _LEAST_BINS, _MOST_BINS)
         return surfaces.surface(names, values, self.features["weight"], bins)
 
     def apply(
@@ -206,7 +223,7 @@ class Analysis:
         ``exact_mobility`` is as in ``analyze``.
         Under ``torchrun`` the ranks share the frames, so each of them must make the call.
         """
-        same_molecule = self._check_kind(trajectory)
+        same_molecule = self._is_same_system(trajectory)
         frames = Frames(trajectory.runs)
         projection = self._study.reference.projection
         run, frame = trajectory.window.numbers([*map(len, trajectory.runs)])
@@ -219,7 +236,7 @@ class Analysis:
         if not same_molecule:
             return features
         rows = np.arange(len(frames))
-        features |= states.placed(self._results.fit, projection.of_frames(frames))
+        features |= states.state_features(self._results.fit, projection.of_frames(frames))
         features["novel"] = frames.map(Novelty.of(self._study), rows)
         if self.ligands:
             features["pose"] = frames.map(
@@ -233,21 +250,19 @@ class Analysis:
     def _study(self) -> Study:
         return self._results.study
 
-    def _check_kind(self, trajectory: Trajectory) -> bool:
-        """Whether it has the same molecule or columns; refuses one that not even Γ applies to."""
-        mine, theirs = self.molecule, trajectory.molecule
-        columns = self._study.settings.columns
-        if mine is None or theirs is None:
-            if (
-                mine
-                or theirs
-                or [*map(same_name, trajectory.columns)] != [*map(same_name, columns)]
-            ):
+    def _is_same_system(self, trajectory: Trajectory) -> bool:
+        """Whether it has the same molecule or columns. If not even Γ_θ applies, it is refused."""
+        analysed = self.molecule
+        other = trajectory.molecule
+        if analysed is None or other is None:
+            columns = self._study.settings.columns
+            same_columns = [*map(same_name, trajectory.columns)] == [*map(same_name, columns)]
+            if analysed or other or not same_columns:
                 raise InputError(
                     f"This analysis takes {columns or 'a molecule'}. Give the same kind of data."
                 )
             return True
-        same = (mine.elements, mine.bonds) == (theirs.elements, theirs.bonds)
+        same = (analysed.elements, analysed.bonds) == (other.elements, other.bonds)
         if not same and self.model is None:
             raise InputError(
                 "This is another molecule, and the analysis has no Γ that could describe it. "
@@ -255,7 +270,7 @@ class Analysis:
             )
         return same
 
-    def _with_rates(self) -> KineticModel:
+    def _kinetics_with_rates(self) -> KineticModel:
         if not self.kinetics.has_rates:
             raise InputError(
                 "This analysis has no rates; its findings and warnings say why. If it was saved in "
@@ -264,7 +279,7 @@ class Analysis:
         return self.kinetics
 
     def _coordinate(self, coordinate: str | Array, axis: str) -> tuple[str, np.ndarray]:
-        """Its title, and its value at each frame."""
+        """The title of a surface's coordinate, and its value at each frame."""
         if not isinstance(coordinate, str):
             values = as_rows(coordinate, axis, len(self.features["run"])).detach().cpu().numpy()
             if values.size != len(values):
@@ -273,33 +288,35 @@ class Analysis:
                 )
             return axis, values.ravel()
         known = {
-            name.removeprefix(surfaces.STORED): values
+            name.removeprefix(surfaces.FEATURE_PREFIX): values
             for name, values in self.features.items()
-            if name.startswith(surfaces.STORED)
+            if name.startswith(surfaces.FEATURE_PREFIX)
         }
         known |= {f"slow {number}": x for number, x in enumerate(self.features["slow"].T, 1)}
-        for name in sorted(known, key=lambda name: name != coordinate):
-            if surfaces.key(name) == surfaces.key(coordinate):
+        if coordinate in known:
+            return coordinate, known[coordinate]
+        for name in known:
+            if surfaces.normalized(name) == surfaces.normalized(coordinate):
                 return name, known[name]
         raise InputError(
             f"This analysis holds no coordinate {coordinate!r}, but {', '.join(known)}. Name it "
             "among the surfaces of analyze, or give its values."
         )
 
-    def _state(self, state: object) -> int:
+    def _checked_state(self, state: object) -> int:
         return as_count(state, "A state", 0, len(self._results.structures) - 1)
 
     def _region(self, end: End) -> np.ndarray:
         """A mask of the frames that count as being at an end, in the ensemble's order."""
         ensemble = self._study.ensemble
         if isinstance(end, int | np.integer):
-            return self._results.fit.assignment.cores[:, self._state(end)]
+            return self._results.fit.assignment.cores[:, self._checked_state(end)]
         mask = as_tensor(end, "An end")
         if mask.dtype == torch.bool and mask.shape == (len(ensemble.runs),):
             return ensemble.runs.as_canonical(mask.cpu().numpy())
         place = self._study.reference.projection(self._conformation(end)[None]).numpy()
         distance = np.square(ensemble.reduced - place).sum(1)
-        return distance <= np.quantile(distance, _ABOUT_A_FRAME)
+        return distance <= np.quantile(distance, _END_REGION_SHARE)
 
     def _conformation(self, end: End) -> Tensor:
         if isinstance(end, int | np.integer):
@@ -317,7 +334,7 @@ class Analysis:
         return x
 
     def _frame(self, run: int, frame: int) -> Tensor:
-        """The frame itself if it was kept, and else the closest that was."""
+        """The frame itself if it is in the sample, and otherwise the closest one that is."""
         rows = np.flatnonzero((self.features["run"] == run) & (self.features["frame"] == frame))
         if len(rows) == 0:
             sizes = self._study.ensemble.runs.listed_lengths.tolist()
@@ -331,17 +348,23 @@ class Analysis:
         return torch.from_numpy(self._study.reference.sample[distance.argmin()]).double()
 
 
-def concluded(
+def analysis_from_study(
     study: Study, model: LearnedCometric | None, features: dict[str, np.ndarray], count: int | None
 ) -> Analysis:
-    """The analysis of a study. ``features`` are those that do not come from the kinetics."""
+    """Find ``count`` states in a study, or as many as have barriers, and assemble the result.
+
+    ``features`` are the arrays by frame that do not come from the kinetics.
+    """
     ensemble = study.ensemble
     free_energy = ensemble.free_energy()
     results = states.with_states(study, model, free_energy[ensemble.sample], count)
-    kinetic = states.placed(results.fit) | {"weight": ensemble.weight, "free_energy": free_energy}
+    kinetic = states.state_features(results.fit) | {
+        "weight": ensemble.weight,
+        "free_energy": free_energy,
+    }
     features = features | {name: ensemble.runs.as_listed(x) for name, x in kinetic.items()}
     main_path = results.routes[0].path if results.routes else None
-    return Analysis(model, features, summary.of(results), results, main_path)
+    return Analysis(model, features, summary.build(results), results, main_path)
 
 
 def results_of(analysis: Analysis) -> Results:

@@ -1,53 +1,76 @@
-"""Writing the folder of an analysis. ``docs/file-formats.md`` describes each file."""
+"""Writes the folder of an analysis. ``docs/file-formats.md`` describes each file."""
 
 from __future__ import annotations
 
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from pyg_diffgeo.io import viewers
 from pyg_diffgeo.io.formats import ANALYSIS
 from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
+from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.learn.features import effort
 from pyg_diffgeo.molecules._motion import motions
+from pyg_diffgeo.molecules.analysis.layout import MOTION_ARRAYS, PATH_PREFIXES
+from pyg_diffgeo.molecules.analysis.surfaces import Surface
+from pyg_diffgeo.molecules.ligands.poses import Ligand
 from pyg_diffgeo.molecules.records import Results, TransitionPath
 from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
-from pyg_diffgeo.structure.motion import Motion
 
-if TYPE_CHECKING:
-    from pyg_diffgeo.molecules.analysis.result import Analysis
-
-MOTION_ARRAYS = [part.name for part in fields(Motion)]
-PATH_PREFIXES = ("path_", "path2_", "path3_")
 _PATH_MOTIONS = 9  # steps of the path at which Γ_θ is described, unless the molecule is large
 _PATH_ATOMS = 20_000  # in all of those
 _LEAST_MOTIONS = 3
 
 
-def write(analysis: Analysis, results: Results, folder: Path) -> None:
+class Writable(Protocol):
+    """What the writer needs of an ``Analysis``, beside its typed results."""
+
+    @property
+    def model(self) -> LearnedCometric | None: ...
+    @property
+    def molecule(self) -> Molecule | None: ...
+    @property
+    def features(self) -> dict[str, np.ndarray]: ...
+    @property
+    def summary(self) -> dict[str, Any]: ...
+    @property
+    def main_path(self) -> TransitionPath | None: ...
+    def surface(self, x: str, y: str | None) -> Surface: ...
+
+
+def write(analysis: Writable, results: Results, folder: Path) -> None:
     """Write an analysis into an empty folder."""
-    if analysis.model is not None:
-        analysis.model.save(folder / "model")
+    model = analysis.model
+    molecule = analysis.molecule
+    study = results.study
+    if model is not None:
+        model.save(folder / "model")
     write_paths(results, [route.path for route in results.routes], folder)
-    if analysis.molecule is not None:
-        _write_structures(analysis, analysis.molecule, folder)
-        _write_poses(analysis, analysis.molecule, folder / "poses")
-    _write_surfaces(analysis, results.study.settings.surfaces, folder / "surfaces")
-    if results.study.umbrella is not None:
-        _write_umbrella(results.study.umbrella, folder / "umbrella")
+    if molecule is not None:
+        _write_rmsf(study.reference.rmsf, molecule, folder)
+        _write_states(results, model, molecule, folder / "states")
+        if model is not None:
+            _write_motions(results, analysis.main_path, model, molecule, folder)
+        _write_poses(study.ligands, molecule, folder / "poses")
+    _write_surfaces(analysis, study.settings.surfaces, folder / "surfaces")
+    if study.umbrella is not None:
+        _write_umbrella(study.umbrella, folder / "umbrella")
     np.savez(folder / "features.npz", allow_pickle=False, **analysis.features)
-    arrays = _landscape(results, with_molecule=analysis.model is None)
+    arrays = _landscape(results, with_molecule=model is None)
     np.savez(folder / "landscape.npz", allow_pickle=False, **arrays)
     ANALYSIS.write(folder, analysis.summary)
 
 
 def write_paths(results: Results, paths: list[TransitionPath], folder: Path) -> None:
-    """``path.csv`` with the profile, and for a molecule ``path.pdb``; the next in ``channels``."""
+    """Write each path's profile as CSV, and a molecule's frames as PDB.
+
+    The first path is named ``path``, and the others go into the folder ``channels``.
+    """
     molecule = results.study.reference.molecule
     for number, path in enumerate(paths, 1):
         stem = folder / "path" if number == 1 else folder / "channels" / f"path_{number}"
@@ -68,7 +91,8 @@ def write_paths(results: Results, paths: list[TransitionPath], folder: Path) -> 
 
 def _landscape(results: Results, *, with_molecule: bool) -> dict[str, np.ndarray]:
     """The arrays of ``landscape.npz``: all that the other commands need beside the summary."""
-    study, ensemble = results.study, results.study.ensemble
+    study = results.study
+    ensemble = study.ensemble
     parts: list[tuple[str, Any]] = [
         ("", study.reference),
         ("", study.reference.projection),
@@ -80,7 +104,7 @@ def _landscape(results: Results, *, with_molecule: bool) -> dict[str, np.ndarray
         *zip(PATH_PREFIXES, (route.path for route in results.routes), strict=False),
         *((f"ligand{number}_", ligand.sites) for number, ligand in enumerate(study.ligands)),
     ]
-    arrays = {name: x for prefix, item in parts for name, x in _packed(item, prefix).items()}
+    arrays = {name: x for prefix, item in parts for name, x in _as_arrays(item, prefix).items()}
     for number, ligand in enumerate(study.ligands):
         arrays[f"ligand{number}_structures"] = np.array([pose.structure for pose in ligand.poses])
     return arrays | {
@@ -93,8 +117,8 @@ def _landscape(results: Results, *, with_molecule: bool) -> dict[str, np.ndarray
     }
 
 
-def _packed(item: Any, prefix: str) -> dict[str, np.ndarray]:
-    """The fields of a dataclass that are no further objects, and are not None."""
+def _as_arrays(item: Any, prefix: str) -> dict[str, np.ndarray]:
+    """A dataclass's arrays, floats and flags, or a molecule's tuples, as ``prefix`` + name."""
     if item is None:
         return {}
     kinds = tuple if isinstance(item, Molecule) else np.ndarray | float | bool
@@ -102,7 +126,7 @@ def _packed(item: Any, prefix: str) -> dict[str, np.ndarray]:
     return {prefix + name: np.asarray(x) for name, x in values.items() if isinstance(x, kinds)}
 
 
-def _write_surfaces(analysis: Analysis, surfaces: list[list[str]], folder: Path) -> None:
+def _write_surfaces(analysis: Writable, surfaces: list[list[str]], folder: Path) -> None:
     for number, names in enumerate(surfaces, 1):
         surface = analysis.surface(names[0], names[1] if len(names) > 1 else None)
         grid = (axis.ravel() for axis in np.meshgrid(*surface.centers, indexing="ij"))
@@ -120,8 +144,8 @@ def _write_umbrella(umbrella: Umbrella, folder: Path) -> None:
     windows = umbrella.windows
     table: list[tuple[str, Any]] = [("files", [" ".join(window.files) for window in windows])]
     for name in dict.fromkeys(name for window in windows for name in window.centers):
-        table.append((f"center_{name}", [each.centers.get(name, np.nan) for each in windows]))
-        table.append((f"k_{name}", [each.force_constants.get(name, 0.0) for each in windows]))
+        table.append((f"center_{name}", [window.centers.get(name, np.nan) for window in windows]))
+        table.append((f"k_{name}", [window.force_constants.get(name, 0.0) for window in windows]))
     table.append(("frames", [window.frames for window in windows]))
     table.append(("free_energy_kT", [window.free_energy for window in windows]))
     bounds = np.array([window.free_energy_interval for window in windows])
@@ -130,40 +154,54 @@ def _write_umbrella(umbrella: Umbrella, folder: Path) -> None:
     write_csv(folder / "windows.csv", table)
 
 
-def _write_poses(analysis: Analysis, molecule: Molecule, folder: Path) -> None:
-    for kind, ligand in enumerate(analysis.ligands):
+def _write_poses(ligands: tuple[Ligand, ...], molecule: Molecule, folder: Path) -> None:
+    for kind, ligand in enumerate(ligands):
         for number, pose in enumerate(ligand.poses):
             folder.mkdir(exist_ok=True)
             viewers.write_pdb(folder / f"ligand_{kind}_pose_{number}.pdb", molecule, pose.structure)
 
 
-def _write_structures(analysis: Analysis, molecule: Molecule, folder: Path) -> None:
-    model = analysis.model
-    states = range(len(analysis.kinetics.states))
-    (folder / "states").mkdir()
-    if analysis.rmsf is not None:
-        rmsf = "rmsf_angstrom", residue_rmsf(molecule, analysis.rmsf).round(4)
-        write_csv(folder / "rmsf.csv", [*residue_columns(molecule), rmsf])
-    for state in states:
-        stem = folder / "states" / f"state_{state}"
-        structures = analysis.structures(state)
+def _write_rmsf(rmsf: np.ndarray | None, molecule: Molecule, folder: Path) -> None:
+    if rmsf is not None:
+        column = "rmsf_angstrom", residue_rmsf(molecule, rmsf).round(4)
+        write_csv(folder / "rmsf.csv", [*residue_columns(molecule), column])
+
+
+def _write_states(
+    results: Results, model: LearnedCometric | None, molecule: Molecule, folder: Path
+) -> None:
+    """Write each state's structures, and with a Γ_θ also its ellipsoids and soft modes."""
+    folder.mkdir()
+    for state, rows in enumerate(results.structures):
+        stem = folder / f"state_{state}"
+        structures = results.study.reference.sample[rows]
         viewers.write_pdb(f"{stem}_frames.pdb", molecule, structures)
         if model is None:
             viewers.write_pdb(f"{stem}.pdb", molecule, structures[0])
             continue
-        moves, info = analysis.motion(state), model.info
+        motion = results.motions[state]
+        info = model.info
         time = info["t"] if info["objective"] == "rmm" else info["lag"] * (info["dt"] or 1)
-        viewers.write_pdb(f"{stem}.pdb", molecule, moves.structure, 2 * time * moves.ellipsoids)
-        viewers.write_nmd(f"{stem}.nmd", molecule, moves)
-    if model is None:
-        return
-    groups = {"state": [*map(analysis.motion, states)]}
-    if analysis.main_path is not None:
-        frames = analysis.main_path.frames.astype(np.float32)
+        step_covariances = 2 * time * motion.ellipsoids
+        viewers.write_pdb(f"{stem}.pdb", molecule, motion.structure, step_covariances)
+        viewers.write_nmd(f"{stem}.nmd", molecule, motion)
+
+
+def _write_motions(
+    results: Results,
+    main_path: TransitionPath | None,
+    model: LearnedCometric,
+    molecule: Molecule,
+    folder: Path,
+) -> None:
+    """Write ``motion.npz``: Γ_θ in each state, and at some steps of the main path."""
+    groups = {"state": list(results.motions)}
+    if main_path is not None:
+        frames = main_path.frames.astype(np.float32)
         count = np.clip(effort(model) * _PATH_ATOMS // len(molecule), _LEAST_MOTIONS, _PATH_MOTIONS)
         groups["path"] = motions(model, list(frames[spaced(len(frames), int(count))]))
     arrays = {
-        f"{kind}_{name}": np.stack([getattr(moves, name) for moves in group])
+        f"{kind}_{name}": np.stack([getattr(motion, name) for motion in group])
         for kind, group in groups.items()
         for name in MOTION_ARRAYS
     }

@@ -1,4 +1,4 @@
-"""From a study to its states: their structures and descriptions, paths between them, and Γ."""
+"""Finds a study's metastable states, with their structures, descriptions, Γ_θ and main path."""
 
 from dataclasses import replace
 
@@ -25,9 +25,11 @@ from pyg_diffgeo.molecules.report.changes import (
 )
 from pyg_diffgeo.series.spacing import spaced
 
-_STRUCTURES = 5
-_FAR = 0.7  # of the greatest distance along the slowest coordinate: the path may end from there on
-_AVERAGED = 32  # frames that a state's Γ is averaged over
+_STRUCTURES = 5  # representative frames of each state
+# The main path may end in a state that is this share of the greatest distance away, along the
+# slowest coordinate.
+_FAR_SHARE = 0.7
+_AVERAGED_FRAMES = 32  # that a state's Γ is averaged over
 _AVERAGED_ATOMS = 10_000  # in all of those
 _PATH_STEPS = 40
 
@@ -35,32 +37,28 @@ _PATH_STEPS = 40
 def with_states(
     study: Study, model: LearnedCometric | None, free_energy: np.ndarray, count: int | None
 ) -> Results:
-    """``count`` states, or as many as have barriers. ``free_energy`` is that of the sample."""
-    ensemble, reference = study.ensemble, study.reference
+    """The results for ``count`` states, or for as many as have barriers between them.
+
+    ``free_energy`` is that of each frame of the sample, in kT.
+    """
+    ensemble = study.ensemble
+    reference = study.reference
     fit = study.estimator.fit(count)
+    states = range(len(fit.assignment))
     changes = changes_among(reference.molecule, study.settings.columns, reference.sample)
     weights = ensemble.sample_weight[:, None] * fit.assignment.masks[ensemble.sample]
     processes = study.estimator.processes
     slow = ensemble.basis @ processes.eigenvectors[:, : processes.listed]
-    process_sides = (sides(function, ensemble.weight) for function in slow.T)
     results = Results(
         study=study,
         fit=fit,
         state_descriptions=state_descriptions(changes, weights),
-        process_descriptions=[
-            sentence(
-                changes.between(*(ensemble.sample_weight * side[ensemble.sample] for side in two))
-            )
-            for two in process_sides
-        ],
-        structures=[_structures(fit, state, free_energy) for state in range(len(fit.assignment))],
+        process_descriptions=[_describe_process(study, changes, values) for values in slow.T],
+        structures=[_structures(fit, state, free_energy) for state in states],
         path_states=_main_ends(fit, slow[:, 0]),
     )
     if model is not None and reference.molecule is not None:
-        frames = [
-            _motion_frames(results, model, state, free_energy)
-            for state in range(len(fit.assignment))
-        ]
+        frames = [_motion_frames(results, model, state, free_energy) for state in states]
         results = replace(results, motions=tuple(motions(model, frames)))
     if not results.path_states:
         return results
@@ -70,8 +68,16 @@ def with_states(
         return replace(results, no_route=str(error))
 
 
-def placed(fit: Fit, reduced: np.ndarray | None = None) -> dict[str, np.ndarray]:
-    """The slow coordinates and the states of some points, or of the ensemble's own frames."""
+def _describe_process(study: Study, changes: Changes, eigenfunction: np.ndarray) -> str:
+    """What differs between the frames at the two ends of an eigenfunction, in words."""
+    ensemble = study.ensemble
+    masks = sides(eigenfunction, ensemble.weight)
+    before, after = (ensemble.sample_weight * mask[ensemble.sample] for mask in masks)
+    return sentence(changes.between(before, after))
+
+
+def state_features(fit: Fit, reduced: np.ndarray | None = None) -> dict[str, np.ndarray]:
+    """The slow coordinates and states of ``reduced`` points, or of the ensemble's own frames."""
     ensemble = fit.estimator.ensemble
     basis = ensemble.basis if reduced is None else ensemble.functions.values(reduced)
     reduced = ensemble.reduced if reduced is None else reduced
@@ -88,12 +94,12 @@ def placed(fit: Fit, reduced: np.ndarray | None = None) -> dict[str, np.ndarray]
 def _motion_frames(
     results: Results, model: LearnedCometric, state: int, free_energy: np.ndarray
 ) -> np.ndarray:
-    """A state's structure, and frames from its more crowded half to average Γ_θ over."""
+    """A state's structure, and then frames from its denser half to average Γ_θ over."""
     sample = results.study.reference.sample
     rows = np.flatnonzero(results.fit.assignment.state[results.study.ensemble.sample] == state)
-    crowded = rows[np.argsort(free_energy[rows])[: max(len(rows) // 2, 1)]]
+    dense_half = rows[np.argsort(free_energy[rows])[: max(len(rows) // 2, 1)]]
     affordable = max(round(effort(model) * _AVERAGED_ATOMS / sample.shape[1]), 1)
-    averaged = crowded[spaced(len(crowded), min(affordable, _AVERAGED))]
+    averaged = dense_half[spaced(len(dense_half), min(affordable, _AVERAGED_FRAMES))]
     return sample[np.r_[results.structures[state][0], averaged]]
 
 
@@ -105,8 +111,13 @@ def path_search(
     count: int,
     states: tuple[int, int] | None,
 ) -> PathSearch:
-    """Between two conformations and the frames about them, which may be those of two ``states``."""
-    ensemble, reference = results.study.ensemble, results.study.reference
+    """Set up the search for paths of ``count`` steps between the conformations ``ends``.
+
+    ``regions`` are the masks of the frames that count as being at either end. ``states`` holds the
+    numbers of the two states, if the ends are states.
+    """
+    ensemble = results.study.ensemble
+    reference = results.study.reference
     committor = None if ensemble.dynamics is None else tpt.committor(ensemble, *regions)
     stage = None
     fixed = np.zeros(0, int)
@@ -120,15 +131,23 @@ def path_search(
             fixed = np.setdiff1d(np.arange(ends.shape[1]), reference.held)
     ends = reference.projection.aligned(ends)
     return PathSearch(
-        path_metric(model, results.study), results.study, ends, committor, stage, fixed, count
+        model=path_metric(model, results.study),
+        study=results.study,
+        ends=ends,
+        committor=committor,
+        stage=stage,
+        fixed=fixed,
+        count=count,
     )
 
 
 def _main_routes(
     results: Results, model: LearnedCometric | None, changes: Changes, weights: np.ndarray
 ) -> tuple[Route, ...]:
+    """The paths between the two main states, each with a description of its transition state."""
     start, end = results.path_states
-    sample, cores = results.study.reference.sample, results.fit.assignment.cores
+    sample = results.study.reference.sample
+    cores = results.fit.assignment.cores
     ends = torch.from_numpy(sample[[results.structures[start][0], results.structures[end][0]]])
     regions = cores[:, start], cores[:, end]
     search = path_search(results, model, ends.double(), regions, _PATH_STEPS, (start, end))
@@ -136,16 +155,17 @@ def _main_routes(
     routes = []
     for path, channel in search.routes():
         if channel is None:
-            routes.append(Route(path, None, ""))
+            routes.append(Route(path, frames=None, halfway=""))
         else:
             gates = np.bincount(channel.gates, minlength=len(sample))
-            routes.append(Route(path, channel.frames, changes.halfway(changing, gates)))
+            routes.append(Route(path, channel.frames, changes.values_in(changing, gates)))
     return tuple(routes)
 
 
 def _structures(fit: Fit, state: int, free_energy: np.ndarray) -> list[int]:
-    """The most crowded frame of a core, and others from even steps of the time spent in it."""
-    ensemble, assignment = fit.estimator.ensemble, fit.assignment
+    """The frame of a state's core with the lowest free energy, and others evenly spread in time."""
+    ensemble = fit.estimator.ensemble
+    assignment = fit.assignment
     rows = np.flatnonzero(assignment.cores[ensemble.sample, state])
     if not len(rows):
         rows = np.argsort(ensemble.basis[ensemble.sample] @ assignment.coefficients[:, state])[-1:]
@@ -166,4 +186,4 @@ def _main_ends(fit: Fit, slowest: np.ndarray) -> list[int]:
     sums = np.bincount(assignment.state, fit.estimator.ensemble.weight * slowest, len(assignment))
     means = sums / assignment.populations.clip(min=1e-300)
     far = np.abs(means[others] - means[start])
-    return [start, int(others[(far >= _FAR * far.max()).argmax()])]
+    return [start, int(others[(far >= _FAR_SHARE * far.max()).argmax()])]

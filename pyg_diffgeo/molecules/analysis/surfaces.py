@@ -1,4 +1,4 @@
-"""Coordinates that a user names, and free energies on them."""
+"""Free energy surfaces, and the named coordinates (torsions, distances, ...) that they are on."""
 
 import difflib
 import re
@@ -19,7 +19,8 @@ from pyg_diffgeo.structure.rigid import centered, superpose
 from pyg_diffgeo.structure.torsions import torsions
 
 Coordinate = Callable[[Tensor], Tensor]
-STORED = "coordinate "  # starts their names in features.npz
+FEATURE_PREFIX = "coordinate "  # of the named coordinates in features.npz
+_SUGGESTIONS = 6  # names that are offered in place of an unknown one
 _GREEK = {"φ": "phi", "ϕ": "phi", "ψ": "psi", "ω": "omega", "χ": "chi"}
 
 
@@ -39,93 +40,125 @@ class Surface:
 
 
 def surface(names: list[str], values: list[np.ndarray], weight: np.ndarray, bins: int) -> Surface:
+    """−log of the weighted histogram of ``values``. An angle's bins cover the whole circle."""
     spans: Any = [(-180, 180) if name.endswith("(°)") else None for name in names]
     mass, edges = np.histogramdd(np.stack(values, 1), bins, spans, weights=weight)
     energy = np.log(mass.max() / np.where(mass > 0, mass, np.nan))
     return Surface(names, [(edge[1:] + edge[:-1]) / 2 for edge in edges], energy)
 
 
-def key(name: str) -> str:
-    """What is left of a name however it is typed, and without its unit."""
-    plain = re.sub(r" \((°|Å)\)$", "", name).lower().translate(str.maketrans(_GREEK))
-    return re.sub(r"[\s:_@–-]", "", plain)
+def normalized(name: str) -> str:
+    """A coordinate's name without its unit, case, Greek letters and separators, for matching."""
+    text = re.sub(r" \((°|Å)\)$", "", name).lower().translate(str.maketrans(_GREEK))
+    return re.sub(r"[\s:_@–-]", "", text)
 
 
 def slow_number(name: str) -> int | None:
-    match = re.fullmatch(r"slow([1-9]\d*)", key(name))
+    """The index from 0 of a name such as ``"slow1"``; None for any other name."""
+    match = re.fullmatch(r"slow([1-9]\d*)", normalized(name))
     return int(match[1]) - 1 if match else None
 
 
-def named(
-    surfaces: Sequence[str], molecule: Molecule | None, columns: list[str], first: Tensor
+def parse_surfaces(
+    surfaces: Sequence[str], molecule: Molecule | None, columns: list[str], first_frame: Tensor
 ) -> tuple[list[list[str]], dict[str, Coordinate]]:
-    """The titles of each surface's axes, and the functions behind all but the slow ones."""
+    """Resolve the ``surfaces`` of ``analyze``, such as ``["Ala2 phi, Ala2 psi"]``.
+
+    Returns the titles of each surface's axes, and by title the function that computes each. Slow
+    coordinates have no function, since the analysis itself finds them.
+    """
     if not surfaces:
         return [], {}
-    offered = _of_table(columns) if molecule is None else _of_molecule(molecule, first)
-    titles, used = [], {}
+    if molecule is None:
+        available = _table_coordinates(columns)
+    else:
+        available = _molecule_coordinates(molecule, first_frame)
+    titles = []
+    functions = {}
     for text in [surfaces] if isinstance(surfaces, str) else surfaces:
         names = [name.strip() for name in text.split(",")]
         if len(names) > 2:
             raise InputError(
                 f"A surface takes one or two coordinates, but {text!r} has {len(names)}."
             )
-        for place, name in enumerate(names):
-            if (number := slow_number(name)) is not None:
-                names[place] = f"slow {number + 1}"
+        axis_titles = []
+        for name in names:
+            number = slow_number(name)
+            if number is None:
+                title, function = _find(name, available, molecule)
+                functions[title] = function
             else:
-                names[place], function = _find(name, offered, molecule)
-                used[names[place]] = function
-        titles.append(names)
-    return titles, used
+                title = f"slow {number + 1}"
+            axis_titles.append(title)
+        titles.append(axis_titles)
+    return titles, functions
 
 
 def _find(
-    name: str, offered: dict[str, Coordinate], molecule: Molecule | None
+    name: str, available: dict[str, Coordinate], molecule: Molecule | None
 ) -> tuple[str, Coordinate]:
-    titles = {key(title): title for title in offered}
-    if key(name) in titles:
-        title = name if name in offered else titles[key(name)]
-        return title, offered[title]
+    """The title and the function of an available coordinate, or of a distance between atoms."""
+    titles = {normalized(title): title for title in available}
+    if normalized(name) in titles:
+        title = name if name in available else titles[normalized(name)]
+        return title, available[title]
     hint = ""
     if molecule is not None:
         labels = [*map(" ".join, zip(residue_titles(molecule), molecule.names, strict=True))]
-        atoms = {key(label): atom for atom, label in enumerate(labels)}
-        for cut in (match.start() for match in re.finditer("[-–]", name)):
-            if None not in (pair := [atoms.get(key(part)) for part in (name[:cut], name[cut:])]):
-                title = "–".join(labels[atom or 0] for atom in pair)
-                return f"{title} (Å)", partial(_distance, pair)
+        if pair := _atom_pair(name, labels):
+            title = "–".join(labels[atom] for atom in pair)
+            return f"{title} (Å)", partial(_distance, pair)
         hint = f" A distance is written as '{labels[0]}-{labels[-1]}'."
-    near = [titles[each] for each in difflib.get_close_matches(key(name), titles, 6, 0)]
+    matches = difflib.get_close_matches(normalized(name), titles, n=_SUGGESTIONS, cutoff=0)
+    similar = ", ".join(titles[match] for match in matches)
     raise InputError(
-        f"There is no coordinate {name!r}. There are 'slow1' and such as: {', '.join(near)}.{hint}"
+        f"There is no coordinate {name!r}. There are 'slow1' and such as: {similar}.{hint}"
     )
 
 
-def _distance(pair: list[Any], x: Tensor) -> Tensor:
+def _atom_pair(name: str, labels: list[str]) -> list[int] | None:
+    """The two atoms of a name such as ``"Trp1 CA-Leu5 CA"``. Each dash in it is tried in turn."""
+    atoms = {normalized(label): atom for atom, label in enumerate(labels)}
+    for dash in re.finditer("[-–]", name):
+        first = normalized(name[: dash.start()])
+        second = normalized(name[dash.start() :])
+        if first in atoms and second in atoms:
+            return [atoms[first], atoms[second]]
+    return None
+
+
+def _distance(pair: list[int], x: Tensor) -> Tensor:
     return distances(x, pair)[:, 0]
 
 
-def _of_table(columns: list[str]) -> dict[str, Coordinate]:
+def _table_coordinates(columns: list[str]) -> dict[str, Coordinate]:
+    """Each column, and in degrees each angle that the table holds as a cosine and a sine."""
+
     def angle(name: str, x: Tensor) -> Tensor:
         return torch.from_numpy(table_angles(columns, x.numpy())[name]).rad2deg()
 
-    angles = table_angles(columns, np.zeros((1, len(columns))))
-    plain = {name: partial(torch.select, dim=1, index=i) for i, name in enumerate(columns)}
-    return {**plain, **{f"{name} (°)": partial(angle, name) for name in angles}}
+    coordinates: dict[str, Coordinate] = {
+        name: partial(torch.select, dim=1, index=index) for index, name in enumerate(columns)
+    }
+    for name in table_angles(columns, np.zeros((1, len(columns)))):
+        coordinates[f"{name} (°)"] = partial(angle, name)
+    return coordinates
 
 
-def _of_molecule(molecule: Molecule, first: Tensor) -> dict[str, Coordinate]:
+def _molecule_coordinates(molecule: Molecule, first_frame: Tensor) -> dict[str, Coordinate]:
+    """Each torsion, the root mean square deviation from a frame, and the radius of gyration."""
+
     def angle(atoms: np.ndarray, x: Tensor) -> Tensor:
         return dihedrals(x, atoms)[:, 0].rad2deg()
 
-    def size(x: Tensor) -> Tensor:
+    def root_mean_square(x: Tensor) -> Tensor:
         return x.square().sum(2).mean(1).sqrt()
 
-    found = torsions(molecule, first.numpy())
-    angles = zip(found.names, found.atoms, strict=True)
+    named_torsions = torsions(molecule, first_frame.numpy())
+    angles = list(zip(named_torsions.names, named_torsions.atoms, strict=True))
     return {
-        **{f"{name} (°)": partial(angle, atoms) for name, atoms in reversed(list(angles))},
-        "RMSD (Å)": lambda x: size(superpose(x, first) - centered(first)),
-        "Rg (Å)": lambda x: size(centered(x)),
+        # In reverse, so that the first of two torsions with one name is kept.
+        **{f"{name} (°)": partial(angle, atoms) for name, atoms in reversed(angles)},
+        "RMSD (Å)": lambda x: root_mean_square(superpose(x, first_frame) - centered(first_frame)),
+        "Rg (Å)": lambda x: root_mean_square(centered(x)),
     }

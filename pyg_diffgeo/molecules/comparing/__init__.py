@@ -1,4 +1,4 @@
-"""Several analyses of one molecule, its mutants or its like, on shared states."""
+"""Compares analyses of one molecule, or of its mutants and homologues, on shared states."""
 
 from pyg_diffgeo.molecules.comparing.comparison import Comparison, compare
 

@@ -1,4 +1,4 @@
-"""The comparison of several analyses, and its folder."""
+"""``compare``, its result ``Comparison``, and the folder that the result is saved in."""
 
 from __future__ import annotations
 
@@ -24,17 +24,19 @@ from pyg_diffgeo.structure.molecule import Molecule, amino_acid, first_atoms, re
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What ``compare`` found.
+    """The result of ``compare``: shared states with their populations, and differences by residue.
 
     Attributes:
         summary: the content of ``summary.json``; ``docs/file-formats.md`` lists its keys.
-        populations: of the shared states in each analysis, ``[analyses, states]``.
+        populations: the population of each shared state in each analysis, ``[analyses, states]``.
         differences: by name, arrays ``[analyses, residues]``, or ``[analyses, columns]``.
-        molecule: the atoms that all have; None for tables.
+        molecule: the atoms that all analyses have; None for tables.
         population_intervals: 95% intervals ``[analyses, states, 2]``; NaN where there is none.
         margins: for each of the ``differences``, half the width of the 95% interval of its change
             from the first analysis; NaN where there is none.
-        names, descriptions, labels: those of the analyses, the shared states and the residues.
+        names: the names of the analyses.
+        descriptions: a sentence on each shared state.
+        labels: the names of the residues, or of the columns.
     """
 
     summary: dict[str, Any]
@@ -48,7 +50,7 @@ class Comparison:
     labels: list[str]
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write everything but the page, which ``pdg.plot.report`` adds."""
+        """Write the comparison to a folder. ``pdg.plot.report`` adds the HTML report."""
         with staged(folder, COMPARISON, overwrite=overwrite) as scratch:
             write(self, scratch)
 
@@ -56,9 +58,9 @@ class Comparison:
 def compare(
     analyses: Sequence[Analysis | PathLike], names: Sequence[str] | None = None
 ) -> Comparison:
-    """Shared states with their populations, and differences by residue from the first analysis.
+    """Find the states that several analyses share, and how each differs from the first.
 
-    States of two analyses are one if no torsion or stretch of residues tells them apart. The
+    States of two analyses are merged if no torsion or stretch of residues tells them apart. The
     findings claim only differences that lie beyond their 95% intervals.
 
     Args:
@@ -70,12 +72,12 @@ def compare(
     if not is_list or (names and len(names) != len(analyses)):
         raise InputError("Give a list of at least two analyses, and if any, one name for each.")
     default_names = (
-        f"analysis {number}" if isinstance(each, Analysis) else str(each)
-        for number, each in enumerate(analyses, 1)
+        f"analysis {number}" if isinstance(item, Analysis) else str(item)
+        for number, item in enumerate(analyses, 1)
     )
     names = list(names or default_names)
-    opened = (each if isinstance(each, Analysis) else Analysis.load(each) for each in analyses)
-    pool = Pool.of([*map(results_of, opened)], names)
+    loaded = (item if isinstance(item, Analysis) else Analysis.load(item) for item in analyses)
+    pool = Pool.of([*map(results_of, loaded)], names)
     labels = columns = pool.analyses[0].study.settings.columns
     if pool.molecule is not None:
         titles = residue_titles(pool.molecule)
@@ -85,22 +87,15 @@ def compare(
     weights = pool.shared_states(changes)
     descriptions = state_descriptions(changes, weights)
     populations = [Populations.of(pool, number, weights) for number in range(len(names))]
-    values = np.array([each.values for each in populations])
-    intervals = np.array([each.intervals for each in populations])
+    values = np.array([estimate.values for estimate in populations])
+    intervals = np.array([estimate.intervals for estimate in populations])
     by_residue = differences(pool)
     summary = {
         "findings": findings(names, populations, labels, by_residue),
         "warnings": _warnings(pool, names, populations),
         "analyses": names,
         "states": [
-            {
-                "description": text,
-                "populations": values[:, state].tolist(),
-                "population_intervals": [
-                    None if np.isnan(bounds).any() else bounds.tolist()
-                    for bounds in intervals[:, state]
-                ],
-            }
+            _state_entry(text, values[:, state], intervals[:, state])
             for state, text in enumerate(descriptions)
         ],
         "labels": labels,
@@ -108,23 +103,35 @@ def compare(
     return Comparison(
         summary=summary,
         populations=values,
-        differences={kind: each.values for kind, each in by_residue.items()},
+        differences={kind: difference.values for kind, difference in by_residue.items()},
         molecule=pool.molecule,
         population_intervals=intervals,
-        margins={kind: each.margins for kind, each in by_residue.items()},
+        margins={kind: difference.margins for kind, difference in by_residue.items()},
         names=names,
         descriptions=descriptions,
         labels=labels,
     )
 
 
+def _state_entry(
+    description: str, populations: np.ndarray, intervals: np.ndarray
+) -> dict[str, Any]:
+    return {
+        "description": description,
+        "populations": populations.tolist(),
+        "population_intervals": [
+            None if np.isnan(bounds).any() else bounds.tolist() for bounds in intervals
+        ],
+    }
+
+
 def _warnings(pool: Pool, names: list[str], populations: list[Populations]) -> list[str]:
     notes = [
         f"{name} is not sampled enough for intervals, so its populations are not converged."
-        for name, each in zip(names, populations, strict=True)
-        if np.isnan(each.intervals).all()
+        for name, estimate in zip(names, populations, strict=True)
+        if np.isnan(estimate.intervals).all()
     ]
-    molecules = (each.study.reference.molecule for each in pool.analyses)
+    molecules = (analysis.study.reference.molecule for analysis in pool.analyses)
     sequences = {
         tuple(amino_acid(molecule.residue_names[atom]) for atom in first_atoms(molecule))
         for molecule in molecules
@@ -139,33 +146,43 @@ def _warnings(pool: Pool, names: list[str], populations: list[Populations]) -> l
 
 
 def write(comparison: Comparison, folder: Path) -> None:
-    """Into an empty folder."""
-
-    def cells(values: np.ndarray) -> list[float | str]:
-        return ["" if np.isnan(value) else value for value in values]
-
-    names = comparison.names
-    table: list[tuple[str, Any]] = [
-        ("state", range(len(comparison.descriptions))),
-        ("description", comparison.descriptions),
-    ]
-    for number, name in enumerate(names):
-        low, high = comparison.population_intervals[number].T
-        table.append((f"population: {name}", comparison.populations[number]))
-        table += [(f"low: {name}", cells(low)), (f"high: {name}", cells(high))]
-    write_csv(folder / "states.csv", table)
-    values: list[tuple[str, Any]] = [
-        (f"{kind}: {name}", row)
-        for kind, rows in comparison.differences.items()
-        for name, row in zip(names, rows, strict=True)
-    ]
-    values += [
-        (f"{kind} margin: {name}", cells(row))
-        for kind, rows in comparison.margins.items()
-        for name, row in zip(names[1:], rows[1:], strict=True)
-    ]
+    """Write a comparison into an empty folder."""
+    write_csv(folder / "states.csv", _state_columns(comparison))
+    values = _difference_columns(comparison)
     if comparison.molecule is None:
         write_csv(folder / "columns.csv", [("column", comparison.labels), *values])
     else:
         write_csv(folder / "residues.csv", [*residue_columns(comparison.molecule), *values])
     COMPARISON.write(folder, comparison.summary)
+
+
+def _state_columns(comparison: Comparison) -> list[tuple[str, Any]]:
+    columns: list[tuple[str, Any]] = [
+        ("state", range(len(comparison.descriptions))),
+        ("description", comparison.descriptions),
+    ]
+    for number, name in enumerate(comparison.names):
+        low, high = comparison.population_intervals[number].T
+        columns.append((f"population: {name}", comparison.populations[number]))
+        columns.append((f"low: {name}", _blank_if_nan(low)))
+        columns.append((f"high: {name}", _blank_if_nan(high)))
+    return columns
+
+
+def _difference_columns(comparison: Comparison) -> list[tuple[str, Any]]:
+    names = comparison.names
+    columns: list[tuple[str, Any]] = [
+        (f"{kind}: {name}", row)
+        for kind, rows in comparison.differences.items()
+        for name, row in zip(names, rows, strict=True)
+    ]
+    columns += [
+        (f"{kind} margin: {name}", _blank_if_nan(row))
+        for kind, rows in comparison.margins.items()
+        for name, row in zip(names[1:], rows[1:], strict=True)
+    ]
+    return columns
+
+
+def _blank_if_nan(values: np.ndarray) -> list[float | str]:
+    return ["" if np.isnan(value) else value for value in values]

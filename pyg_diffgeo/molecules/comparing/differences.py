@@ -1,4 +1,8 @@
-"""Differences by residue, or by a table's column, with their sampling errors."""
+"""Differences between analyses at each residue or column, with errors from a block bootstrap.
+
+Molecules are compared by their root mean square fluctuations (RMSF), mean positions and backbone
+torsions, and tables by the mean and the standard deviation of each column.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +22,8 @@ from pyg_diffgeo.structure.torsions import torsions
 
 _LEAST_BLOCKS = 4
 _MOST_BLOCKS = 20
-_TIMESCALES_PER_BLOCK = 5
+_TIMESCALES_PER_BLOCK = 5  # a block lasts so many of the slowest timescale, if the runs allow
+_TAIL = 0.025  # the probability on either side of a 95% interval
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,13 +43,15 @@ class Difference:
 
 
 def differences(pool: Pool) -> dict[str, Difference]:
-    """By the names that ``Comparison.differences`` has."""
+    """Each quantity, under the name that it has in ``Comparison.differences``."""
     samples = [_Sample.of(pool, number) for number in range(len(pool.analyses))]
     if pool.molecule is None:
         means, variances = zip(*(sample.moments() for sample in samples), strict=True)
         return {
-            "mean": _of_numbers(list(means), samples),
-            "standard_deviation": _of_numbers([each**0.5 for each in variances], samples),
+            "mean": _from_resamples(list(means), samples),
+            "standard_deviation": _from_resamples(
+                [variance**0.5 for variance in variances], samples
+            ),
         }
     by_residue = _residue_means(pool.molecule)
     rmsf, positions = [], []
@@ -55,7 +62,7 @@ def differences(pool: Pool) -> dict[str, Difference]:
     shifts = np.sqrt([np.square(x[0] - positions[0][0]).sum(1) @ by_residue for x in positions])
     errors = np.sqrt([x[1:].var(0).sum(1) @ by_residue for x in positions])
     return {
-        "rmsf_angstrom": _of_numbers(rmsf, samples),
+        "rmsf_angstrom": _from_resamples(rmsf, samples),
         "shift_angstrom": Difference(shifts, shifts, _margins(errors, samples)),
         "backbone_change": _backbone_change(pool.molecule, samples),
     }
@@ -73,7 +80,8 @@ class _Sample:
 
     @classmethod
     def of(cls, pool: Pool, number: int) -> _Sample:
-        analysis, own = pool.analyses[number], pool.owner == number
+        analysis = pool.analyses[number]
+        own = pool.owner == number
         ensemble = analysis.study.ensemble
         blocks = ensemble.windows or Blocks(len(ensemble.runs), _block_count(analysis))
         connected = all(state.connected_set == 0 for state in analysis.kinetics.states)
@@ -101,18 +109,19 @@ def _block_count(analysis: Results) -> int:
     return int(np.clip(len(analysis.study.ensemble.runs) / block, _LEAST_BLOCKS, _MOST_BLOCKS))
 
 
-def _of_numbers(resampled: list[np.ndarray], samples: list[_Sample]) -> Difference:
-    values = np.array([each[0] for each in resampled])
-    errors = np.array([each[1:].std(0) for each in resampled])
+def _from_resamples(resampled: list[np.ndarray], samples: list[_Sample]) -> Difference:
+    """From each analysis's estimate and its resamples, ``[1 + resamples, residues]``."""
+    values = np.array([estimates[0] for estimates in resampled])
+    errors = np.array([estimates[1:].std(0) for estimates in resampled])
     return Difference(values, values - values[0], _margins(errors, samples))
 
 
 def _margins(errors: np.ndarray, samples: list[_Sample]) -> np.ndarray:
-    """From the bootstrap's standard errors, by Student's t with Bonferroni's correction."""
+    """Half-widths from the bootstrap's standard errors, by Student's t and Bonferroni's rule."""
     blocks = np.array([sample.blocks.count for sample in samples])[:, None]
     variances = errors**2 * (blocks + 1) / (blocks - 1)  # the Bayesian bootstrap's are too small
     variances[[not sample.converged for sample in samples]] = np.nan
-    factor = stdtrit(blocks + blocks[0] - 2, 1 - 0.025 / errors.shape[1])
+    factor = stdtrit(blocks + blocks[0] - 2, 1 - _TAIL / errors.shape[1])
     margins = factor * np.sqrt(variances + variances[0])
     margins[0] = 0
     return margins
@@ -131,10 +140,10 @@ def _residue_means(molecule: Molecule) -> np.ndarray:
 def _backbone_change(molecule: Molecule, samples: list[_Sample]) -> Difference:
     """For each residue, the largest total variation distance of one of its torsions."""
     residue, labels = residues(molecule)
-    named = torsions(molecule, samples[0].x[0])
+    all_torsions = torsions(molecule, samples[0].x[0])
     changes = np.zeros((len(samples), len(labels)))
     errors = np.zeros_like(changes)
-    for atoms in named.atoms[~named.side]:
+    for atoms in all_torsions.atoms[~all_torsions.side]:
         change, error = np.array(list(_torsion_change(atoms, samples))).T
         place = residue[atoms[1]]
         changes[:, place] = np.maximum(changes[:, place], change)
@@ -144,10 +153,10 @@ def _backbone_change(molecule: Molecule, samples: list[_Sample]) -> Difference:
 
 def _torsion_change(atoms: np.ndarray, samples: list[_Sample]) -> Iterator[tuple[float, float]]:
     """Each analysis's distance from the first, and the typical distance of its own resamples."""
-    shapes = [
+    distributions = [
         sample.means(circle_kernels(dihedrals(sample.x[:, atoms], [0, 1, 2, 3])[:, 0].numpy()))
         for sample in samples
     ]
-    for shape in shapes:
-        noise = np.abs(shape[1:] - shape[0]).sum(1) / 2
-        yield np.abs(shape[0] - shapes[0][0]).sum() / 2, np.sqrt(np.mean(noise**2))
+    for resamples in distributions:
+        noise = np.abs(resamples[1:] - resamples[0]).sum(1) / 2
+        yield np.abs(resamples[0] - distributions[0][0]).sum() / 2, np.sqrt(np.mean(noise**2))

@@ -1,4 +1,4 @@
-"""A comparison in sentences. None claims a difference that lies within its interval."""
+"""Puts a comparison into sentences. None claims a difference that lies within its interval."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from pyg_diffgeo.molecules.comparing.differences import Difference
 from pyg_diffgeo.molecules.comparing.populations import Populations, verdicts
 from pyg_diffgeo.molecules.report.phrases import listing, percent
 
-_NAMED = 3
+_NAMED_PLACES = 3
 _QUANTITIES = {  # each one's name, and the format of a change in it
     "rmsf_angstrom": ("RMSF", "{:+.2f} Å"),
     "shift_angstrom": ("mean position", "{:.2f} Å"),
@@ -27,7 +27,7 @@ def findings(
         texts.append(
             f"From {names[0]} to {name}, {_populations(populations[0], populations[number])}"
         )
-        if any(np.isnan(each.margins[number]).any() for each in differences.values()):
+        if any(np.isnan(difference.margins[number]).any() for difference in differences.values()):
             kinds = listing([_QUANTITIES[kind][0] for kind in differences])
             texts.append(
                 f"The comparison cannot tell whether the {kinds} differ in {name}: the slowest "
@@ -35,23 +35,23 @@ def findings(
             )
         else:
             texts += [
-                f"In {name}, {_difference(kind, each, number, labels)}"
-                for kind, each in differences.items()
+                f"In {name}, {_difference(kind, difference, number, labels)}"
+                for kind, difference in differences.items()
             ]
     return texts
 
 
 def _populations(first: Populations, second: Populations) -> str:
-    def moves(wanted: str) -> list[tuple[int, str]]:
-        return [
-            (state, " to ".join(percent(p) if p else "unseen" for p in (a, b)))
-            for state, (a, b, verdict) in enumerate(
-                zip(first.values, second.values, verdicts(first, second), strict=True)
-            )
-            if verdict == wanted
-        ]
-
-    changed, unknown = moves("changes"), moves("unknown")
+    """The clause on which populations change, and on which ones the data cannot decide."""
+    changed = []
+    unknown = []
+    for state, verdict in enumerate(verdicts(first, second)):
+        shares = first.values[state], second.values[state]
+        move = " to ".join(percent(share) if share else "unseen" for share in shares)
+        if verdict == "changes":
+            changed.append((state, move))
+        elif verdict == "unknown":
+            unknown.append((state, move))
     claims = "; ".join(f"state {state} goes from {move}" for state, move in changed)
     if not unknown:
         return f"{claims or 'no population changes beyond its sampling error'}."
@@ -64,20 +64,26 @@ def _populations(first: Populations, second: Populations) -> str:
 
 
 def _difference(kind: str, difference: Difference, number: int, labels: list[str]) -> str:
+    """The clause on where one quantity differs between analysis ``number`` and the first."""
     quantity, form = _QUANTITIES[kind]
-    changes, margins = difference.changes[number], difference.margins[number]
+    changes = difference.changes[number]
+    margins = difference.margins[number]
 
-    def described(place: int) -> str:
+    def with_margin(place: int) -> str:
         margin = form.format(margins[place]).removeprefix("+")
         return f"{labels[place]} ({form.format(changes[place])} ± {margin})"
 
     order = np.argsort(-np.abs(changes), kind="stable")
-    clear = order[np.abs(changes[order]) > margins[order]]
-    if not len(clear):
+    significant = order[np.abs(changes[order]) > margins[order]]
+    if not len(significant):
         return (
             f"the {quantity} is the same within its 95% interval everywhere, even at "
-            f"{described(order[0])}."
+            f"{with_margin(order[0])}."
         )
-    more = f", and at {len(clear) - _NAMED} more" if len(clear) > _NAMED else ""
-    places = ", ".join(map(described, clear[:_NAMED]))
+    more = (
+        f", and at {len(significant) - _NAMED_PLACES} more"
+        if len(significant) > _NAMED_PLACES
+        else ""
+    )
+    places = ", ".join(map(with_margin, significant[:_NAMED_PLACES]))
     return f"the {quantity} changes beyond its 95% interval at {places}{more}."

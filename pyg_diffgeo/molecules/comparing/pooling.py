@@ -1,4 +1,4 @@
-"""The sampled frames of several analyses, on the atoms that they share and in shared states."""
+"""Pools the sampled frames of several analyses, and assigns them to states that all share."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
 _SHRINK = 0.01  # of the mean variance, added to each feature's within the states
-_SURVEYED_FRAMES = 500
+_SURVEYED_FRAMES = 500  # from which the descriptors and the mean structure are chosen
+_LEAST_ANCHOR_ATOMS = 3  # fewer do not fix a rotation
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +28,7 @@ class Pool:
     Attributes:
         molecule: the shared atoms; None for tables.
         x: the frames, superposed on one reference.
-        weight: that of each frame within its own analysis.
+        weight: the weight of each frame within its own analysis.
         owner, own_state: each frame's analysis, and its state there.
     """
 
@@ -40,7 +41,7 @@ class Pool:
 
     @classmethod
     def of(cls, analyses: list[Results], names: list[str]) -> Pool:
-        ensembles = [each.study.ensemble for each in analyses]
+        ensembles = [analysis.study.ensemble for analysis in analyses]
         sizes = [len(ensemble.sample) for ensemble in ensembles]
         molecule, x = _superposed(analyses, names)
         return cls(
@@ -50,35 +51,43 @@ class Pool:
             weight=np.concatenate([ensemble.sample_weight for ensemble in ensembles]),
             owner=np.repeat(np.arange(len(analyses)), sizes),
             own_state=np.concatenate(
-                [each.fit.assignment.state[each.study.ensemble.sample] for each in analyses]
+                [
+                    analysis.fit.assignment.state[analysis.study.ensemble.sample]
+                    for analysis in analyses
+                ]
             ),
         )
 
     def shared_states(self, changes: Changes) -> np.ndarray:
         """Each frame's weight in each shared state ``[frames, states]``, the largest first."""
-        label = self._reassigned(self._joined(changes))
+        label = self._reassigned(self._merged_labels(changes))
         sizes = np.bincount(label, self.weight)
         order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
         return self.weight[:, None] * (label[:, None] == order)
 
-    def _joined(self, changes: Changes) -> np.ndarray:
-        """A state joins the first one of an earlier analysis that no coordinate tells it from."""
+    def _merged_labels(self, changes: Changes) -> np.ndarray:
+        """Each frame's shared state.
+
+        A state joins the most similar earlier one, unless a coordinate clearly tells them apart.
+        Two states of one analysis stay apart if it has barriers or timescales.
+        """
         label = np.full(len(self.owner), -1)
         for number, analysis in enumerate(self.analyses):
             own = self.owner == number
             kinetics = analysis.kinetics
-            distinct = kinetics.has_barriers or len(kinetics.timescales) > 0
+            states_are_distinct = kinetics.has_barriers or len(kinetics.timescales) > 0
             for state in np.unique(self.own_state[own & (self.weight > 0)]):
                 frames = own & (self.own_state == state)
-                open_states = np.setdiff1d(
-                    np.arange(label.max() + 1), label[own] if distinct else []
-                )
-                gaps = {
+                taken = label[own] if states_are_distinct else []
+                separations = {
                     other: changes.separation(self.weight * (label == other), self.weight * frames)
-                    for other in open_states
+                    for other in np.setdiff1d(np.arange(label.max() + 1), taken)
                 }
-                best = min(gaps, key=gaps.__getitem__, default=None)
-                label[frames] = best if best is not None and gaps[best] < 1 else label.max() + 1
+                closest = min(separations, key=separations.__getitem__, default=None)
+                if closest is not None and separations[closest] < 1:
+                    label[frames] = closest
+                else:
+                    label[frames] = label.max() + 1
         return label.clip(min=0)
 
     def _reassigned(self, label: np.ndarray) -> np.ndarray:
@@ -91,9 +100,11 @@ class Pool:
         shares /= shares.sum(0)
         centers = shares.T @ features
         offsets = (features - centers[label]) * shares.mean(1, keepdims=True) ** 0.5
-        within = offsets.T @ offsets
-        within += _SHRINK * within.diagonal().mean() * np.eye(len(within))
-        slopes = np.linalg.solve(within, centers.T)
+        within_covariance = offsets.T @ offsets
+        within_covariance += (
+            _SHRINK * within_covariance.diagonal().mean() * np.eye(len(within_covariance))
+        )
+        slopes = np.linalg.solve(within_covariance, centers.T)
         best = (features @ slopes - (centers.T * slopes).sum(0) / 2).argmax(1)
         has_state = np.zeros((len(self.analyses), len(centers)), bool)
         has_state[self.owner, label] = True
@@ -106,34 +117,37 @@ class Pool:
         surveyed = frames[:: 1 + len(frames) // _SURVEYED_FRAMES]
         parts = ligands.parts(self.molecule, surveyed)
         descriptors = Descriptors.of(self.molecule, parts, surveyed, side_chains=False)
-        described = [
+        chunks = [
             torch.cat([waves(descriptors.angles(part), 1), descriptors.lengths(part)], 1)
             for part in frames.split(_SURVEYED_FRAMES)
         ]
-        return torch.cat(described).double().numpy()
+        return torch.cat(chunks).double().numpy()
 
 
 def _superposed(analyses: list[Results], names: list[str]) -> tuple[Molecule | None, np.ndarray]:
-    columns = [each.study.settings.columns for each in analyses]
+    """The shared atoms, and all sampled frames on them, superposed on their mean structure."""
+    columns = [analysis.study.settings.columns for analysis in analyses]
     for name, own in zip(names, columns, strict=True):
         if own != columns[0]:
             raise InputError(
                 f"{name} takes {own or 'a molecule'}, but {names[0]} takes "
                 f"{columns[0] or 'a molecule'}. Compare like with like."
             )
-    references = [each.study.reference for each in analyses]
-    molecules = [each.molecule for each in references if each.molecule is not None]
+    references = [analysis.study.reference for analysis in analyses]
+    molecules = [reference.molecule for reference in references if reference.molecule is not None]
     if not molecules:
         return None, np.concatenate([reference.sample for reference in references])
     atoms = common_atoms(molecules, names)
     if references[0].held is not None:  # where a ligand wanders is no difference of the polymer
         atoms = [shared[np.isin(atoms[0], references[0].held)] for shared in atoms]
-    samples = [each.sample[:, shared] for each, shared in zip(references, atoms, strict=True)]
+    samples = [
+        reference.sample[:, shared] for reference, shared in zip(references, atoms, strict=True)
+    ]
     x = torch.from_numpy(np.concatenate(samples))
     molecule = molecules[0].take(atoms[0])
     surveyed = x[:: 1 + len(x) // _SURVEYED_FRAMES]
-    chosen = references[0].projection.anchor
-    anchor = np.flatnonzero(np.isin(atoms[0], [] if chosen is None else chosen))
-    if len(anchor) < 3:
+    first_anchor = references[0].projection.anchor
+    anchor = np.flatnonzero(np.isin(atoms[0], [] if first_anchor is None else first_anchor))
+    if len(anchor) < _LEAST_ANCHOR_ATOMS:
         anchor = ligands.parts(molecule, surveyed).polymer
     return molecule, superpose_on(x, anchor, mean_structure(surveyed[:, anchor])).numpy()

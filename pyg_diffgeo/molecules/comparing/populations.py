@@ -1,4 +1,4 @@
-"""The shared states' populations in each analysis, and whether they differ."""
+"""The populations of the shared states in each analysis, and a test of whether they differ."""
 
 from __future__ import annotations
 
@@ -14,17 +14,18 @@ from pyg_diffgeo.series.resampling import interval
 
 Verdict = Literal["changes", "same", "unknown"]
 _EXPECTED_VISITS = 7  # a state that would be entered so often goes unseen once in 1,000 tries
+_TAIL = 0.025  # the probability on either side of a 95% interval
 
 
 @dataclass(frozen=True, eq=False)
 class Populations:
-    """Those of one analysis.
+    """The populations of the shared states in one analysis.
 
     Attributes:
-        values: of each shared state.
+        values: the population of each shared state.
         intervals: 95% intervals ``[states, 2]``; NaN for a state that is unseen or poorly sampled.
         entries: about how often each was entered; infinite if the frames are independent.
-        duration: of all runs, in the kinetic model's unit of time.
+        duration: the length of all runs together, in the kinetic model's unit of time.
     """
 
     values: np.ndarray
@@ -34,7 +35,7 @@ class Populations:
 
     @classmethod
     def of(cls, pool: Pool, number: int, weights: np.ndarray) -> Populations:
-        """``weights`` ``[frames, states]`` are those of the whole pool."""
+        """Those of analysis ``number``, from the whole pool's ``weights`` ``[frames, states]``."""
         analysis = pool.analyses[number]
         weights = weights[pool.owner == number]
         own_state = pool.own_state[pool.owner == number]
@@ -60,7 +61,7 @@ class Populations:
 
 
 def _resampled(analysis: Results, weights: np.ndarray, own_state: np.ndarray) -> np.ndarray | None:
-    """Resamples of its own states' populations, each divided among the shared states."""
+    """Resamples of an analysis's own populations, each divided among the shared states."""
     populations = analysis.fit.resampled_populations
     if populations is None:
         return None
@@ -77,26 +78,29 @@ def _resampled(analysis: Results, weights: np.ndarray, own_state: np.ndarray) ->
 
 def verdicts(first: Populations, second: Populations) -> list[Verdict]:
     """For each state, whether its population changes. All together are at a level of 95%."""
-    count = len(first.values)
-    widening = ndtri(1 - 0.025 / max(count - 1, 1)) / ndtri(0.975)  # Bonferroni's correction
-    unsettled = [_verdict(first, second, state, widening, 0) == "unknown" for state in range(count)]
+    states = range(len(first.values))
+    tests = max(len(states) - 1, 1)
+    widening = ndtri(1 - _TAIL / tests) / ndtri(1 - _TAIL)  # Bonferroni's correction
+    undecided = [_verdict(first, second, state, widening, slack=0) == "unknown" for state in states]
     # What such a state gains or loses by chance, the others must lose or gain.
-    slack = np.abs(first.values - second.values)[unsettled].sum()
-    return [_verdict(first, second, state, widening, slack) for state in range(count)]
+    slack = np.abs(first.values - second.values)[undecided].sum()
+    return [_verdict(first, second, state, widening, slack) for state in states]
 
 
 def _verdict(
     first: Populations, second: Populations, state: int, widening: float, slack: float
 ) -> Verdict:
-    low, high = sorted((first, second), key=lambda each: each.values[state])
+    """A change must exceed ``widening`` times its error by more than ``slack``."""
+    low, high = sorted((first, second), key=lambda populations: populations.values[state])
     if not high.values[state]:
         return "same"
     error = high.values[state] - high.intervals[state, 0]
     if low.values[state]:  # two independent errors add in squares
         error = np.hypot(error, low.intervals[state, 1] - low.values[state])
-    else:  # that says something only of converged runs, which were long enough to enter it
-        expected = high.entries[state] * low.duration / high.duration
-        if expected < _EXPECTED_VISITS or np.isnan(low.intervals).all():
+    else:
+        # An unseen state says something only if the runs converged, and had the time to enter it.
+        expected_visits = high.entries[state] * low.duration / high.duration
+        if expected_visits < _EXPECTED_VISITS or np.isnan(low.intervals).all():
             return "unknown"
     if np.isnan(error):
         return "unknown"

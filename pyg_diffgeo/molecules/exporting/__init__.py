@@ -1,4 +1,4 @@
-"""Slow coordinates for a simulation engine."""
+"""Exports slow coordinates as collective variables, for PLUMED and as TorchScript."""
 
 from pyg_diffgeo.molecules.exporting.folder import export
 

@@ -20,7 +20,12 @@ _CANDIDATES = 50  # the closest contacts of the mean structure, which are then c
 
 @dataclass(frozen=True)
 class Walks:
-    """``paths`` of atoms, each of which starts in an earlier one; the longest contact in Å."""
+    """The lists of atoms for ``WHOLEMOLECULES``.
+
+    Attributes:
+        paths: lists of atoms. Each after the first starts at an atom of an earlier one.
+        longest_contact: the longest step between two molecules, in Å.
+    """
 
     paths: list[list[int]]
     longest_contact: float
@@ -50,7 +55,11 @@ def walks(molecule: Molecule, frames: np.ndarray, needed: np.ndarray) -> Walks:
 def _contacts(
     piece: np.ndarray, frames: np.ndarray, needed: np.ndarray
 ) -> tuple[list[tuple[int, int]], list[float]]:
-    """Atom pairs that join the pieces into a tree, by Prim's method, and their greatest lengths."""
+    """Atom pairs that join the bonded pieces into a tree by Prim's method, and their lengths.
+
+    ``piece`` holds the piece of each atom. A pair's length is its greatest in any of the
+    ``frames``.
+    """
     mean = frames.mean(0)
     newest = piece[needed[0]]
     outside = np.flatnonzero(piece != newest)

@@ -1,4 +1,4 @@
-"""The folder of an export: PLUMED's input, a TorchScript module, and their description."""
+"""``export``: writes PLUMED's input, a TorchScript module, and their description to a folder."""
 
 import re
 import warnings
@@ -18,6 +18,7 @@ from pyg_diffgeo.molecules.records import Results
 
 _PLUMED_LABEL = re.compile(r"(cos |sin )?[A-Za-z][\w.-]*", re.ASCII)
 _SAFE_CONTACT = 10.0  # Å: a box is at least twice the usual cutoff wide
+_LEAST_HILL_WIDTH = 1e-3  # of a coordinate's range
 
 
 def export(
@@ -31,7 +32,7 @@ def export(
 
     The module, which is also returned, is differentiable. It takes whole conformations ``[frames,
     atoms, 3]`` in Å, of the analysed atoms or of all in the topology, or else a table's rows. Its
-    method ``smooth`` gives a likeness of each coordinate that is fit for a bias.
+    method ``smooth`` gives an approximation of each coordinate that is suited to biasing.
 
     Args:
         analysis: from ``analyze``.
@@ -51,7 +52,7 @@ def export(
     processes = results.study.estimator.processes
     numbers = list(range(1, processes.listed + 1))
     if coordinates is not None:
-        numbers = _numbers(coordinates, processes.eigenvectors.shape[1])
+        numbers = _parse_coordinates(coordinates, processes.eigenvectors.shape[1])
     with staged(folder, EXPORT, overwrite=overwrite) as scratch:
         module = SlowCoordinates(results.study, [number - 1 for number in numbers])
         notes = _write(module, results, numbers, scratch)
@@ -60,8 +61,8 @@ def export(
     return module
 
 
-def _numbers(coordinates: Sequence[int] | str, count: int) -> list[int]:
-    """The chosen numbers from 1, among ``count`` coordinates."""
+def _parse_coordinates(coordinates: Sequence[int] | str, count: int) -> list[int]:
+    """Parse the ``coordinates`` of ``export`` into numbers from 1 to ``count``, with no repeats."""
     numbers: list[int] = []
     for item in coordinates.split(",") if isinstance(coordinates, str) else np.ravel(coordinates):
         match = re.fullmatch(r"\s*(?:slow)?(\d+)(?:\s*[-–]\s*(\d+))?\s*", str(item))
@@ -92,7 +93,8 @@ def _write(
             "The analysis has no timescale, so its first coordinate is not known to be slow."
         )
     columns = study.settings.columns
-    if unnamed := [name for name in columns if not _PLUMED_LABEL.fullmatch(name)]:
+    unnamed = [name for name in columns if not _PLUMED_LABEL.fullmatch(name)]
+    if unnamed:
         notes.append(f"PLUMED could not name the column {unnamed[0]!r}, so there is no plumed.dat.")
     else:
         script = plumed_input(module, study.reference, columns, descriptions, widths)
@@ -118,7 +120,7 @@ def _write(
 
 
 def _hill_widths(module: SlowCoordinates, results: Results) -> np.ndarray:
-    """For each smooth coordinate, half its spread within the state where that is least."""
+    """The metadynamics hill width of each smooth coordinate: half its narrowest state's spread."""
     ensemble = results.study.ensemble
     smooth = module.smooth(torch.from_numpy(results.study.reference.sample).double()).numpy()
     state = results.fit.assignment.state[ensemble.sample]
@@ -127,4 +129,4 @@ def _hill_widths(module: SlowCoordinates, results: Results) -> np.ndarray:
         values = smooth[state == number]
         weight = ensemble.sample_weight[state == number] + 1e-300
         variances.append(np.average((values - np.average(values, 0, weight)) ** 2, 0, weight))
-    return np.maximum(np.min(variances, 0) ** 0.5 / 2, 1e-3 * np.ptp(smooth, axis=0))
+    return np.maximum(np.min(variances, 0) ** 0.5 / 2, _LEAST_HILL_WIDTH * np.ptp(smooth, axis=0))

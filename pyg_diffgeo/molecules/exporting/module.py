@@ -9,14 +9,27 @@ from torch import Tensor, nn
 from pyg_diffgeo.molecules.records import Reference, Study
 from pyg_diffgeo.structure.descriptors import CONTACT, CONTACT_LENGTH, LEVER
 
-_RIDGE = 1e-4
+_RIDGE = 1e-4  # of the mean diagonal, in the regression that gives the smooth coordinates
 
 
 class SlowCoordinates(nn.Module):
-    """From whole conformations ``[frames, atoms, 3]`` in Å, or a table's rows, to ``[frames, r]``.
+    """Maps whole conformations ``[frames, atoms, 3]`` in Å, or a table's rows, to ``[frames, r]``.
 
     The atoms are the analysed ones, or all those of the topology. Every microstate counts here, and
     only the nearest twelve do in the analysis, so this function has no seams.
+
+    Attributes:
+        atoms, every: the number of analysed atoms or columns, and of atoms in the topology.
+        indices: the analysed atoms among those of the topology.
+        torsions, pairs: the atoms of the descriptors.
+        plain: how many of the first ``pairs`` are distances. The rest are contacts.
+        folds: the affine map from distances and contacts to further angles.
+        axes, offset: the affine map from the F features to the reduced coordinates.
+        linear: whether the slow coordinates are linear in those, with no microstates.
+        polynomials: each microstate's squared distance, as a quadratic in the reduced coordinates.
+        products: the index pairs of that quadratic's terms of second order.
+        modes: the coefficients of the r slow coordinates in the basis functions.
+        gentle: the affine map ``[F + 1, r]`` from the features to the smooth coordinates.
     """
 
     torsions: Tensor
@@ -31,9 +44,10 @@ class SlowCoordinates(nn.Module):
     gentle: Tensor
 
     def __init__(self, study: Study, chosen: list[int]) -> None:
-        """Those of a study's slow coordinates that are ``chosen``, counting from 0."""
+        """Export the study's slow coordinates with the indices ``chosen``, counted from 0."""
         super().__init__()
-        reference, ensemble = study.reference, study.ensemble
+        reference = study.reference
+        ensemble = study.ensemble
         projection = reference.projection
         modes = study.estimator.processes.eigenvectors[:, chosen]
         self.molecular = reference.molecule is not None
@@ -42,7 +56,9 @@ class SlowCoordinates(nn.Module):
         self.plain = len(projection.pairs)
         self.atoms = reference.sample.shape[1]
         self.every = 0 if reference.indices is None else int(reference.indices[-1])
-        self.lever, self.contact, self.contact_length = LEVER, CONTACT, CONTACT_LENGTH
+        self.lever = LEVER
+        self.contact = CONTACT
+        self.contact_length = CONTACT_LENGTH
         arrays = {
             "torsions": projection.torsions,
             "pairs": np.concatenate([projection.pairs, projection.contacts]),
@@ -53,12 +69,13 @@ class SlowCoordinates(nn.Module):
             "polynomials": ensemble.microstates.polynomials(),
             "modes": modes,
             "products": np.stack(np.triu_indices(projection.axes.shape[1])),
-            "gentle": _gentle(reference, ensemble.basis[ensemble.sample] @ modes),
+            "gentle": _smooth_fit(reference, ensemble.basis[ensemble.sample] @ modes),
         }
         for name, array in arrays.items():
             self.register_buffer(name, torch.tensor(array))
 
     def features(self, x: Tensor) -> Tensor:
+        """The descriptors ``[frames, F]``: ``Projection.describe``, written for TorchScript."""
         if x.dim() != (3 if self.molecular else 2) or x.shape[1] not in [self.atoms, self.every]:
             raise ValueError(
                 f"x must hold frames of {self.atoms} atoms or columns, one in each row."
@@ -66,63 +83,78 @@ class SlowCoordinates(nn.Module):
         x = x.to(self.axes.dtype)
         if not self.molecular:
             return x
-        x = x if x.shape[1] == self.atoms else x[:, self.indices]
-        bonds = x[:, self.torsions[:, 1:]] - x[:, self.torsions[:, :-1]]
-        normals = torch.linalg.cross(bonds[:, :, :2], bonds[:, :, 1:])
-        height = torch.linalg.norm(bonds[:, :, 1], dim=2) * (bonds[:, :, 0] * normals[:, :, 1]).sum(
-            2
-        )
-        angles = torch.atan2(height, (normals[:, :, 0] * normals[:, :, 1]).sum(2))
-        far = torch.linalg.norm(x[:, self.pairs[:, 1]] - x[:, self.pairs[:, 0]], dim=2)
-        near = self.contact_length / (1 + (far[:, self.plain :] / self.contact) ** 6)
-        lengths = torch.cat([far[:, : self.plain], near], 1)
+        if x.shape[1] != self.atoms:
+            x = x[:, self.indices]
+        angles = self._torsion_angles(x)
+        lengths = self._lengths(x)
         if self.folds.shape[1] > 0:
             angles = torch.cat([angles, lengths @ self.folds[:-1] + self.folds[-1]], 1)
-        waves = [
+        harmonics = [
             torch.cat([(k * angles).cos(), (k * angles).sin()], 1)
             for k in range(1, self.harmonics + 1)
         ]
-        return torch.cat(
-            [self.lever * torch.cat(waves, 1), lengths[:, :0] if self.linear else lengths], 1
-        )
+        waves = self.lever * torch.cat(harmonics, 1)
+        return torch.cat([waves, lengths[:, :0] if self.linear else lengths], 1)
+
+    def _torsion_angles(self, x: Tensor) -> Tensor:
+        bonds = x[:, self.torsions[:, 1:]] - x[:, self.torsions[:, :-1]]
+        normals = torch.linalg.cross(bonds[:, :, :2], bonds[:, :, 1:])
+        axis_length = torch.linalg.norm(bonds[:, :, 1], dim=2)
+        sine = axis_length * (bonds[:, :, 0] * normals[:, :, 1]).sum(2)
+        cosine = (normals[:, :, 0] * normals[:, :, 1]).sum(2)
+        return torch.atan2(sine, cosine)
+
+    def _lengths(self, x: Tensor) -> Tensor:
+        """The distances, followed by the contact functions."""
+        distances = torch.linalg.norm(x[:, self.pairs[:, 1]] - x[:, self.pairs[:, 0]], dim=2)
+        contacts = self.contact_length / (1 + (distances[:, self.plain :] / self.contact) ** 6)
+        return torch.cat([distances[:, : self.plain], contacts], 1)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.features(x) @ self.axes + self.offset
         if self.linear:
             return (self.modes[0] + y @ (self.modes[1:] - self.modes[0])).to(x.dtype)
         terms = [torch.ones_like(y[:, :1]), y, y[:, self.products[0]] * y[:, self.products[1]]]
-        return (torch.softmax(-0.5 * torch.cat(terms, 1) @ self.polynomials, 1) @ self.modes).to(
-            x.dtype
-        )
+        microstates = torch.softmax(-0.5 * torch.cat(terms, 1) @ self.polynomials, 1)
+        return (microstates @ self.modes).to(x.dtype)
 
     @torch.jit.export
     def smooth(self, x: Tensor) -> Tensor:
-        """A likeness to bias on. A slow coordinate is flat in a state, so it gives no force."""
+        """Approximations of the slow coordinates to bias on, which are linear in the features.
+
+        A slow coordinate itself is flat within a state, so a bias on it gives no force there.
+        """
         return (self.features(x) @ self.gentle[:-1] + self.gentle[-1]).to(x.dtype)
 
 
-def _gentle(reference: Reference, slow: np.ndarray) -> np.ndarray:
-    """A fit to them by the slow axes or the first harmonics, ``[features + 1, r]``."""
+def _smooth_fit(reference: Reference, slow: np.ndarray) -> np.ndarray:
+    """The affine map ``[F + 1, r]`` that fits the sample's ``slow`` coordinates ``[n, r]``.
+
+    It is a ridge regression on the slow axes, or with ``folds`` on the angles' first harmonics.
+    """
     projection = reference.projection
     features = projection.describe(torch.from_numpy(reference.sample).double()).numpy()
-    basis = (
-        projection.axes
-        if projection.folds is None
-        else np.eye(len(projection.axes), len(projection.axes) // projection.harmonics)
-    )
+    if projection.folds is None:
+        basis = projection.axes
+    else:
+        basis = np.eye(len(projection.axes), len(projection.axes) // projection.harmonics)
     x = (features - features.mean(0)) @ basis
     gram = x.T @ x
-    slopes = basis @ np.linalg.solve(
-        gram + _RIDGE * gram.diagonal().mean() * np.eye(len(gram)), x.T @ slow
-    )
+    ridge = _RIDGE * gram.diagonal().mean() * np.eye(len(gram))
+    slopes = basis @ np.linalg.solve(gram + ridge, x.T @ slow)
     return np.vstack([slopes, slow.mean(0) - features.mean(0) @ slopes])
 
 
 def smooth_terms(module: SlowCoordinates, reference: Reference) -> dict[str, Any] | None:
-    """The smooth coordinates as sums, for other engines; None where they are no such sums."""
+    """The smooth coordinates as sums over torsions, distances and contacts, for other engines.
+
+    Returns None where they are no such sums: for a table, or with ``folds``.
+    """
     if reference.indices is None or module.folds.shape[1]:
         return None
-    projection, weights, count = reference.projection, module.gentle.numpy(), len(module.torsions)
+    projection = reference.projection
+    weights = module.gentle.numpy()
+    count = len(module.torsions)
     lengths = weights[2 * count * module.harmonics : -1]
     pairs, contacts = (
         x[:0] if module.linear else x for x in (projection.pairs, projection.contacts)

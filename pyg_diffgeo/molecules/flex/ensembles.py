@@ -1,4 +1,7 @@
-"""Conformations with valid geometry, from a covariance: samples, and movies of its modes."""
+"""Draws conformations from a covariance, and makes movies of its modes.
+
+Gaussian steps in Cartesian coordinates distort bonds, so every conformation is then repaired.
+"""
 
 import numpy as np
 
@@ -18,7 +21,7 @@ _BATCH = 32  # samples that are drawn at once
 def checked_count(
     count: int, name: str, atoms: int, least: int = 1, most: int | None = None
 ) -> int:
-    """A number of conformations that can be held."""
+    """Validate a number of conformations, and refuse more than would fit in memory."""
     count = as_count(count, name, least, most)
     if count * atoms > _MOST_POSITIONS:
         raise LimitError(
@@ -29,11 +32,12 @@ def checked_count(
 
 
 def amplitude(covariance: Marginal, restraints: Restraints) -> float:
-    """The factor on Gaussian steps that gives the median atom its RMSF after the repair.
+    """The factor on Gaussian steps that gives the median atom its fluctuation after the repair.
 
     A part of each step only stretches bonds, and the repair takes that part away.
     """
-    x, core = covariance.x.numpy(), covariance.core.numpy()
+    x = covariance.x.numpy()
+    core = covariance.core.numpy()
     steps = covariance.sample(_TRIALS, np.random.default_rng(0)).numpy()
     frames = np.array(each(lambda step: repair(restraints, x, x + step), steps))
     before, after = (part[:, core].var(0).sum(1) for part in (steps, frames))
@@ -48,8 +52,12 @@ def samples(
     seed: int,
     progress: bool,
 ) -> np.ndarray:
-    """The structure is drawn towards each Gaussian sample, as far as its geometry allows."""
-    x, rng = covariance.x.numpy(), np.random.default_rng(seed)
+    """Conformations ``[count, atoms, 3]`` in Å, from Gaussian steps times ``factor``.
+
+    The structure is moved towards each Gaussian sample, as far as its geometry allows.
+    """
+    x = covariance.x.numpy()
+    rng = np.random.default_rng(seed)
     frames = np.empty((count, *x.shape), np.float32)
     with progress_bar("Samples", count, progress) as advance:
 
@@ -64,8 +72,8 @@ def samples(
     return frames
 
 
-def swing(restraints: Restraints, x: np.ndarray, step: np.ndarray, count: int) -> np.ndarray:
-    """``count`` frames from x − step to x + step. Each starts from its inner neighbour."""
+def along_mode(restraints: Restraints, x: np.ndarray, step: np.ndarray, count: int) -> np.ndarray:
+    """``count`` frames from x − step to x + step. Each is repaired from its neighbour nearer x."""
 
     def outwards(shares: np.ndarray) -> list[np.ndarray]:
         frames = [x]

@@ -1,4 +1,4 @@
-"""The prediction beside the evidence."""
+"""Compares predicted fluctuations with B-factors, ensembles and other conformations."""
 
 from dataclasses import dataclass
 
@@ -20,8 +20,9 @@ class Evidence:
     Attributes:
         source: the file.
         kind: ``"B-factors"``, ``"ensemble"`` (models or a trajectory), or ``"conformation"``.
-        residues: places in ``Flexibility.residues``.
-        observed: the B-factor in Å², the RMSF in Å, or the distance to the other conformation in Å.
+        residues: indices into ``Flexibility.residues``.
+        observed: the B-factor in Å², the root mean square fluctuation (RMSF) in Å, or the distance
+            to the other conformation in Å.
         predicted: the B-factor, or else the RMSF when superposed on these atoms.
         frames: how many conformations were used.
         overlap: of a change of conformation with the five softest modes, from 0 to 1; else None.
@@ -37,22 +38,23 @@ class Evidence:
 
     @property
     def correlation(self) -> float:
-        """Pearson's."""
+        """The Pearson correlation of the observed and the predicted values."""
         return float(np.corrcoef(self.observed, self.predicted)[0, 1])
 
     @property
     def disagreement(self) -> np.ndarray:
-        """Observed less predicted, each in its own standard deviations; 0 where under 1.5."""
+        """The observed z-score minus the predicted one at each residue; 0 where within ±1.5."""
         difference = zscore(self.observed) - zscore(self.predicted)
         return np.where(np.abs(difference) > _DISAGREEMENT, difference, 0)
 
 
-def compared(
+def compare_with(
     observation: Observation, covariance: Marginal, b_factors: np.ndarray, owner: np.ndarray
 ) -> Evidence:
-    """``owner`` has each atom's residue."""
-    shared, overlap = covariance.take(observation.atoms), None
+    """Set the prediction against one observation. ``owner`` holds each atom's residue index."""
+    shared = covariance.take(observation.atoms)
     is_crystal = observation.kind == "B-factors"
+    overlap = None
     if observation.change is not None:
         modes = shared.modes(OVERLAP_MODES)[1].numpy()
         overlap = float(mode_overlap(modes, observation.change)[-1])

@@ -1,54 +1,45 @@
-"""A ``Flexibility`` in words, and its ``summary.json``."""
+"""Puts predicted fluctuations into sentences, and builds their ``summary.json``.
+
+RMSF is the root mean square fluctuation, and pLDDT the confidence of a predicted structure.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from pyg_diffgeo.molecules._stretches import Stretches, shortened
+from pyg_diffgeo.molecules._residue_names import ResidueNames, shortened
 from pyg_diffgeo.molecules.flex.confidence import LOW_PLDDT
 from pyg_diffgeo.molecules.flex.evidence import Evidence
+from pyg_diffgeo.molecules.flex.fluctuations import Fluctuations, Origin
 from pyg_diffgeo.molecules.flex.removal import Removal
 from pyg_diffgeo.series.clock import duration
 from pyg_diffgeo.structure.molecule import Molecule, first_atoms, residues
 
-if TYPE_CHECKING:
-    from pyg_diffgeo.molecules.flex.result import Flexibility
-
-MOST_IN_FULL = 1000  # residues. Above it the response and the movies cost more than all the rest
-_MOBILE = 1.5  # times the median RMSF
-_CHANGED = 0.1  # of a residue's RMSF
+MAX_RESPONSE_RESIDUES = 1000  # above it the response and the movies cost more than all the rest
+_MOBILE = 1.5  # a residue counts as mobile above so many times the median RMSF
+_CHANGED = 0.1  # the share by which a removal must change a residue's RMSF to be named
 
 
-@dataclass(frozen=True)
-class Origin:
-    """What a prediction was made from, and the warnings about that."""
-
-    file: str
-    selection: str
-    lag: float
-    warnings: list[str]
+def includes_response(flex: Fluctuations) -> bool:
+    """Whether the saved files and the report have the response matrix and the movies."""
+    return len(flex.residues) <= MAX_RESPONSE_RESIDUES
 
 
-def is_in_full(flex: Flexibility) -> bool:
-    """Whether the files and the page have the response and the movies."""
-    return len(flex.residues) <= MOST_IN_FULL
-
-
-def summary(flex: Flexibility, origin: Origin) -> dict[str, Any]:
-    names = Stretches(flex.molecule)
-    ligands = names.each(np.flatnonzero(names.is_ligand))
-    hinges = [*map(names.each, flex.hinges)]
+def summary(flex: Fluctuations, origin: Origin) -> dict[str, Any]:
+    """The content of ``summary.json``."""
+    names = ResidueNames(flex.molecule)
+    ligands = names.of_each(np.flatnonzero(names.is_ligand))
+    hinges = [*map(names.of_each, flex.hinges)]
     effectors = sensors = None
-    if is_in_full(flex):
-        effectors, sensors = names.each(flex.effectors), names.each(flex.sensors)
+    if includes_response(flex):
+        effectors, sensors = names.of_each(flex.effectors), names.of_each(flex.sensors)
     findings = [
         *_fluctuations(flex, names, origin.lag),
         *_ligands(flex, names),
         *_removal(flex.without, names),
-        *(_evidence(each, names) for each in flex.evidence),
+        *(_evidence(evidence, names) for evidence in flex.evidence),
         _hinges(hinges),
         _response(effectors, sensors),
     ]
@@ -58,14 +49,7 @@ def summary(flex: Flexibility, origin: Origin) -> dict[str, Any]:
             "No ligand was in the training data. How a ligand moves, and how it holds the protein, "
             "follow from packing alone: charges and binding strength play no part."
         )
-    evidence = [
-        {"residues": len(each.residues)}
-        | {
-            key: getattr(each, key)
-            for key in ("source", "kind", "frames", "correlation", "overlap")
-        }
-        for each in flex.evidence
-    ]
+
     return {
         "findings": findings,
         "warnings": warnings,
@@ -78,8 +62,19 @@ def summary(flex: Flexibility, origin: Origin) -> dict[str, Any]:
         "hinges": hinges,
         "effectors": effectors,
         "sensors": sensors,
-        "without": flex.without and flex.without.selection,
-        "evidence": evidence,
+        "without": flex.without.selection if flex.without else None,
+        "evidence": [_evidence_entry(evidence) for evidence in flex.evidence],
+    }
+
+
+def _evidence_entry(evidence: Evidence) -> dict[str, Any]:
+    return {
+        "residues": len(evidence.residues),
+        "source": evidence.source,
+        "kind": evidence.kind,
+        "frames": evidence.frames,
+        "correlation": evidence.correlation,
+        "overlap": evidence.overlap,
     }
 
 
@@ -88,13 +83,13 @@ def low_confidence(molecule: Molecule, core: np.ndarray) -> str:
     low = np.flatnonzero(~core[first_atoms(molecule)])
     return (
         f"This looks like a predicted structure, with a pLDDT below {LOW_PLDDT:g} at {len(low)} "
-        f"residues: {Stretches(molecule).listed(low)}. Their motion is a guess, and no part of the "
-        "modes. The rest moves as if they were not there. To leave them out, give --select "
+        f"residues: {ResidueNames(molecule).listed(low)}. Their motion is a guess, and no part of "
+        "the modes. The rest moves as if they were not there. To leave them out, give --select "
         "'protein and prop tempfactor > 50', or 0.5 if the file's pLDDT is from 0 to 1."
     )
 
 
-def _fluctuations(flex: Flexibility, names: Stretches, lag: float) -> list[str]:
+def _fluctuations(flex: Fluctuations, names: ResidueNames, lag: float) -> list[str]:
     rmsf = flex.residue_rmsf * flex.core
     median = np.median(rmsf[flex.core])
     mobile = np.flatnonzero((rmsf > _MOBILE * median) | (rmsf == rmsf.max()))
@@ -103,35 +98,36 @@ def _fluctuations(flex: Flexibility, names: Stretches, lag: float) -> list[str]:
     return [
         f"Over {duration(lag, 1.0)}, the median residue has an RMSF of {median:.2f} Å.",
         "The most mobile parts, with their peak RMSF: "
-        f"{names.strongest(mobile, rmsf, ' ({:.1f} Å)')}.",
+        f"{names.top_stretches(mobile, rmsf, ' ({:.1f} Å)')}.",
         f"The softest mode holds {shares[0]:.0%} of the variance, and the first {len(shares)} "
         f"hold {shares.sum():.0%}.",
     ]
 
 
-def _ligands(flex: Flexibility, names: Stretches) -> list[str]:
-    """The largest come first."""
+def _ligands(flex: Fluctuations, names: ResidueNames) -> list[str]:
+    """The ligands with their RMSF, the one with the most atoms first."""
     members = np.flatnonzero(names.is_ligand)
-    members = members[np.argsort(-np.bincount(residues(flex.molecule)[0])[members], kind="stable")]
-    sizes = zip(names.each(members), flex.residue_rmsf[members], strict=True)
+    atom_counts = np.bincount(residues(flex.molecule)[0])[members]
+    members = members[np.argsort(-atom_counts, kind="stable")]
+    sizes = zip(names.of_each(members), flex.residue_rmsf[members], strict=True)
     listed = shortened([f"{name} ({rmsf:.1f} Å)" for name, rmsf in sizes])
     return [f"Ligands, with their RMSF: {listed}."] if listed else []
 
 
-def _spread(values: np.ndarray, members: np.ndarray, names: Stretches) -> np.ndarray:
-    """Values of some residues, as those of all."""
-    every = np.zeros(len(names.labels))
-    every[members] = values
-    return every
+def _on_all_residues(values: np.ndarray, members: np.ndarray, names: ResidueNames) -> np.ndarray:
+    """An array ``[residues]`` with the ``values`` at the ``members``, and 0 elsewhere."""
+    padded = np.zeros(len(names.labels))
+    padded[members] = values
+    return padded
 
 
-def _removal(removal: Removal | None, names: Stretches) -> list[str]:
+def _removal(removal: Removal | None, names: ResidueNames) -> list[str]:
     if removal is None:
         return []
-    change = _spread(removal.rmsf_change, removal.residues, names)
+    change = _on_all_residues(removal.rmsf_change, removal.residues, names)
     relative = removal.rmsf_change / removal.rmsf_with
-    looser = names.strongest(removal.residues[relative > _CHANGED], change, " (+{:.2f} Å)")
-    tighter = names.strongest(removal.residues[relative < -_CHANGED], -change, " (−{:.2f} Å)")
+    looser = names.top_stretches(removal.residues[relative > _CHANGED], change, " (+{:.2f} Å)")
+    tighter = names.top_stretches(removal.residues[relative < -_CHANGED], -change, " (−{:.2f} Å)")
     text = f"Without {removal.selection!r}, the median RMSF changes by {np.median(relative):+.0%}."
     if looser:
         text += f" It rises most at {looser}."
@@ -141,12 +137,12 @@ def _removal(removal: Removal | None, names: Stretches) -> list[str]:
         return [f"{text} No residue's changes by over {_CHANGED:.0%}."]
     sizes = np.abs(removal.coupling_change)
     pair = np.array(np.unravel_index(sizes.argmax(), sizes.shape))
-    first, second = names.each(removal.residues[pair])
+    first, second = names.of_each(removal.residues[pair])
     largest = removal.coupling_change[*pair]
     return [f"{text} The coupling of {first} and {second} changes most, by {largest:+.2f}."]
 
 
-def _evidence(evidence: Evidence, names: Stretches) -> str:
+def _evidence(evidence: Evidence, names: ResidueNames) -> str:
     subject = {
         "B-factors": f"The B-factors of {evidence.source} correlate with the predicted ones",
         "ensemble": f"The RMSF of the {evidence.frames:,} conformations of {evidence.source} "
@@ -164,8 +160,9 @@ def _evidence(evidence: Evidence, names: Stretches) -> str:
             f"{evidence.overlap**2:.0%} of it (an overlap of {evidence.overlap:.2f})."
         )
     for sign, word in ((1, "more"), (-1, "less")):
-        excess = _spread(sign * evidence.disagreement, evidence.residues, names)
-        if places := names.strongest(np.flatnonzero(excess > 0), excess):
+        excess = _on_all_residues(sign * evidence.disagreement, evidence.residues, names)
+        places = names.top_stretches(np.flatnonzero(excess > 0), excess)
+        if places:
             text += f" Beside the rest, these move {word} than predicted: {places}."
     return text
 
@@ -180,8 +177,8 @@ def _hinges(hinges: list[list[str]]) -> str:
 def _response(effectors: list[str] | None, sensors: list[str] | None) -> str:
     if effectors is None or sensors is None:
         return (
-            f"Above {MOST_IN_FULL:,} residues, the response and the movies are left out for their "
-            "cost. Ask for flex.response and flex.movie in Python, or select a part."
+            f"Above {MAX_RESPONSE_RESIDUES:,} residues, the response and the movies are left out "
+            "for their cost. Ask for flex.response and flex.movie in Python, or select a part."
         )
     return (
         f"The strongest effectors, whose push moves the rest: {', '.join(effectors)}. The "

@@ -1,4 +1,4 @@
-"""The pretrained network on one structure, with its outputs carried to the selected atoms."""
+"""Runs the pretrained network on one structure, and maps its outputs to the selected atoms."""
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from pyg_diffgeo.structure.rigid import centered
 
 
 class Predictor:
-    """Predicts from the ``seen`` atoms, at a ``lag`` in ps.
+    """Predicts covariances and B-factors from the ``seen`` atoms, at a ``lag`` in ps.
 
     The atoms of the mask ``confident`` are predicted as if the others were not there. A tail of
     unknown shape would otherwise make the network soften the whole protein.
@@ -23,23 +23,31 @@ class Predictor:
     def __init__(
         self, model: LearnedCometric, lag: float, seen: Atoms, confident: np.ndarray
     ) -> None:
-        self.whole = self.confident = _View(model, lag, seen)
+        self.whole = self.confident = _Network(model, lag, seen)
         if not confident.all():
-            self.confident = _View(model, lag, seen.take(np.flatnonzero(confident)))
+            self.confident = _Network(model, lag, seen.take(np.flatnonzero(confident)))
 
     def covariance(self, atoms: Atoms, core: np.ndarray) -> Marginal:
-        """Of the fluctuations of ``atoms``, whose confident ones are the mask ``core``."""
-        inner = self.confident.covariance(atoms, core)
-        return inner if core.all() else SplitMarginal(inner, self.whole.covariance(atoms, core))
+        """The covariance of ``atoms`` in Å². The mask ``core`` marks the confident ones."""
+        confident_part = self.confident.covariance(atoms, core)
+        return (
+            confident_part
+            if core.all()
+            else SplitMarginal(confident_part, self.whole.covariance(atoms, core))
+        )
 
     def b_factors(self, atoms: Atoms, core: np.ndarray) -> np.ndarray:
-        """In Å², ``[atoms]``."""
-        inner = self.confident.b_factors(atoms)
-        return inner if core.all() else np.where(core, inner, self.whole.b_factors(atoms))
+        """The B-factors of ``atoms`` in Å², ``[atoms]``."""
+        confident_part = self.confident.b_factors(atoms)
+        return (
+            confident_part
+            if core.all()
+            else np.where(core, confident_part, self.whole.b_factors(atoms))
+        )
 
 
-class _View:
-    """Each atom that is asked for gets the output at the nearest ``seen`` one."""
+class _Network:
+    """The network on one set of ``seen`` atoms. Any atom gets the output of the nearest of them."""
 
     def __init__(self, model: LearnedCometric, lag: float, seen: Atoms) -> None:
         self.field = model.for_molecule(seen.molecule, lag)

@@ -1,5 +1,9 @@
-"""The user's evidence of motion, as one value for each C-alpha atom of the structure."""
+"""Reads evidence of motion from files: B-factors, ensembles, and other conformations.
 
+Each kind becomes one value for each C-alpha atom that the file shares with the structure.
+"""
+
+import math
 import os
 import warnings
 from dataclasses import dataclass
@@ -27,7 +31,15 @@ _MOST_FRAMES = 2000  # evenly spaced; more would not change an RMSF
 
 @dataclass(frozen=True)
 class Observation:
-    """``values`` at the selected ``atoms``. A conformation has the ``change`` to it as well."""
+    """One kind of evidence from one file.
+
+    Attributes:
+        atoms: indices among the structure's selected atoms.
+        values: at each, the B-factor, the root mean square fluctuation, or the distance to the
+            other conformation.
+        frames: the number of conformations in an ensemble.
+        change: the displacement ``[atoms, 3]`` to the other conformation, if that is the kind.
+    """
 
     source: str
     kind: Kind
@@ -37,17 +49,17 @@ class Observation:
     change: np.ndarray | None = None
 
 
-def of_input(structure: Structure, core: np.ndarray, is_predicted: bool) -> list[Observation]:
-    """What the structure's own file holds."""
+def in_own_file(structure: Structure, core: np.ndarray, is_predicted: bool) -> list[Observation]:
+    """The evidence in the structure's own file. A predicted structure has no B-factors."""
     alpha = _trace(structure, core)
     b_column = None if is_predicted else structure.atoms.b_column[alpha]
-    return _observed(structure.name, structure, alpha, structure.models[:, alpha], b_column)
+    return _observations(structure.name, structure, alpha, structure.models[:, alpha], b_column)
 
 
-def of_file(
+def in_other_file(
     file: Any, top: Any, structure: Structure, core: np.ndarray, progress: bool
 ) -> list[Observation]:
-    """What another file holds, on the residues that match by sequence."""
+    """The evidence in another file, at the residues that match by sequence."""
     name = str(file) if isinstance(file, str | os.PathLike) else f"a {type(file).__name__}"
     alpha = _trace(structure, core)
     if is_table(file) or len(alpha) < _LEAST_RESIDUES:
@@ -56,15 +68,16 @@ def of_file(
             f"least {_LEAST_RESIDUES} residues, in a structure or a trajectory."
         )
     if is_structure_file(file):
-        trace, frames, b_column = _of_structure(file)
+        trace, frames, b_column = _read_structure_trace(file)
     else:
-        (trace, frames), b_column = _of_trajectory(file, top, progress), None
+        trace, frames = _read_trajectory_trace(file, top, progress)
+        b_column = None
     traces = structure.atoms.molecule.take(alpha), trace
     ours, theirs = match_residues(
         traces, structure.atoms.pos[alpha], frames[0], (structure.name, name)
     ).T
     b_column = None if b_column is None else b_column[theirs]
-    observations = _observed(name, structure, alpha[ours], frames[:, theirs], b_column)
+    observations = _observations(name, structure, alpha[ours], frames[:, theirs], b_column)
     if not observations:
         raise InputError(
             f"{name} holds no evidence of motion: it has no B-factors, and the conformation of "
@@ -75,11 +88,13 @@ def of_file(
 
 
 def _trace(structure: Structure, core: np.ndarray) -> np.ndarray:
+    """The C-alpha atoms within the mask ``core``."""
     alpha = alpha_carbons(structure.atoms.molecule)
     return alpha[core[alpha]]
 
 
-def _of_structure(file: Any) -> tuple[Molecule, np.ndarray, np.ndarray | None]:
+def _read_structure_trace(file: Any) -> tuple[Molecule, np.ndarray, np.ndarray | None]:
+    """A structure file's confident C-alpha atoms, their models, and their B-factors if any."""
     other = read_structure(file, "name CA")
     confidence = plddt(other.atoms)
     alpha = _trace(other, confident_atoms(other.atoms, confidence))
@@ -87,25 +102,30 @@ def _of_structure(file: Any) -> tuple[Molecule, np.ndarray, np.ndarray | None]:
     return other.atoms.molecule.take(alpha), other.models[:, alpha], b_column
 
 
-def _of_trajectory(file: Any, top: Any, progress: bool) -> tuple[Molecule, np.ndarray]:
+def _read_trajectory_trace(file: Any, top: Any, progress: bool) -> tuple[Molecule, np.ndarray]:
+    """A trajectory's C-alpha atoms, and their positions in evenly spaced frames."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", DiffGeoWarning)  # they are about time, which is not used
         trajectory = read(
             file, None if names_its_atoms(file) else top, "name CA", progress=progress
         )
     assert trajectory.molecule is not None
-    alpha, total = alpha_carbons(trajectory.molecule), sum(map(len, trajectory.runs))
-    parts = [run[spaced(len(run), -(-_MOST_FRAMES * len(run) // total))] for run in trajectory.runs]
+    alpha = alpha_carbons(trajectory.molecule)
+    total = sum(map(len, trajectory.runs))
+    parts = [
+        run[spaced(len(run), math.ceil(_MOST_FRAMES * len(run) / total))] for run in trajectory.runs
+    ]
     return trajectory.molecule.take(alpha), np.concatenate(parts)[:, alpha]
 
 
-def _observed(
+def _observations(
     name: str,
     structure: Structure,
     atoms: np.ndarray,
     frames: np.ndarray,
     b_column: np.ndarray | None,
 ) -> list[Observation]:
+    """What a file shows: an ensemble, or else B-factors and a change of conformation."""
     if len(atoms) < _LEAST_RESIDUES:
         return []
     if not np.isfinite(frames).all():

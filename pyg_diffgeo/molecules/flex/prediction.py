@@ -1,4 +1,4 @@
-"""From a structure to its ``Flexibility``, by the pretrained Γ."""
+"""``flexibility``: predicts the fluctuations of one structure with the pretrained Γ."""
 
 import warnings
 from typing import Any
@@ -14,7 +14,8 @@ from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.learn.limits import beyond_range
 from pyg_diffgeo.learn.model import pretrained
 from pyg_diffgeo.molecules.flex import findings
-from pyg_diffgeo.molecules.flex.evidence import compared
+from pyg_diffgeo.molecules.flex.evidence import compare_with
+from pyg_diffgeo.molecules.flex.fluctuations import Origin
 from pyg_diffgeo.molecules.flex.hinges import hinges
 from pyg_diffgeo.molecules.flex.inputs import Options, Request, read_request
 from pyg_diffgeo.molecules.flex.network import Predictor
@@ -25,8 +26,9 @@ from pyg_diffgeo.structure.molecule import alpha_carbons, residue_rmsf, residues
 from pyg_diffgeo.structure.motion import describe_marginal
 
 LAG = "2ns"
-_MODES, _HINGE_MODES = 10, 3
-_APART = 8.0  # Å between two parts, beyond which neither holds the other
+_MODES = 10
+_HINGE_MODES = 3  # the softest, in which hinges are sought
+_DETACHED = 8.0  # Å between two parts, beyond which neither holds the other
 
 
 def flexibility(
@@ -41,7 +43,7 @@ def flexibility(
     device: str | torch.device = "cpu",
     progress: bool = False,
 ) -> Flexibility:
-    """RMSF, modes, couplings, B-factors and samples from one structure, by the pretrained Γ_θ.
+    """Predict a structure's fluctuations, modes, couplings and B-factors with the pretrained Γ_θ.
 
     Args:
         structure: a PDB or mmCIF file, or an MDAnalysis Universe. Of an ensemble, the first
@@ -59,20 +61,25 @@ def flexibility(
         device: where the network runs.
         progress: show progress on standard error.
     """
-    time, where = duration_ps(lag, "lag"), as_device(device)
+    lag_ps = duration_ps(lag, "lag")
+    device = as_device(device)
     others = against if isinstance(against, list | tuple) else [against]
     options = Options(select=select, without=without, against=others, top=top, assembly=assembly)
-    flex = predict(read_request(structure, options, progress), time, where, progress)
+    flex = predict(read_request(structure, options, progress), lag_ps, device, progress)
     flex._covariance.release()  # so that many results can be held
     return flex
 
 
 @torch.no_grad()
 def predict(request: Request, lag: float, device: torch.device, progress: bool) -> Flexibility:
-    atoms, seen, remainder = request.structure.atoms, request.seen, request.remainder
-    molecule, owner = atoms.molecule, residues(atoms.molecule)[0]
+    """Run the network on a checked request, at a ``lag`` in ps."""
+    atoms = request.structure.atoms
+    seen = request.seen
+    remainder = request.remainder
+    molecule = atoms.molecule
+    owner = residues(molecule)[0]
     model = pretrained().to(device)
-    notes = _notes(request)
+    notes = _input_warnings(request)
     for note in notes:
         warnings.warn(note, DiffGeoWarning, stacklevel=3)
     with progress_bar("Flexibility", 2 if remainder is None else 3, progress) as advance:
@@ -80,8 +87,11 @@ def predict(request: Request, lag: float, device: torch.device, progress: bool) 
         covariance = whole.covariance(atoms, request.core)
         b_factors = whole.b_factors(atoms, request.core)
         advance()
-        moves = describe_marginal(covariance, molecule, _MODES)
-        evidence = [compared(each, covariance, b_factors, owner) for each in request.observations]
+        motion = describe_marginal(covariance, molecule, _MODES)
+        evidence = [
+            compare_with(observed, covariance, b_factors, owner)
+            for observed in request.observations
+        ]
         advance()
         without = None
         if remainder is not None:
@@ -90,27 +100,27 @@ def predict(request: Request, lag: float, device: torch.device, progress: bool) 
             alone = rest.covariance(atoms.take(remainder.atoms), request.core[remainder.atoms])
             without = removal(molecule, remainder, covariance, alone)
             advance()
-    rmsf = np.einsum("aii->a", moves.ellipsoids) ** 0.5
+    rmsf = np.einsum("aii->a", motion.ellipsoids) ** 0.5
     trace = np.intersect1d(alpha_carbons(molecule), np.flatnonzero(request.core))
-    bends = [hinges(atoms.pos[trace], mode[trace]) for mode in moves.modes[:_HINGE_MODES]]
+    hinge_places = [hinges(atoms.pos[trace], mode[trace]) for mode in motion.modes[:_HINGE_MODES]]
     notes = beyond_range(seen.molecule, lag) + notes
     return Flexibility(
-        **vars(moves),
+        **vars(motion),
         rmsf=rmsf,
         residue_rmsf=residue_rmsf(molecule, rmsf),
         molecule=molecule,
         b_factors=b_factors,
-        hinges=[owner[trace[places]] for places in bends],
+        hinges=[owner[trace[places]] for places in hinge_places],
         plddt=request.confidence,
         evidence=evidence,
         without=without,
         _covariance=covariance,
-        _origin=findings.Origin(request.structure.name, request.structure.selection, lag, notes),
+        _origin=Origin(request.structure.name, request.structure.selection, lag, notes),
     )
 
 
-def _notes(request: Request) -> list[str]:
-    """What is in doubt about the input."""
+def _input_warnings(request: Request) -> list[str]:
+    """The reader's warnings, and those on low confidence and on parts that do not touch."""
     notes = list(request.structure.notes)
     if not request.core.all():
         notes.append(findings.low_confidence(request.structure.atoms.molecule, request.core))
@@ -118,12 +128,12 @@ def _notes(request: Request) -> list[str]:
     if request.remainder is not None:
         parts["What --without leaves"] = request.seen.pos[request.remainder.seen]
     for subject, pos in parts.items():
-        near = cKDTree(pos)
-        count = connected_components(near.sparse_distance_matrix(near, _APART))[0]
+        tree = cKDTree(pos)
+        count = connected_components(tree.sparse_distance_matrix(tree, _DETACHED))[0]
         if count > 1:
             notes.append(
-                f"{subject} falls into {count} parts that are over {_APART:g} Å apart. Their "
-                "motion against each other means nothing, and inflates the rest. Select one part "
-                "at a time."
+                f"{subject} falls into {count} parts that are over {_DETACHED:g} Å apart. "
+                "Their motion against each other means nothing, and inflates the rest. Select one "
+                "part at a time."
             )
     return notes

@@ -1,4 +1,4 @@
-"""What changes when a ligand, a chain or a domain is taken away."""
+"""How the fluctuations change when a ligand, a chain or a domain is taken away."""
 
 from dataclasses import dataclass
 
@@ -16,8 +16,8 @@ class Removal:
 
     Attributes:
         selection: the part that was taken away.
-        residues: the places in ``Flexibility.residues`` of the K that remain.
-        rmsf_with, rmsf_without: in Å, ``[K]``.
+        residues: the indices into ``Flexibility.residues`` of the K that remain.
+        rmsf_with, rmsf_without: their root mean square fluctuations in Å, ``[K]``.
         coupling_change: the couplings without the part, less those with it, ``[K, K]``.
     """
 
@@ -29,7 +29,7 @@ class Removal:
 
     @property
     def rmsf_change(self) -> np.ndarray:
-        """Positive where the part holds a residue still."""
+        """``rmsf_without`` − ``rmsf_with``: positive where the part restrains a residue."""
         return self.rmsf_without - self.rmsf_with
 
     @property
@@ -39,12 +39,13 @@ class Removal:
 
 
 def removal(molecule: Molecule, remainder: Remainder, whole: Marginal, alone: Marginal) -> Removal:
-    """From the covariance of the ``whole`` molecule, and that of the remainder ``alone``."""
-    rest, held = molecule.take(remainder.atoms), whole.take(remainder.atoms)
+    """Compare the covariance of the ``whole`` molecule with that of the remainder ``alone``."""
+    rest = molecule.take(remainder.atoms)
+    in_whole = whole.take(remainder.atoms)
     return Removal(
         selection=remainder.selection,
         residues=residues(molecule)[0][remainder.atoms][first_atoms(rest)],
-        rmsf_with=residue_rmsf(rest, held.rmsf().numpy()),
+        rmsf_with=residue_rmsf(rest, in_whole.rmsf().numpy()),
         rmsf_without=residue_rmsf(rest, alone.rmsf().numpy()),
-        coupling_change=(residue_coupling(alone, rest) - residue_coupling(held, rest)).numpy(),
+        coupling_change=(residue_coupling(alone, rest) - residue_coupling(in_whole, rest)).numpy(),
     )

@@ -11,28 +11,33 @@ from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residues
 
 _CHUNK_ENTRIES = 2**22
-_STRONGEST = 5
-_APART = 5  # residues between two peaks
+_LISTED_PEAKS = 5
+_PEAK_DISTANCE = 5  # the fewest residues between two peaks
 
 
 def response_matrix(covariance: Marginal, molecule: Molecule) -> np.ndarray:
-    """‖Cᵢⱼ‖ / √3 between residues: at their C-alpha atoms, or the centres of those with none."""
-    owner, alpha = residues(molecule)[0], alpha_carbons(molecule)
+    """‖Cᵢⱼ‖ / √3 for the 3×3 block of C between each two residues, ``[R, R]``.
+
+    A residue is represented by its C-alpha atom, or if it has none by the centre of its atoms.
+    """
+    owner = residues(molecule)[0]
+    alpha = alpha_carbons(molecule)
     weight = np.where(np.isin(owner, owner[alpha]), 0.0, 1.0)
     weight[alpha] = 1
     shares = torch.from_numpy(weight / np.bincount(owner, weight)[owner]).to(covariance.x)
-    sites, count = torch.from_numpy(owner), owner.max() + 1
+    residue = torch.from_numpy(owner)
+    count = owner.max() + 1
     rows = []
     for pushed in torch.arange(count).split(1 + _CHUNK_ENTRIES // (9 * len(owner))):
-        forces = torch.kron((sites[:, None] == pushed) * shares[:, None], torch.eye(3).to(shares))
+        forces = torch.kron((residue[:, None] == pushed) * shares[:, None], torch.eye(3).to(shares))
         steps = covariance.apply(forces[None])[0].reshape(len(owner), -1) * shares[:, None]
-        blocks = steps.new_zeros(count, steps.shape[1]).index_add_(0, sites, steps)
+        blocks = steps.new_zeros(count, steps.shape[1]).index_add_(0, residue, steps)
         rows.append(blocks.view(count, 3, len(pushed), 3).square().sum((1, 3)).T)
     return (torch.cat(rows) / 3).sqrt().numpy()
 
 
 def influence(response: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The effectiveness and the sensitivity of each residue, with the others of a mask.
+    """The effectiveness and the sensitivity of each residue, over the other ``counted`` ones.
 
     They are the means of its row and its column of (response[i, j] / response[i, i])².
     """
@@ -43,6 +48,6 @@ def influence(response: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np
 
 
 def peaks(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
-    """The residues of the mask at the highest peaks of a profile, highest first."""
-    tops = find_peaks(np.pad(values * counted, 1), distance=_APART)[0] - 1
-    return tops[np.argsort(-values[tops])][:_STRONGEST]
+    """The ``counted`` residues at the highest peaks of a profile, the highest first."""
+    tops = find_peaks(np.pad(values * counted, 1), distance=_PEAK_DISTANCE)[0] - 1
+    return tops[np.argsort(-values[tops])][:_LISTED_PEAKS]

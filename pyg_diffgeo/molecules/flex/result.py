@@ -1,146 +1,46 @@
-"""What ``flexibility`` returns."""
-
-from __future__ import annotations
+"""``Flexibility``, the result of ``flexibility``."""
 
 import functools
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from pyg_diffgeo._options import as_count
-from pyg_diffgeo._threads import each
-from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import FLEXIBILITY
-from pyg_diffgeo.molecules.flex import ensembles, findings, response, saving
-from pyg_diffgeo.molecules.flex.confidence import LOW_PLDDT
-from pyg_diffgeo.molecules.flex.evidence import Evidence
-from pyg_diffgeo.molecules.flex.removal import Removal
-from pyg_diffgeo.structure.ligands import ligand_residues
-from pyg_diffgeo.structure.marginal import Marginal
-from pyg_diffgeo.structure.molecule import Molecule, residue_rmsf
-from pyg_diffgeo.structure.motion import Motion
-from pyg_diffgeo.structure.repair import Restraints, attainable, strain, strain_notes
-
-_SWING = 3.0  # standard deviations to either side, so that the eye can follow a mode
+from pyg_diffgeo.molecules.flex import findings, saving
+from pyg_diffgeo.molecules.flex.fluctuations import Fluctuations
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Flexibility(Motion):
-    """What ``flexibility`` found: a ``Motion`` of the fluctuations about the structure, in Å².
+class Flexibility(Fluctuations):
+    """The result of ``flexibility``: a ``Motion`` of the fluctuations about the structure, in Å².
 
     So ``ellipsoids`` are displacement parameters, ``modes`` are the ten softest, and
     ``eigenvalues`` are the variances along them. ``coupling`` is never empty.
 
     Attributes:
-        rmsf: of each selected atom in Å, ``[atoms]``.
-        residue_rmsf: of each residue's C-alpha atom, or over its atoms if that is not selected.
+        rmsf: the root mean square fluctuation of each selected atom in Å, ``[atoms]``.
+        residue_rmsf: that of each residue's C-alpha atom, or over its atoms if that is not
+            selected.
         molecule: the selected atoms.
-        b_factors: of each selected atom in Å², as a crystal would show them, ``[atoms]``. They
-            are an output of their own, and depend on no lag.
-        hinges: for each of the three softest modes, the places in ``residues`` at which it bends
+        b_factors: the B-factor of each selected atom in Å², as a crystal would show it,
+            ``[atoms]``. They are an output of their own, and depend on no lag.
+        hinges: for each of the three softest modes, the indices into ``residues`` at which it bends
             the chain. A mode that is no motion of two rigid bodies has none.
-        plddt: the confidence of each residue of a predicted structure; None for any other.
+        plddt: the confidence (pLDDT) of each residue of a predicted structure; None for any other.
         evidence: an ``Evidence`` for each kind in the structure's own file, and in ``against``.
         without: the ``Removal`` that was asked for, or None.
     """
-
-    rmsf: np.ndarray
-    residue_rmsf: np.ndarray
-    molecule: Molecule
-    b_factors: np.ndarray
-    hinges: list[np.ndarray]
-    plddt: np.ndarray | None
-    evidence: list[Evidence]
-    without: Removal | None
-    _covariance: Marginal
-    _origin: findings.Origin
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
         """The content of ``summary.json``."""
         return findings.summary(self, self._origin)
 
-    @property
-    def residue_b_factors(self) -> np.ndarray:
-        """Of each residue's C-alpha atom, or the mean over its atoms if that is not selected."""
-        return residue_rmsf(self.molecule, self.b_factors**0.5) ** 2
-
-    @functools.cached_property
-    def core(self) -> np.ndarray:
-        """A mask of the residues that are no ligand, and have no pLDDT below 50."""
-        in_chain = ~ligand_residues(self.molecule)
-        return in_chain if self.plddt is None else in_chain & (self.plddt >= LOW_PLDDT)
-
-    @functools.cached_property
-    def response(self) -> np.ndarray:
-        """How far residue j moves when residue i is pushed, in Å, ``[R, R]``; symmetric.
-
-        The push is 1 kT/Å on its C-alpha atom, and the distance a root mean square over all its
-        directions. It is computed on first use.
-        """
-        return response.response_matrix(self._covariance, self.molecule)
-
-    @property
-    def effectiveness(self) -> np.ndarray:
-        """The mean squared step of the others, when a residue is pushed to a unit step, ``[R]``."""
-        return response.influence(self.response, self.core)[0]
-
-    @property
-    def sensitivity(self) -> np.ndarray:
-        """A residue's mean squared step, when another is pushed to a unit step, ``[R]``."""
-        return response.influence(self.response, self.core)[1]
-
-    @property
-    def effectors(self) -> np.ndarray:
-        """The places in ``residues`` of the five highest peaks of ``effectiveness``."""
-        return response.peaks(self.effectiveness, self.core)
-
-    @property
-    def sensors(self) -> np.ndarray:
-        """The places in ``residues`` of the five highest peaks of ``sensitivity``."""
-        return response.peaks(self.sensitivity, self.core)
-
-    def sample(self, count: int, seed: int = 0, *, progress: bool = False) -> np.ndarray:
-        """Conformations ``[count, atoms, 3]`` in Å, with the spread of the lag and valid geometry.
-
-        They are independent, and superposed on ``structure``. They stay in its basin: expect no
-        other fold or state among them.
-        """
-        count = ensembles.checked_count(count, "count", len(self.molecule))
-        seed = as_count(seed, "seed", 0)
-        frames = ensembles.samples(
-            self._covariance, self._restraints, self._amplitude, count, seed, progress
-        )
-        return self._checked(frames)
-
-    def movie(self, mode: int = 0, count: int = 11) -> np.ndarray:
-        """Frames ``[count, atoms, 3]`` with valid geometry, along a mode from −3σ to 3σ."""
-        mode = as_count(mode, "mode", 0, len(self.modes) - 1)
-        count = ensembles.checked_count(count, "count", len(self.molecule), least=2)
-        step = _SWING * self.eigenvalues[mode] ** 0.5 * self.modes[mode]
-        return self._checked(ensembles.swing(self._restraints, self.structure, step, count))
-
     def save(
         self, folder: PathLike, overwrite: bool = False, *, samples: int = 0, seed: int = 0
     ) -> None:
-        """Write everything but the page, which ``pdg.plot.report`` adds; and so many samples."""
+        """Write the results and ``samples`` conformations. ``pdg.plot.report`` adds the report."""
         saving.check_samples(samples, "samples", len(self.molecule))
         inputs = [self._origin.file]
         with staged(folder, FLEXIBILITY, overwrite=overwrite, inputs=inputs) as scratch:
             saving.write(self, scratch, samples, seed, progress=False)
-
-    @functools.cached_property
-    def _restraints(self) -> Restraints:
-        return attainable(Restraints.of(self.molecule, self.structure[None]), self.structure)
-
-    @functools.cached_property
-    def _amplitude(self) -> float:
-        return ensembles.amplitude(self._covariance, self._restraints)
-
-    def _checked(self, frames: np.ndarray) -> np.ndarray:
-        for note in strain_notes(each(functools.partial(strain, self._restraints), frames)):
-            warnings.warn(note, DiffGeoWarning, stacklevel=3)
-        return frames

@@ -1,1 +1,1 @@
-"""Where ligands bind, and for how long. This is apart from the states of the polymer."""
+"""Where ligands bind, and for how long. Their poses are independent of the polymer's states."""

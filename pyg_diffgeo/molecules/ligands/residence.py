@@ -1,4 +1,7 @@
-"""Residence times and on and off rates, by counting a ligand's passages."""
+"""Residence times and on and off rates, from counts of a ligand's passages between milestones.
+
+A milestone is a pose, given by its number from 0, or the solvent.
+"""
 
 from __future__ import annotations
 
@@ -31,6 +34,7 @@ class Rate:
 
     @classmethod
     def of(cls, events: int, frames: int, dt: float) -> Rate:
+        """The rate of ``events`` in so many ``frames`` at risk, which are ``dt`` apart."""
         time = float(frames * dt)
         if not frames:
             return cls(int(events), time, None, None)

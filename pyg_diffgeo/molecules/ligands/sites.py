@@ -1,4 +1,8 @@
-"""Binding sites: the peaks in the density of a ligand's centre, in the polymer's frame."""
+"""Finds binding sites as the peaks in the density of a ligand's centre, around the polymer.
+
+The density is estimated on voxels and divided by a watershed. A peak is kept if it is significantly
+denser than its surroundings.
+"""
 
 from __future__ import annotations
 
@@ -10,12 +14,13 @@ from scipy.spatial import cKDTree
 
 from pyg_diffgeo.kinetics.barriers import LEAST_BARRIER, SIGNIFICANCE, significance
 
-_VOXEL = 0.75  # Å
+_VOXEL = 0.75  # the edge of a voxel in Å
 _BLUR = 0.8  # Å: about how far a bound ligand's centre rattles
 _NEIGHBORHOOD = 1.7  # Å within which voxels count towards each other's density
 _DEPTH = 3.0  # kT below its peak at which a site ends
 _SHELL = 3.0  # Å: the thickness of the surroundings that a site must stand out from
 _OPEN_SHARE = 0.25  # of that shell, which a free ligand is sure to have room in
+# A site must hold so many frames, and this share of them all.
 _LEAST_FRAMES = 15
 _LEAST_SHARE = 0.002
 MOST_SITES = 30
@@ -23,7 +28,12 @@ MOST_SITES = 30
 
 @dataclass(frozen=True, eq=False)
 class Sites:
-    """The centres ``[V, 3]`` of the ``voxels`` that belong to a site, and each one's ``site``."""
+    """Binding sites, as sets of voxels.
+
+    Attributes:
+        voxels: the centres ``[V, 3]`` in Å of the voxels that belong to any site.
+        site: the number of each voxel's site, ``[V]``.
+    """
 
     voxels: np.ndarray
     site: np.ndarray
@@ -48,9 +58,9 @@ def find_sites(
     would by chance. As for states, chance counts independent frames only.
 
     Args:
-        centers: of each copy in each frame, ``[frames, copies, 3]``.
+        centers: the centre of each copy in each frame in Å, ``[frames, copies, 3]``.
         touching: whether it is in contact with the polymer, ``[frames, copies]``.
-        weight: that of each frame.
+        weight: the weight of each frame.
         first: the frames that have a successor in their run.
     """
     if not touching.any():
@@ -78,31 +88,39 @@ def find_sites(
 
 
 def _peaks(voxels: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """For each voxel the one at its peak, or −1 far below it. Peaks with no barrier are joined."""
+    """The index of each voxel's density peak, or −1 far below it, by a watershed.
+
+    Peaks with no barrier between them are merged.
+    """
     a, b = cKDTree(voxels).query_pairs(_NEIGHBORHOOD, output_type="ndarray").T
-    own = np.arange(len(voxels))
-    a, b = np.r_[a, b, own], np.r_[b, a, own]
+    itself = np.arange(len(voxels))
+    a, b = np.r_[a, b, itself], np.r_[b, a, itself]  # neighbours, both ways round
     kernel = np.exp(-np.square(voxels[a] - voxels[b]).sum(1) / (2 * _BLUR**2))
     density = np.bincount(a, kernel * counts[b])
     height = np.argsort(np.argsort(density, kind="stable")) + 1  # the density's rank, with no ties
-    uphill = np.asarray(sparse.csr_matrix((height[b], (a, b))).argmax(1)).ravel()
-    while (uphill[uphill] != uphill).any():
-        uphill = uphill[uphill]
+    highest_neighbour = np.asarray(sparse.csr_matrix((height[b], (a, b))).argmax(1)).ravel()
+    peak = _roots(highest_neighbour)
 
     # Borders are taken from the highest down, as a water level falls.
-    border = np.flatnonzero((uphill[a] != uphill[b]) & (height[a] < height[b]))
-    lower_peak = np.minimum(density[uphill[a[border]]], density[uphill[b[border]]])
+    border = np.flatnonzero((peak[a] != peak[b]) & (height[a] < height[b]))
+    lower_peak = np.minimum(density[peak[a[border]]], density[peak[b[border]]])
     border = border[lower_peak > np.exp(LEAST_BARRIER)]  # lone frames have no peak to speak of
     border = border[np.argsort(-height[a[border]])]
-    basins = np.sort(np.c_[uphill[a[border]], uphill[b[border]]], axis=1)
-    highest = np.sort(np.unique(basins, axis=0, return_index=True)[1])
-    for pair, saddle in zip(basins[highest], density[a[border[highest]]], strict=True):
-        low, high = sorted((_root(uphill, peak) for peak in pair), key=height.__getitem__)
-        if density[low] < np.exp(LEAST_BARRIER) * saddle:
-            uphill[low] = high
-    while (uphill[uphill] != uphill).any():
-        uphill = uphill[uphill]
-    return np.where(density > np.exp(-_DEPTH) * density[uphill], uphill, -1)
+    basins = np.sort(np.c_[peak[a[border]], peak[b[border]]], axis=1)
+    saddles = np.sort(np.unique(basins, axis=0, return_index=True)[1])
+    for pair, saddle_density in zip(basins[saddles], density[a[border[saddles]]], strict=True):
+        low, high = sorted((_root(peak, voxel) for voxel in pair), key=height.__getitem__)
+        if density[low] < np.exp(LEAST_BARRIER) * saddle_density:
+            peak[low] = high
+    peak = _roots(peak)
+    return np.where(density > np.exp(-_DEPTH) * density[peak], peak, -1)
+
+
+def _roots(parent: np.ndarray) -> np.ndarray:
+    """The root of every node of a forest, in which a root is its own parent."""
+    while (parent[parent] != parent).any():
+        parent = parent[parent]
+    return parent
 
 
 def _root(parent: np.ndarray, node: int) -> int:
@@ -119,16 +137,18 @@ def _stands_out(
     middle = points.mean(0)
     variance = np.square(points - middle).sum(1).mean()
     radius = max(np.sqrt(5 / 3 * variance), _VOXEL)  # that of a uniform ball with this variance
-    within, beyond = (
+    inner_count, outer_count = (
         outside.query_ball_point(middle, reach, return_length=True)
         for reach in (radius, radius + _SHELL)
     )
-    volumes = (1 + _SHELL / radius) ** 3 - 1
-    ratio = min((beyond - within) / (_OPEN_SHARE * volumes) / len(points), 1)
+    shell_volume = (1 + _SHELL / radius) ** 3 - 1  # in units of the ball's
+    density_ratio = min((outer_count - inner_count) / (_OPEN_SHARE * shell_volume) / len(points), 1)
+
     stays = inside[first] & inside[first + 1]
-    independent = float(len(points))
+    independent_frames = float(len(points))
     if stays.any() and variance > 0:
         steps = np.square(centers[first + 1][stays] - centers[first][stays]).sum(1)
-        forgetting = min(steps.mean() / (2 * variance), 1)  # 1 less the autocorrelation
-        independent *= forgetting / (2 - forgetting)
-    return ratio < np.exp(-LEAST_BARRIER) and significance(independent, ratio) >= SIGNIFICANCE
+        decorrelation = min(steps.mean() / (2 * variance), 1)  # 1 less the autocorrelation
+        independent_frames *= decorrelation / (2 - decorrelation)
+    has_barrier = density_ratio < np.exp(-LEAST_BARRIER)
+    return has_barrier and significance(independent_frames, density_ratio) >= SIGNIFICANCE

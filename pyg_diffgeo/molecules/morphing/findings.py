@@ -1,32 +1,37 @@
-"""A morph in words, and its ``summary.json``."""
+"""Puts a morph into sentences, and builds its ``summary.json``."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from pyg_diffgeo.molecules._stretches import Stretches
+from pyg_diffgeo.molecules._residue_names import ResidueNames
 from pyg_diffgeo.molecules.morphing.ends import Ends
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residue_rmsf, residues
 from pyg_diffgeo.structure.repair import Restraints, strain, strain_notes
 from pyg_diffgeo.structure.repair.restraints import ISOMER
 
-_FAR = 1.5  # times the RMSD
+_FAR = 1.5  # residues that move so many times the RMSD are named
 _JUMP = 3.8  # Å in one step, which is enough to pass through another chain
 
 
 def rmsd(frames: np.ndarray) -> float:
-    """Between the first and the last."""
+    """The root mean square deviation (RMSD) between the first frame and the last, as they lie."""
     return float(np.sqrt(np.square(frames[-1] - frames[0]).sum(1).mean()))
 
 
 def cautions(molecule: Molecule, restraints: Sequence[Restraints], path: np.ndarray) -> list[str]:
-    """Where a ``path`` in fine steps is not valid, or not smooth. Each half has its restraints."""
-    names, owner, trace = Stretches(molecule), residues(molecule)[0], alpha_carbons(molecule)
+    """Warnings on where a ``path`` in fine steps has invalid geometry, or jumps.
+
+    ``restraints`` are those of the start and of the end. Each applies to its half of the path.
+    """
+    names = ResidueNames(molecule)
+    owner = residues(molecule)[0]
+    trace = alpha_carbons(molecule)
     halves = zip(restraints, np.array_split(path[1:-1], 2), strict=True)
     notes = strain_notes([strain(own, x) for own, half in halves for x in half])
-    held = restraints[0].torsions
-    isomers = held.atoms[held.excess(path[-1]) > ISOMER]
+    fixed_torsions = restraints[0].torsions
+    isomers = fixed_torsions.atoms[fixed_torsions.excess(path[-1]) > ISOMER]
     if len(isomers):
         notes.append(
             "The two structures differ by cis and trans, or by handedness, at "
@@ -48,7 +53,8 @@ def cautions(molecule: Molecule, restraints: Sequence[Restraints], path: np.ndar
 def summary(
     ends: Ends, frames: np.ndarray, overlap: np.ndarray, warnings: list[str]
 ) -> dict[str, Any]:
-    names = Stretches(ends.molecule)
+    """The content of ``summary.json``. ``overlap`` is as in ``Morph``."""
+    names = ResidueNames(ends.molecule)
     change = rmsd(frames[:, alpha_carbons(ends.molecule)])
     findings = [
         f"The two structures share {len(ends.molecule):,} atoms in {len(names.labels):,} residues, "
@@ -61,7 +67,9 @@ def summary(
     else:
         distances = residue_rmsf(ends.molecule, np.linalg.norm(frames[-1] - frames[0], axis=1))
         far = np.flatnonzero(distances >= min(_FAR * change, distances.max()))
-        findings.append(f"These move furthest: {names.strongest(far, distances, ' ({:.1f} Å)')}.")
+        findings.append(
+            f"These move furthest: {names.top_stretches(far, distances, ' ({:.1f} Å)')}."
+        )
         findings += [
             f"The softest mode of the {which} explains {shares[0]:.0%} of the change, and its "
             f"first {len(shares)} explain {shares[-1]:.0%}."

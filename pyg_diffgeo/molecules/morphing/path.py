@@ -1,4 +1,8 @@
-"""The path of a morph: both ends step towards each other, along what Γ finds soft."""
+"""Builds the path of a morph: both ends step towards each other, along the soft directions of Γ.
+
+Γ moves the C-alpha trace. The other atoms are carried along, and each new frame is repaired to
+valid geometry.
+"""
 
 import math
 import operator
@@ -19,9 +23,9 @@ from pyg_diffgeo.structure.repair.restraints import torsion_angles, wrapped
 from pyg_diffgeo.structure.rigid import best_rotation, superpose_on
 
 _LEAST_STEPS = 39  # a morph of fewer frames is taken from a finer one
-_STALE = 0.25  # Å of RMSD, after which Γ is evaluated again
+_REFRESH_DISTANCE = 0.25  # Å of root mean square deviation, after which Γ is evaluated again
 _DAMPING = 0.1  # directions that are stiffer than this, beside the gap's, are closed in a line
-_TOLERANCE = 1e-3
+_TOLERANCE = 1e-3  # of the conjugate gradients
 _NEIGHBOURS = 8  # C-alpha atoms that say how a residue's surroundings turn
 
 
@@ -44,32 +48,38 @@ def meeting_path(
     """
     trace = alpha_carbons(molecule)
     start = _Front(field, molecule, restraints[0], ends[0])
-    end = _Front(field, molecule, restraints[1], _fitted(ends[1], ends[0], trace))
-    for left in range(steps, 1, -2):
+    end = _Front(field, molecule, restraints[1], _superposed(ends[1], ends[0], trace))
+    for remaining in range(steps, 1, -2):
         here, there = start.frames[-1], end.frames[-1]
-        ways = likeliest_steps([start.gamma, end.gamma], there[trace] - here[trace])
+        directions = likeliest_steps([start.gamma, end.gamma], there[trace] - here[trace])
         moves = [
-            partial(start.step, 2 * ways[0] / left, there, 1 / left),
-            partial(end.step, 2 * ways[1] / left, here, 1 / left),
+            partial(start.step, 2 * directions[0] / remaining, there, 1 / remaining),
+            partial(end.step, 2 * directions[1] / remaining, here, 1 / remaining),
         ]
-        advance(len(each(operator.call, moves[: left - 1])))  # two steps have one frame between
+        if remaining == 2:  # the last two steps have only one frame between them
+            moves.pop()
+        each(operator.call, moves)
+        advance(len(moves))
     advance(1)
-    return _fitted(np.array(start.frames + end.frames[::-1]), ends[0], trace)
+    return _superposed(np.array(start.frames + end.frames[::-1]), ends[0], trace)
 
 
 class _Front:
-    """The frames so far, from one end."""
+    """The half of a path that grows from one end, with Γ at its latest frame."""
 
     def __init__(
         self, field: LearnedCometric, molecule: Molecule, restraints: Restraints, x: np.ndarray
     ) -> None:
-        self.field, self.restraints, self.frames = field, restraints, [x]
+        self.field = field
+        self.restraints = restraints
+        self.frames = [x]
         self.trace = alpha_carbons(molecule)
         owner = residues(molecule)[0]
-        own = np.full(owner.max() + 1, -1)
-        own[owner[self.trace]] = np.arange(len(self.trace))
+        trace_index = np.full(owner.max() + 1, -1)
+        trace_index[owner[self.trace]] = np.arange(len(self.trace))
         nearest = cKDTree(x[self.trace]).query(x)[1]
-        self.carrier = np.where(own[owner] < 0, nearest, own[owner])  # each atom's C-alpha atom
+        # Each atom moves with its residue's C-alpha atom, or else with the nearest one.
+        self.carrier = np.where(trace_index[owner] < 0, nearest, trace_index[owner])
         self._evaluate(x[self.trace])
 
     def _evaluate(self, trace: np.ndarray) -> None:
@@ -77,28 +87,31 @@ class _Front:
         self.gamma = self.field.cometric(torch.from_numpy(trace).float()[None])
 
     def step(self, shift: np.ndarray, goal: np.ndarray, share: float) -> None:
-        """``shift`` the trace, and bring all else a ``share`` nearer to how the ``goal`` has it."""
-        x, turning = self.frames[-1], self.restraints.rotatable
-        now, then = torsion_angles(np.stack([x, goal]), turning)
-        guides = Torsions(turning, now + share * wrapped(then - now))
+        """Add a frame: move the trace by ``shift``, and all else a ``share`` towards ``goal``."""
+        x = self.frames[-1]
+        rotatable = self.restraints.rotatable
+        current_angles, goal_angles = torsion_angles(np.stack([x, goal]), rotatable)
+        guides = Torsions(rotatable, current_angles + share * wrapped(goal_angles - current_angles))
         target = self._carried(x, goal, x[self.trace] + shift, share)
         self.frames.append(repair(self.restraints, x, target, guides))
         trace = self.frames[-1][self.trace]
-        if np.square(trace - self.evaluated_at).sum(1).mean() > _STALE**2:
+        if np.square(trace - self.evaluated_at).sum(1).mean() > _REFRESH_DISTANCE**2:
             self._evaluate(trace)
 
     def _carried(
         self, x: np.ndarray, goal: np.ndarray, moved: np.ndarray, share: float
     ) -> np.ndarray:
-        """All atoms about the ``moved`` trace. Each turns with its residue's surroundings."""
-        trace, aim = x[self.trace], goal[self.trace]
-        near = cKDTree(trace).query(trace, min(_NEIGHBOURS, len(trace)))[1]
+        """Place all atoms around the ``moved`` trace. Each turns with its residue's neighbours."""
+        trace, goal_trace = x[self.trace], goal[self.trace]
+        neighbours = cKDTree(trace).query(trace, min(_NEIGHBOURS, len(trace)))[1]
 
         def turned(offsets: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-            turns = best_rotation(torch.from_numpy(before[near]), torch.from_numpy(after[near]))
+            turns = best_rotation(
+                torch.from_numpy(before[neighbours]), torch.from_numpy(after[neighbours])
+            )
             return np.einsum("ai,aij->aj", offsets, turns.numpy()[self.carrier])
 
-        wanted = turned(goal - aim[self.carrier], aim, trace)
+        wanted = turned(goal - goal_trace[self.carrier], goal_trace, trace)
         offsets = (1 - share) * (x - trace[self.carrier]) + share * wanted
         return moved[self.carrier] + turned(offsets, trace, moved)
 
@@ -127,7 +140,7 @@ def likeliest_steps(gammas: Sequence[Cometric], gap: np.ndarray) -> list[np.ndar
     return [step, step - gap]
 
 
-def _fitted(moving: np.ndarray, fixed: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+def _superposed(moving: np.ndarray, fixed: np.ndarray, atoms: np.ndarray) -> np.ndarray:
     """``moving``, superposed by its ``atoms`` on those of ``fixed``."""
     target = torch.from_numpy(fixed[atoms])
     return (superpose_on(torch.from_numpy(moving), atoms, target) + target.mean(0)).numpy()

@@ -1,4 +1,4 @@
-"""The call ``morph``, and what it returns."""
+"""``morph``, its result ``Morph``, and the folder that the result is saved in."""
 
 import warnings
 from dataclasses import dataclass
@@ -33,15 +33,15 @@ _MOST_FRAMES = 1000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Morph:
-    """What ``morph`` found.
+    """The result of ``morph``: a path of conformations from one structure to another.
 
     Attributes:
         frames: ``[count, atoms, 3]`` in Å. The first is the start, and the last is the end; all
             are superposed on the start by their C-alpha atoms.
         molecule: the atoms that both structures have, named as the start has them.
-        overlap: of the change with the span of the 1, 2, ... 10 softest modes of the start and of
-            the end, ``[2, 10]``. Its square is the share of the change that they explain. It is
-            NaN if the two have the same conformation.
+        overlap: the overlap of the change with the span of the 1, 2, ... 10 softest modes of the
+            start and of the end, ``[2, 10]``. Its square is the share of the change that they
+            explain. It is NaN if the two have the same conformation.
         end_residues: the end's name for each residue.
         summary: the content of ``summary.json``, which says what was left out.
     """
@@ -54,11 +54,11 @@ class Morph:
 
     @property
     def displacement(self) -> np.ndarray:
-        """How far each residue's C-alpha atom is from the start to the end, in Å, ``[R]``."""
+        """How far each residue's C-alpha atom moves from the start to the end, in Å, ``[R]``."""
         return residue_rmsf(self.molecule, np.linalg.norm(self.frames[-1] - self.frames[0], axis=1))
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
-        """Write everything but the page, which ``pdg.plot.report`` adds."""
+        """Write the morph to a folder. ``pdg.plot.report`` adds the HTML report."""
         inputs = self.summary["start"], self.summary["end"]
         with staged(folder, MORPH, overwrite=overwrite, inputs=inputs) as scratch:
             write(self, scratch)
@@ -87,10 +87,13 @@ def morph(
         device: where the network runs.
         progress: show progress on standard error.
     """
-    where, ends = as_device(device), read_ends(start, end, select)
-    molecule, trace = ends.molecule, alpha_carbons(ends.molecule)
+    device = as_device(device)
+    ends = read_ends(start, end, select)
+    molecule = ends.molecule
+    trace = alpha_carbons(molecule)
     count = checked_count(count, "count", len(molecule), least=2, most=_MOST_FRAMES)
-    field, steps = _trace_field(ends, where), step_count(count)
+    field = _trace_field(ends, device)
+    steps = step_count(count)
     restraints = [attainable(Restraints.of(molecule, x[None]), x) for x in ends.pos]
     with progress_bar("Morph", steps, progress) as advance:
         path = meeting_path(field, molecule, restraints, ends.pos, steps, advance)
@@ -104,24 +107,25 @@ def morph(
 
 
 def _trace_field(ends: Ends, device: torch.device) -> LearnedCometric:
+    """The pretrained Γ of the C-alpha trace, which is linked only where both ends are."""
     trace = alpha_carbons(ends.molecule)
     links = are_linked(ends.pos[0, trace]) & are_linked(ends.pos[1, trace])
     return pretrained().to(device).for_molecule(linked_trace(ends.molecule.take(trace), links), LAG)
 
 
 def _overlap(field: LearnedCometric, traces: np.ndarray) -> np.ndarray:
-    """Of two superposed traces."""
-    count = min(_MODES, traces[0].size - 6)
+    """``Morph.overlap``, from the two ends' superposed C-alpha traces ``[2, R, 3]``."""
+    internal_dimensions = traces[0].size - 6
+    count = min(_MODES, internal_dimensions)
     if findings.rmsd(traces) < SAME_CONFORMATION:
         return np.full((2, count), np.nan)
-    modes = (
-        field.cometric(torch.from_numpy(traces).float()).tangents(count).mT.unflatten(2, (-1, 3))
-    )
-    return np.array([mode_overlap(each, traces[1] - traces[0]) for each in modes.numpy()])
+    gamma = field.cometric(torch.from_numpy(traces).float())
+    modes_at_ends = gamma.tangents(count).mT.unflatten(2, (-1, 3)).numpy()
+    return np.array([mode_overlap(modes, traces[1] - traces[0]) for modes in modes_at_ends])
 
 
 def write(morph: Morph, folder: Path) -> None:
-    """Into an empty folder."""
+    """Write a morph into an empty folder."""
     frames = viewers.within_pdb_columns(morph.frames)
     viewers.write_pdb(folder / "morph.pdb", morph.molecule, frames)
     columns = {

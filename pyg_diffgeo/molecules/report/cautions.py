@@ -1,4 +1,4 @@
-"""What to doubt in an analysis's timescales, states and paths, in sentences."""
+"""The warnings about an analysis's timescales, states, paths and ligand poses."""
 
 import numpy as np
 
@@ -6,54 +6,71 @@ from pyg_diffgeo.kinetics.barriers import MOST_STATES
 from pyg_diffgeo.kinetics.crossings import FEW_TRANSITIONS, LEAST_TRANSITIONS
 from pyg_diffgeo.kinetics.dynamics import equal_weights
 from pyg_diffgeo.kinetics.model import FEW_BARRIER_FRAMES
+from pyg_diffgeo.molecules.ligands.poses import Ligand
 from pyg_diffgeo.molecules.ligands.sites import MOST_SITES
-from pyg_diffgeo.molecules.records import RESOLVED_FRAMES, Results
+from pyg_diffgeo.molecules.records import MIN_CHANNEL_FRAMES, Results
 from pyg_diffgeo.molecules.report import phrases
 from pyg_diffgeo.molecules.report.phrases import times
 
-_MOVED_WEIGHT = 0.1
-_NAMED_STATES = 4
+_MOVED_WEIGHT = 0.1  # the share of the weight that reweighting may move with no warning
+_NAMED_STATES = 4  # poorly sampled ones that get a warning of their own
 _CHECKED_PROCESSES = 5  # as many as the headline lists
 
 
-def of(results: Results) -> list[str]:
-    kinetics = results.kinetics
+def sentences(results: Results) -> list[str]:
+    """All warnings that depend on the states."""
     notes = []
-    if kinetics.predicted:
+    if results.kinetics.predicted:
         notes += _predicted(results)
     elif results.study.estimator.is_measured:
         notes += _sampling(results) + _rare_states(results) + _chapman_kolmogorov(results)
+    notes += _state_count(results) + _paths(results)
+    for ligand in results.study.ligands:
+        notes += _poses(ligand)
+    return notes
+
+
+def _state_count(results: Results) -> list[str]:
+    kinetics = results.kinetics
     if len(kinetics.states) > 1 and not kinetics.has_barriers:
-        notes.append(
+        return [
             "More states were asked for than have barriers between them. Some are parts of one "
             "well, and the times between those depend on where it was cut."
-        )
-    elif len(kinetics.states) == MOST_STATES:
-        notes.append(f"The search stops at {MOST_STATES} states, so some may hold several.")
+        ]
+    if len(kinetics.states) == MOST_STATES:
+        return [f"The search stops at {MOST_STATES} states, so some may hold several."]
+    return []
+
+
+def _paths(results: Results) -> list[str]:
+    notes = []
     frames = results.routes[0].frames if results.routes else None
-    if frames is not None and frames < RESOLVED_FRAMES:
+    if frames is not None and frames < MIN_CHANNEL_FRAMES:
         notes.append(
             "Few frames lie halfway along the main transition, so its channel and its path are "
             "rough. More transitions, or frames that are saved more often, would resolve it."
         )
     if results.no_route:
         notes.append(f"There is no path between the main states. {results.no_route}")
-    for ligand in results.study.ligands:
-        if len(ligand.poses) == MOST_SITES:
-            notes.append(f"Only the {MOST_SITES} most occupied poses of {ligand.name} are kept.")
-        if (
-            any(pose.leaving and pose.leaving.value is None for pose in ligand.poses)
-            and ligand.free
-        ):
-            notes.append(
-                f"{ligand.name} left some poses fewer than three times, or never. Their shares "
-                "tell how long these runs stayed there, and not how strongly it binds."
-            )
+    return notes
+
+
+def _poses(ligand: Ligand) -> list[str]:
+    notes = []
+    if len(ligand.poses) == MOST_SITES:
+        notes.append(f"Only the {MOST_SITES} most occupied poses of {ligand.name} are kept.")
+    seldom_left = any(pose.leaving and pose.leaving.value is None for pose in ligand.poses)
+    if seldom_left and ligand.free:
+        notes.append(
+            f"{ligand.name} left some poses fewer than three times, or never. Their shares "
+            "tell how long these runs stayed there, and not how strongly it binds."
+        )
     return notes
 
 
 def _sampling(results: Results) -> list[str]:
-    kinetics, ensemble = results.kinetics, results.study.ensemble
+    kinetics = results.kinetics
+    ensemble = results.study.ensemble
     notes = []
     if kinetics.unsampled:
         notes.append(
@@ -63,7 +80,8 @@ def _sampling(results: Results) -> list[str]:
         )
     if not len(kinetics.timescales):
         return notes
-    if (crossed := kinetics.transitions[0]) < FEW_TRANSITIONS:
+    crossed = kinetics.transitions[0]
+    if crossed < FEW_TRANSITIONS:
         notes.append(
             f"Only {crossed} transitions of slow process 1 were seen, so its timescale and the "
             "populations that it sets are rough."
@@ -104,10 +122,9 @@ def _rare_states(results: Results) -> list[str]:
 
 def _chapman_kolmogorov(results: Results) -> list[str]:
     test = results.kinetics.chapman_kolmogorov
-    failed, undecided = (
-        [state for state, verdict in enumerate(test.verdicts if test else ()) if verdict == kind]
-        for kind in ("fails", "inconclusive")
-    )
+    verdicts = test.verdicts if test else ()
+    failed = [state for state, verdict in enumerate(verdicts) if verdict == "fails"]
+    undecided = [state for state, verdict in enumerate(verdicts) if verdict == "inconclusive"]
     notes = []
     if failed:
         notes.append(
@@ -135,7 +152,8 @@ def _predicted(results: Results) -> list[str]:
         trust = f"The calibration runs made it {clock.calibration:.2g} times as fast."
     notes = [f"Times are predicted from the density of the frames and {clock.source}. {trust}"]
     listed = range(min(len(results.kinetics.timescales), _CHECKED_PROCESSES))
-    if bounds := [str(number + 1) for number in listed if phrases.is_lower_bound(results, number)]:
+    bounds = [str(number + 1) for number in listed if phrases.is_lower_bound(results, number)]
+    if bounds:
         notes.append(
             f"Fewer than {FEW_BARRIER_FRAMES} effective frames lie on the barrier of process(es) "
             f"{', '.join(bounds)}, so those times are only lower bounds. A bias along them would "

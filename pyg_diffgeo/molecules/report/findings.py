@@ -1,4 +1,4 @@
-"""What an analysis found about timescales, states, paths and ligands, in sentences."""
+"""The sentences that report an analysis's timescales, states, rates, paths and ligand poses."""
 
 import numpy as np
 
@@ -15,43 +15,55 @@ _LISTED_TIMES = 5
 _NAMED_PROCESSES = 4
 _NAMED_POSES = 2  # the most occupied, and as many in which the ligand stays longest
 _NOVEL_SHARE = 0.02  # fewer novel frames are the tails of what was seen, unless they come in a row
-_NOVEL_STRETCH = 20
+_NOVEL_STRETCH = 20  # frames in such a row
+_LEAST_EXTENSION = 2  # the smallest factor by which runs are advised to be longer
 
 
-def of(results: Results) -> list[str]:
-    """The headline comes first."""
-    texts = [headline(results), *_shortfall(results), *_processes(results)]
-    texts += [f"These coordinates come from {phrases.EVIDENCE[results.study.evidence]}."]
+def sentences(results: Results) -> list[str]:
+    """All findings that depend on the states, with the headline first."""
+    texts = [headline(results), *_needed_sampling(results), *_processes(results)]
+    texts.append(f"These coordinates come from {phrases.EVIDENCE[results.study.evidence]}.")
     texts.append(_states(results))
     if results.rare_states:
         texts.append(f"Poorly sampled: {phrases.numbered('state', results.rare_states)}.")
     texts += _rates(results)
     texts += _routes(results)
+    ps_per_unit = 1.0 if results.study.settings.dt else None
     for ligand in results.study.ligands:
-        texts += _ligand(ligand, results.study.settings.dt and 1.0)
+        texts += _ligand(ligand, ps_per_unit)
     return texts
 
 
 def headline(results: Results) -> str:
-    kinetics = results.kinetics
-    if kinetics.predicted:
+    """The slowest timescale and how well it is known, or why there is none."""
+    if results.kinetics.predicted:
         return _predicted_headline(results)
     if not results.study.estimator.is_measured:
         return "No kinetics are claimed; the warnings say why."
+    if not len(results.kinetics.timescales):
+        return _no_timescale_headline(results)
+    return _measured_headline(results)
+
+
+def _no_timescale_headline(results: Results) -> str:
+    kinetics = results.kinetics
+    if not kinetics.unsampled:
+        lag = duration(kinetics.lag_time, results.study.ps_per_unit)
+        return f"No motion outlasts the lag of {lag}, so no timescale is resolved."
+    crossed = int(kinetics.transitions[0])
+    if crossed == 0:
+        reason = "no run crosses it"
+    elif crossed == 1:
+        reason = "it happens once, in one direction, so it has no rate"
+    else:
+        reason = f"it was crossed {times(crossed)}, and does not recur as in an equilibrium"
+    return f"The slowest motion is not sampled enough for a timescale: {reason}."
+
+
+def _measured_headline(results: Results) -> str:
+    kinetics = results.kinetics
     unit = results.study.ps_per_unit
     lag = duration(kinetics.lag_time, unit)
-    if not len(kinetics.timescales):
-        if not kinetics.unsampled:
-            return f"No motion outlasts the lag of {lag}, so no timescale is resolved."
-        crossed = int(kinetics.transitions[0])
-        if crossed == 0:
-            reason = "no run crosses it"
-        elif crossed == 1:
-            reason = "it happens once, in one direction, so it has no rate"
-        else:
-            reason = f"it was crossed {times(crossed)}, and does not recur as in an equilibrium"
-        return f"The slowest motion is not sampled enough for a timescale: {reason}."
-
     first, *rest = (duration(time, unit) for time in kinetics.timescales[:_LISTED_TIMES])
     low, high = (duration(time, unit) for time in kinetics.timescale_intervals[0])
     estimate = f"{first} (95% interval {low} to {high}, at a lag of {lag})"
@@ -75,7 +87,8 @@ def headline(results: Results) -> str:
 
 
 def _predicted_headline(results: Results) -> str:
-    kinetics, unit = results.kinetics, results.study.ps_per_unit
+    kinetics = results.kinetics
+    unit = results.study.ps_per_unit
     first, *rest = (
         f"{'at least ' if phrases.is_lower_bound(results, number) else ''}{duration(time, unit)}"
         for number, time in enumerate(kinetics.timescales[:_LISTED_TIMES])
@@ -89,35 +102,36 @@ def _predicted_headline(results: Results) -> str:
 
 def _processes(results: Results) -> list[str]:
     kinetics = results.kinetics
-    timed = len(kinetics.timescales)
+    timescale_count = len(kinetics.timescales)
     descriptions = results.process_descriptions
     if not results.study.estimator.is_measured and not kinetics.predicted:
         kind = "Slow coordinate" if results.study.evidence == "Γ" else "Main axis"
         return [f"{kind} {number}: {text}." for number, text in enumerate(descriptions, 1)]
     texts = [
         f"Slow process {number}: {text}."
-        for number, text in enumerate(descriptions[: min(timed, _NAMED_PROCESSES)], 1)
+        for number, text in enumerate(descriptions[: min(timescale_count, _NAMED_PROCESSES)], 1)
     ]
     if kinetics.unsampled:
-        unsampled = descriptions[timed:][: max(_NAMED_PROCESSES - timed, 1)]
+        unsampled = descriptions[timescale_count:][: max(_NAMED_PROCESSES - timescale_count, 1)]
         texts += [
             f"Slow process {number}, which has no timescale: {text}."
-            for number, text in enumerate(unsampled, timed + 1)
+            for number, text in enumerate(unsampled, timescale_count + 1)
         ]
     return texts
 
 
-def _shortfall(results: Results) -> list[str]:
-    """How far runs that give no timescale are from one."""
+def _needed_sampling(results: Results) -> list[str]:
+    """How much longer the runs must be, if they give no timescale."""
     apparent = results.study.estimator.processes.apparent
     if len(results.kinetics.timescales) or not apparent:
         return []
-    frames, dt = len(results.study.ensemble.runs), results.study.settings.dt
+    frames = len(results.study.ensemble.runs)
+    dt = results.study.settings.dt
     memory = min(apparent[0], frames)
     needed = max(
         LEAST_REPEATS * memory / frames,
         LEAST_TRANSITIONS / max(results.kinetics.transitions[0], 1),
-        2,
+        _LEAST_EXTENSION,
     )
     return [
         f"The runs last {duration(frames, dt)} in all, and in them the slowest motion already "
@@ -168,7 +182,10 @@ def _rates(results: Results) -> list[str]:
 def has_pathways(results: Results) -> bool:
     """Whether the main transition has other states to go through, and was seen often enough."""
     kinetics = results.kinetics
-    if not kinetics.has_rates or np.isfinite(kinetics.mfpt[results.path_states[0]]).sum() < 3:
+    if not kinetics.has_rates:
+        return False
+    reachable = np.isfinite(kinetics.mfpt[results.path_states[0]]).sum()
+    if reachable <= len(results.path_states):
         return False
     return all(kinetics.states[state].well_sampled for state in results.path_states)
 
@@ -193,9 +210,9 @@ def _ligand(ligand: Ligand, ps_per_unit: float | None) -> list[str]:
     if not ligand.poses:
         return [f"{name} stays in no pose for longer than diffusion would keep it, and {away}."]
     texts = [f"{name} has {counted(len(ligand.poses), 'pose')}, and {away}."]
-    lasting = sorted(range(len(ligand.poses)), key=lambda n: -_mean_stay(ligand.poses[n]))
-    named = {*range(len(ligand.poses))[:_NAMED_POSES], *lasting[:_NAMED_POSES]}
-    for number in sorted(named):
+    by_occupancy = range(len(ligand.poses))
+    by_stay = sorted(by_occupancy, key=lambda number: -_mean_stay(ligand.poses[number]))
+    for number in sorted({*by_occupancy[:_NAMED_POSES], *by_stay[:_NAMED_POSES]}):
         pose = ligand.poses[number]
         text = (
             f"Pose {number} of {ligand.name}, by {phrases.listing(pose.residues)}, is occupied in "
@@ -221,19 +238,20 @@ def _mean_stay(pose: Pose) -> float:
 
 
 def _binding_rate(rate: Rate, passage: str, kind: str, ps_per_unit: float | None) -> str:
+    """The predicate of a sentence on a ligand's ``"on"`` or ``"off"`` rate."""
     if rate.value is None or rate.interval is None:
         seen = f"{passage} only {times(rate.events)}" if rate.events else f"never {passage}"
         return f"{seen}, and an {kind} rate needs {LEAST_EVENTS} such events"
     bounds = [1 / value for value in reversed(rate.interval)]
-    wait = phrases.spanned(1 / rate.value, bounds, ps_per_unit)
+    wait = phrases.with_interval(1 / rate.value, bounds, ps_per_unit)
     return f"{passage} {rate.events} times, after {wait} on average"
 
 
 def novelty_warning(features: dict[str, np.ndarray]) -> str | None:
-    """For the features that ``apply`` gives, if many frames or a stretch of them are novel."""
+    """A warning if the ``features`` from ``apply`` have many novel frames, or a long stretch."""
     novel = features["novel"]
-    longest = np.diff(np.flatnonzero(np.r_[True, ~novel, True])).max() - 1
-    if novel.mean() <= _NOVEL_SHARE and longest < _NOVEL_STRETCH:
+    longest_stretch = np.diff(np.flatnonzero(np.r_[True, ~novel, True])).max() - 1
+    if novel.mean() <= _NOVEL_SHARE and longest_stretch < _NOVEL_STRETCH:
         return None
     first = novel.argmax()
     return (

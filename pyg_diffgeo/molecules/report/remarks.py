@@ -1,4 +1,8 @@
-"""Sentences about the frames and about Γ, which hold whatever the states are."""
+"""The findings and warnings about the frames and about Γ, which do not depend on the states.
+
+In the sentences, RMM is Riemannian metric matching, NLL the negative log-likelihood, and MBAR the
+multistate Bennett acceptance ratio.
+"""
 
 import numpy as np
 
@@ -7,6 +11,7 @@ from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn.features import FrameFeatures
 from pyg_diffgeo.learn.limits import beyond_range, unknown_kinds
 from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
+from pyg_diffgeo.learn.scores import Scores
 from pyg_diffgeo.molecules.records import Study
 from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 from pyg_diffgeo.series.clock import duration
@@ -20,38 +25,46 @@ _COMPARED_PAIRS = 2000
 
 
 def findings(study: Study, mobility: FrameFeatures | None) -> list[str]:
+    """Sentences on the weights, the mobilities, the topology and the held-out scores of Γ."""
     texts = []
     if study.settings.weighted:
-        weight = study.ensemble.weight
-        source = study.settings.weights
-        texts.append(
-            (f"The weights come from {source}. They" if source else "The weights")
-            + f" leave {effective_frames(weight):,.0f} effective frames of {len(weight):,}."
-        )
+        texts.append(_weights(study))
     if study.umbrella:
         texts.append(_windows(study.umbrella))
     if mobility is not None:
         texts.append(_mobility(study, mobility))
-    if mobility is not None and (fit := mobility.fitted):
-        texts.append(
-            f"Mobilities are exact at {fit.frames:,} frames, and fitted at the others to within "
-            f"{fit.error:.0%}; they vary by {fit.spread:.0%}. --exact-mobility takes every frame."
-        )
+        if fit := mobility.fitted:
+            texts.append(
+                f"Mobilities are exact at {fit.frames:,} frames, and fitted at the others to "
+                f"within {fit.error:.0%}; they vary by {fit.spread:.0%}. --exact-mobility takes "
+                "every frame."
+            )
     if study.betti:
         pieces, loops, voids = study.betti
         texts.append(
             f"In the map's leading coordinates, the well-visited space has {pieces} piece(s), "
             f"{loops} loop(s) and {voids} void(s)."
         )
-    if scores := study.scores:
-        learned, kernel, constant = scores.learned, scores.kernel, scores.constant
-        texts.append(
-            f"On held-out steps Γ explains {learned.explained:.1%} of the "
-            f"variation; the best kernel explains {kernel.explained:.1%} and a constant matrix "
-            f"{constant.explained:.1%}. Their NLLs are {learned.nll:.1f}, "
-            f"{kernel.nll:.1f} and {constant.nll:.1f} nats (lower is better)."
-        )
+    if study.scores:
+        texts.append(_scores(study.scores))
     return texts
+
+
+def _weights(study: Study) -> str:
+    weight = study.ensemble.weight
+    source = study.settings.weights
+    subject = f"The weights come from {source}. They" if source else "The weights"
+    return f"{subject} leave {effective_frames(weight):,.0f} effective frames of {len(weight):,}."
+
+
+def _scores(scores: Scores) -> str:
+    learned, kernel, constant = scores.learned, scores.kernel, scores.constant
+    return (
+        f"On held-out steps Γ explains {learned.explained:.1%} of the "
+        f"variation; the best kernel explains {kernel.explained:.1%} and a constant matrix "
+        f"{constant.explained:.1%}. Their NLLs are {learned.nll:.1f}, "
+        f"{kernel.nll:.1f} and {constant.nll:.1f} nats (lower is better)."
+    )
 
 
 def _windows(umbrella: Umbrella) -> str:
@@ -63,7 +76,8 @@ def _windows(umbrella: Umbrella) -> str:
 
 
 def _mobility(study: Study, mobility: FrameFeatures) -> str:
-    molecule, held = study.reference.molecule, study.reference.held
+    molecule = study.reference.molecule
+    held = study.reference.held
     typical = np.median(mobility.effective_dimension)
     dimension = f"A step moves in about {typical:.1f} effective directions"
     if molecule is None:
@@ -78,11 +92,12 @@ def _mobility(study: Study, mobility: FrameFeatures) -> str:
 
 
 def order_warnings(
-    study: Study, trajectory: Trajectory, pairs: LaggedPairs, ordered: bool, trained: bool
+    study: Study, trajectory: Trajectory, pairs: LaggedPairs, *, ordered: bool, trained: bool
 ) -> list[str]:
     """What the order and the spacing of the frames mean for Γ and for the kinetics."""
     settings = study.settings
-    has_model, by_noise = settings.units is not None, settings.objective == "rmm"
+    has_model = settings.units is not None
+    by_rmm = settings.objective == "rmm"
     claim = "measured" if study.clock else "claimed"
     notes = []
     if not ordered:
@@ -90,12 +105,12 @@ def order_warnings(
             "Successive frames are no more alike than any two, as in an ensemble or shuffled "
             f"frames, or were declared so. So no kinetics are {claim}."
         )
-        if by_noise:
+        if by_rmm:
             text += " Γ was learned by RMM, from added noise."
         elif trained:
             text += " Γ was learned from steps that mean nothing; use --objective rmm."
         notes.append(text)
-    elif by_noise:
+    elif by_rmm:
         notes.append(f"RMM ignores the order of the frames, so no kinetics are {claim}.")
     elif has_model and measures_spread(trajectory, pairs):
         text = (
@@ -119,47 +134,52 @@ def order_warnings(
 
 
 def model_warnings(
-    study: Study, model: LearnedCometric | None, pairs: int, trained: bool
+    study: Study, model: LearnedCometric | None, pair_count: int, *, trained: bool
 ) -> list[str]:
-    """Where Γ_θ rests on few data, loses to a baseline, or is beyond what it was trained on."""
-    scores = study.scores
+    """Warnings if Γ_θ rests on few data, loses to a baseline, or is outside its training range."""
     notes = []
-    if pairs < _FEW_PAIRS and (trained or scores):
-        notes.append(f"There are only {pairs} pairs of frames, so Γ and its scores are rough.")
-    if scores:
-        remedy = "More frames or training steps may help." if trained else "Try --geometry tune."
-        better = [
-            name
-            for name, rival in (("constant", scores.constant), ("kernel", scores.kernel))
-            if rival.explained > scores.learned.explained or rival.nll < scores.learned.nll
-        ]
-        if better:
-            best_nll = scores.learned.nll <= min(scores.constant.nll, scores.kernel.nll)
-            caveat = ", though not a better NLL" * best_nll
-            notes.append(
-                f"The {' and the '.join(better)} baseline{'s have' if len(better) > 1 else ' has'} "
-                f"a better held-out score than Γ{caveat}, so mobilities and modes are rough. "
-                + remedy
-            )
+    if pair_count < _FEW_PAIRS and (trained or study.scores):
+        notes.append(f"There are only {pair_count} pairs of frames, so Γ and its scores are rough.")
+    if study.scores:
+        notes += _better_baselines(study.scores, trained=trained)
     if model and is_untuned(model):
         notes += beyond_range(model.molecule, model.info["dt"])
     molecule = study.reference.molecule
-    if model and molecule and study.evidence != "Γ" and (unknown := unknown_kinds(molecule)):
-        notes.append(
-            f"The pretrained Γ does not know {unknown}, so it has no part in the slow axes."
-        )
+    if model and molecule and study.evidence != "Γ":
+        unknown = unknown_kinds(molecule)
+        if unknown:
+            notes.append(
+                f"The pretrained Γ does not know {unknown}, so it has no part in the slow axes."
+            )
     return notes
+
+
+def _better_baselines(scores: Scores, *, trained: bool) -> list[str]:
+    better = [
+        name
+        for name, baseline in (("constant", scores.constant), ("kernel", scores.kernel))
+        if baseline.explained > scores.learned.explained or baseline.nll < scores.learned.nll
+    ]
+    if not better:
+        return []
+    has_best_nll = scores.learned.nll <= min(scores.constant.nll, scores.kernel.nll)
+    caveat = ", though not a better NLL" if has_best_nll else ""
+    remedy = "More frames or training steps may help." if trained else "Try --geometry tune."
+    return [
+        f"The {' and the '.join(better)} baseline{'s have' if len(better) > 1 else ' has'} "
+        f"a better held-out score than Γ{caveat}, so mobilities and modes are rough. {remedy}"
+    ]
 
 
 def measures_spread(trajectory: Trajectory, pairs: LaggedPairs) -> bool:
     """Whether the lag is so long that a step is as large as the spread of the frames."""
     if pairs.rigid and pairs.lag * (trajectory.dt or 0) >= _RELAXED_PS:
         return True
-    double = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
-    if len(double) == 0:
+    at_double_lag = LaggedPairs.of(trajectory.runs, 2 * pairs.lag, 1.0, pairs.rigid)
+    if len(at_double_lag) == 0:
         return False
-    short, long = (
-        float(each.steps(spaced(len(each), _COMPARED_PAIRS)).increment.square().mean())
-        for each in (pairs, double)
-    )
-    return long < _SATURATED * short
+    return _mean_square_step(at_double_lag) < _SATURATED * _mean_square_step(pairs)
+
+
+def _mean_square_step(pairs: LaggedPairs) -> float:
+    return float(pairs.steps(spaced(len(pairs), _COMPARED_PAIRS)).increment.square().mean())

@@ -1,6 +1,6 @@
-"""The one place where results become ``summary.json``. ``docs/file-formats.md`` lists its keys."""
+"""Builds ``summary.json`` from the typed results. ``docs/file-formats.md`` lists its keys."""
 
-from dataclasses import asdict, fields, is_dataclass
+from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,8 @@ from pyg_diffgeo.kinetics.crossings import LEAST_TRANSITIONS
 from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.kinetics.timescales import ImpliedTimescales
 from pyg_diffgeo.kinetics.validation import ChapmanKolmogorov
-from pyg_diffgeo.molecules.ligands.poses import Ligand
+from pyg_diffgeo.molecules.ligands.poses import Ligand, Pose
+from pyg_diffgeo.molecules.ligands.residence import Rate
 from pyg_diffgeo.molecules.records import Results, Route, Study
 from pyg_diffgeo.molecules.report import cautions, findings, phrases
 from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
@@ -18,27 +19,28 @@ from pyg_diffgeo.molecules.reweighting.umbrella import Umbrella
 Summary = dict[str, Any]
 
 
-def of(results: Results) -> Summary:
-    study, kinetics = results.study, results.kinetics
+def build(results: Results) -> Summary:
+    """The content of ``summary.json``, with its keys in the order of the format."""
+    study = results.study
+    kinetics = results.kinetics
     in_ps = study.ps_per_unit is not None
-    implied = study.estimator.processes.implied
-    measured = implied is not None and not kinetics.predicted
-    said, doubted = findings.of(results), cautions.of(results)
+    timescales_ps = kinetics.timescales.tolist() if in_ps else []
+    measured = None if kinetics.predicted else study.estimator.processes.implied
+    state_findings = findings.sentences(results)
+    state_warnings = cautions.sentences(results)
     summary = {
-        "findings": said + study.remarks.findings,
-        "warnings": study.remarks.warnings + doubted,
-        "timescales_ps": kinetics.timescales.tolist() if measured and in_ps else [],
-        "timescales_frames": implied.timescales.tolist() if implied and measured else [],
-        "predicted_timescales_ps": kinetics.timescales.tolist()
-        if kinetics.predicted and in_ps
-        else [],
-        "kinetics": _kinetics(results, implied) if implied and measured else None,
+        "findings": state_findings + study.remarks.findings,
+        "warnings": study.remarks.warnings + state_warnings,
+        "timescales_ps": timescales_ps if measured else [],
+        "timescales_frames": measured.timescales.tolist() if measured else [],
+        "predicted_timescales_ps": timescales_ps if kinetics.predicted else [],
+        "kinetics": _kinetics(results, measured) if measured else None,
         "prediction": _prediction(results),
         "processes": _processes(results),
         "excursions": [_excursion(results, state) for state in results.rare_states],
         "states": states(results),
         "has_barriers": kinetics.has_barriers,
-        "mfpt_ps": _listed(kinetics.mfpt) if kinetics.has_rates and in_ps else [],
+        "mfpt_ps": _json_list(kinetics.mfpt) if kinetics.has_rates and in_ps else [],
         "rates": _rates(results) if kinetics.has_rates else None,
         "path_states": results.path_states,
         "channels": [*map(_channel, results.routes)],
@@ -46,18 +48,19 @@ def of(results: Results) -> Summary:
         "umbrella": _umbrella(study.umbrella) if study.umbrella else None,
         "betti": study.betti,
         "scores": asdict(study.scores) if study.scores else None,
-        "state_notes": said + doubted,
+        "state_notes": state_findings + state_warnings,
         **_settings(study),
     }
     return {key: summary[key] for key in ANALYSIS.keys.split()}
 
 
 def unit(study: Study) -> str:
-    """That of the kinetic model's times."""
+    """The unit of the kinetic model's times."""
     return "frames" if study.ps_per_unit is None else "ps"
 
 
 def states(results: Results) -> list[Summary]:
+    """The summary's entry for each state."""
     entries = []
     for number, state in enumerate(results.kinetics.states):
         structures = [
@@ -70,20 +73,21 @@ def states(results: Results) -> list[Summary]:
         entries.append(
             {"description": results.state_descriptions[number]}
             | asdict(state)
-            | {"population_interval": bounds and list(bounds)}
+            | {"population_interval": list(bounds) if bounds else None}
             | structures[0]
             | {"structures": structures}
         )
     return entries
 
 
-def _listed(values: np.ndarray) -> list[Any]:
-    """With None for what is not known, since JSON has no NaN or infinity."""
+def _json_list(values: np.ndarray) -> list[Any]:
+    """An array as nested lists, with None for NaN and infinity, which JSON lacks."""
     return np.where(np.isfinite(values), values, None).tolist()  # type: ignore[call-overload]
 
 
 def _settings(study: Study) -> Summary:
-    settings, ensemble = study.settings, study.ensemble
+    settings = study.settings
+    ensemble = study.ensemble
     window = settings.window
     lengths = ensemble.runs.listed_lengths.tolist()
     return {
@@ -105,7 +109,7 @@ def _settings(study: Study) -> Summary:
         "frames": len(ensemble.runs),
         "dt_ps": settings.dt,
         "lag_frames": settings.lag,
-        "lag_ps": settings.dt and settings.dt * settings.lag,
+        "lag_ps": None if settings.dt is None else settings.dt * settings.lag,
         "units": settings.units,
         "seed": settings.seed,
     }
@@ -147,7 +151,8 @@ def _chapman_kolmogorov(test: ChapmanKolmogorov) -> Summary:
 
 
 def _prediction(results: Results) -> Summary | None:
-    kinetics, clock = results.kinetics, results.study.clock
+    kinetics = results.kinetics
+    clock = results.study.clock
     frames = results.study.estimator.processes.barrier_frames
     if clock is None or frames is None:
         return None
@@ -191,23 +196,22 @@ def _rates(results: Results) -> Summary:
         "lag": kinetics.lag_time,
         "transition_matrix": kinetics.transition_matrix.tolist(),
         "rate_matrix": kinetics.rate_matrix.tolist(),
-        "mfpt": _listed(kinetics.mfpt),
+        "mfpt": _json_list(kinetics.mfpt),
         "transition_matrix_intervals": kinetics.transition_intervals.tolist(),
         "rate_matrix_intervals": kinetics.rate_intervals.tolist(),
-        "mfpt_intervals": _listed(kinetics.mfpt_intervals),
+        "mfpt_intervals": _json_list(kinetics.mfpt_intervals),
         "pathways": [*map(asdict, kinetics.pathways(*results.path_states))],
     }
 
 
 def _channel(route: Route) -> Summary:
     path = route.path
+    interval = path.barrier_interval
     return {
         "share": path.share,
         "frames": route.frames,
         "barrier_kT": float(path.free_energy.max()),
-        "barrier_interval_kT": None
-        if path.barrier_interval is None
-        else _listed(path.barrier_interval),
+        "barrier_interval_kT": None if interval is None else _json_list(interval),
         "lower_bound": path.lower_bound,
         "halfway": route.halfway,
     }
@@ -218,8 +222,8 @@ def _umbrella(umbrella: Umbrella) -> Summary:
         {
             "coordinate": profile.coordinate,
             "centers": profile.centers.tolist(),
-            "free_energy": _listed(profile.free_energy),
-            "intervals": _listed(profile.intervals),
+            "free_energy": _json_list(profile.free_energy),
+            "intervals": _json_list(profile.intervals),
         }
         for profile in umbrella.profiles
     ]
@@ -228,16 +232,18 @@ def _umbrella(umbrella: Umbrella) -> Summary:
 
 
 def _ligand(ligand: Ligand) -> Summary:
-    def entries(item: Any, *left_out: str) -> Summary:
-        values = {part.name: getattr(item, part.name) for part in fields(item)}
-        return {
-            name: asdict(value) if is_dataclass(value) and not isinstance(value, type) else value
-            for name, value in values.items()
-            if name not in left_out
-        }
-
     poses = [
-        entries(pose, "structure") | {"residence_time": pose.residence_time}
+        _entry(pose, without={"structure"}) | {"residence_time": pose.residence_time}
         for pose in ligand.poses
     ]
-    return entries(ligand, "sites", "poses") | {"poses": poses}
+    return _entry(ligand, without={"sites", "poses"}) | {"poses": poses}
+
+
+def _entry(item: Ligand | Pose, without: set[str]) -> Summary:
+    """The fields of a ligand or a pose, with each ``Rate`` as a dictionary."""
+    entry = {}
+    for field in fields(item):
+        if field.name not in without:
+            value = getattr(item, field.name)
+            entry[field.name] = asdict(value) if isinstance(value, Rate) else value
+    return entry

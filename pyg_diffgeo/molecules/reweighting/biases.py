@@ -48,9 +48,11 @@ class BiasedRuns:
 
     @classmethod
     def of(cls, tables: Sequence[WeightTable]) -> BiasedRuns:
-        every = [dict(zip(run.table.names, run.table.values.T, strict=True)) for run in tables]
-        names = [name for name in every[0] if all(name in run for run in every)]
-        coordinates = [{name: run[name].astype(float) for name in names} for run in every]
+        all_columns = [
+            dict(zip(run.table.names, run.table.values.T, strict=True)) for run in tables
+        ]
+        names = [name for name in all_columns[0] if all(name in run for run in all_columns)]
+        coordinates = [{name: run[name].astype(float) for name in names} for run in all_columns]
         periods = {}
         for name in names:
             period = tables[0].table.periods.get(name)
@@ -103,8 +105,9 @@ class BiasedRuns:
         """The listed restraints, and those on other coordinates. Refuses a contradiction."""
         names = {restraint.coordinate for restraint in listed}
         same = [restraint for restraint in fitted if restraint.coordinate in names]
-        run, coordinates = self.tables[number], self.coordinates[number]
-        printed, stated = (total_energy(each, coordinates, len(run)) for each in (same, listed))
+        run = self.tables[number]
+        coordinates = self.coordinates[number]
+        printed, stated = (total_energy(group, coordinates, len(run)) for group in (same, listed))
         if same and (printed - stated).std() > _SAME_RESTRAINT * printed.std() + EXACT:
             raise InputError(
                 f"The bias in {run.name} is not the listed restraint: its centre is "
@@ -156,11 +159,11 @@ class BiasedRuns:
         rows = [spaced(len(run), _COMPARED_ROWS) for run in self.tables]
         owner = np.repeat(np.arange(len(rows)), [*map(len, rows)])
         runs = zip(self.tables, rows, strict=True)
-        bias = np.concatenate([self._column(name, run)[some] for run, some in runs])
+        bias = np.concatenate([self._column(name, run)[kept] for run, kept in runs])
         allowed = _SAME_FUNCTION * np.abs(bias - np.median(bias)).mean() + EXACT
         columns = [
             np.concatenate(
-                [run[key][some] for run, some in zip(self.coordinates, rows, strict=True)]
+                [run[key][kept] for run, kept in zip(self.coordinates, rows, strict=True)]
             )
             for key in self.coordinates[0]
         ]

@@ -140,8 +140,13 @@ def listed_restraints(
         if not (np.isfinite(constants) & (constants >= 0)).all():
             raise InputError(f"{list_name} has a force constant below 0, or NaN. Mend that line.")
         return [
-            [Restraint(*each, periods.get(each[0])) for each in zip(names, c, k, strict=True)]
-            for c, k in zip(lines[:, :count].tolist(), constants.tolist(), strict=True)
+            [
+                Restraint(name, center, constant, periods.get(name))
+                for name, center, constant in zip(names, centers, force_constants, strict=True)
+            ]
+            for centers, force_constants in zip(
+                lines[:, :count].tolist(), constants.tolist(), strict=True
+            )
         ]
     raise InputError(
         f"No coordinate of the windows ({', '.join(windows[0]) or 'they have none'}) lies about "

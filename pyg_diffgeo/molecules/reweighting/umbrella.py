@@ -1,4 +1,7 @@
-"""Umbrella windows joined by MBAR: their free energies, their overlap, and the profile."""
+"""Joins umbrella windows, and gives their free energies, their overlap, and the profile.
+
+The weights come from the multistate Bennett acceptance ratio (MBAR).
+"""
 
 from __future__ import annotations
 
@@ -20,7 +23,8 @@ _LEAST_SHARED_FRAMES = 4
 GOOD_OVERLAP = 0.03  # Klimovich, Shirts and Mobley, J. Comput. Aided Mol. Des. 29, 397 (2015)
 _LEAST_FRAMES = 2 * BLOCKS_PER_WINDOW
 _BINS_PER_WINDOW = 4
-_LEAST_BINS, _MOST_BINS = 30, 200
+_LEAST_BINS = 30
+_MOST_BINS = 200
 # Blocks are independent if their means vary far less than the frames do: by 1/n for n independent
 # frames in a block. Above this share a block holds only about two.
 _SLOW_BLOCKS = 0.4
@@ -90,7 +94,7 @@ class Umbrella:
 
 @dataclass(frozen=True, eq=False)
 class Joined:
-    """The frames of all runs, end to end: their log weights and blocks. And the windows."""
+    """The log weights and blocks of all runs' frames, end to end, with the windows and warnings."""
 
     log_weights: np.ndarray
     blocks: WindowBlocks
@@ -111,12 +115,12 @@ def joined(
     members = [[n for n in order.tolist() if run_window[n] == number] for number in range(count)]
     own = [restraints[numbers[0]] for numbers in members]
     window = np.repeat(run_window, np.diff(ends, prepend=0))[rows]
-    names = dict.fromkeys(restraint.coordinate for each in own for restraint in each)
+    names = dict.fromkeys(restraint.coordinate for group in own for restraint in group)
     values = {name: np.concatenate([runs.coordinates[n][name] for n in order]) for name in names}
 
-    def biases(some: np.ndarray) -> np.ndarray:
-        coordinates = {name: column[some] for name, column in values.items()}
-        return np.stack([total_energy(each, coordinates, len(some)) for each in own], 1)
+    def biases(chunk: np.ndarray) -> np.ndarray:
+        coordinates = {name: column[chunk] for name, column in values.items()}
+        return np.stack([total_energy(group, coordinates, len(chunk)) for group in own], 1)
 
     frames = np.bincount(window)
     if frames.min() < _LEAST_FRAMES:
@@ -128,7 +132,7 @@ def joined(
     windows = [
         UmbrellaWindow(
             files=sorted({runs.tables[n].name for n in members[number]}),
-            centers={each.coordinate: float(each.center) for each in own[number]},
+            centers={x.coordinate: float(x.center) for x in own[number]},
             force_constants={x.coordinate: float(kt * x.force_constant) for x in own[number]},
             frames=int(frames[number]),
             free_energy=float(mbar.free_energy[number]),
@@ -140,8 +144,8 @@ def joined(
 
     blocks, energies = mbar.resampled(seed=0)
     windows = [
-        replace(each, free_energy_interval=bounds)
-        for each, bounds in zip(windows, interval(energies).tolist(), strict=True)
+        replace(entry, free_energy_interval=bounds)
+        for entry, bounds in zip(windows, interval(energies).tolist(), strict=True)
     ]
     log_weights = mbar.log_weights + shared[rows]
     weight = np.exp(log_weights - log_weights.max())
@@ -151,12 +155,12 @@ def joined(
     profiles = [_profile(name, values[name], weight, blocks, bins) for name in varied]
     umbrella = Umbrella(windows, mbar.shared_frames / frames[:, None], profiles)
     notes = _overlap_warnings(umbrella) + _memory_warnings(umbrella, own, values, blocks.block)
-    as_given = np.argsort(rows)
-    return Joined(log_weights[as_given], blocks.take(as_given), umbrella, notes)
+    listed_order = np.argsort(rows)
+    return Joined(log_weights[listed_order], blocks.take(listed_order), umbrella, notes)
 
 
 def _is_varied(name: str, windows: list[list[Restraint]]) -> bool:
-    on_it = [[each for each in window if each.coordinate == name] for window in windows]
+    on_it = [[x for x in window if x.coordinate == name] for window in windows]
     return max(window_of_each_run(on_it)) > 0
 
 

@@ -24,28 +24,34 @@ def feature_gamma(
     features: np.ndarray,
     effort: float = 1.0,
 ) -> np.ndarray:
-    """``[F, F]``. The network sees the ``held`` heavy atoms, and is only applied to gradients.
+    """The mean Γ ``[F, F]`` of the projection's descriptors, whose values are ``features``.
 
-    It knows nothing of a ligand that comes away. The ``features`` ``[n, F]`` of one get a Γ that
-    makes them as slow as the median feature, so that only the time order can favour them.
+    The network sees the heavy atoms among ``held``, and its Γ is only ever applied to gradients.
+    ``effort`` scales the number of frames in the mean.
+
+    The network knows nothing of a ligand that unbinds. Such a ligand's contacts get a Γ that makes
+    them as slow as the median feature, so that only the time order can favour them.
     """
     seen = np.intersect1d(held, heavy_atoms(molecule))
     model = pretrained().for_molecule(molecule.take(seen), _LAG_PS)
-    coordinates = torch.from_numpy(np.isin(np.arange(len(molecule)), seen).repeat(3))
+    seen_coordinates = torch.from_numpy(np.isin(np.arange(len(molecule)), seen).repeat(3))
     count = int(np.clip(effort * _ATOMS // len(seen), _LEAST_FRAMES, _MOST_FRAMES))
 
-    def at(x: torch.Tensor) -> torch.Tensor:
-        jacobian = projection.jacobian(x)[coordinates].float()
-        return (
-            jacobian.T @ model.cometric(x[None, seen].float()).apply(jacobian[None])[0]
-        ).double()
+    def gamma_at(x: torch.Tensor) -> torch.Tensor:
+        jacobian = projection.jacobian(x)[seen_coordinates].float()
+        cometric = model.cometric(x[None, seen].float())
+        return (jacobian.T @ cometric.apply(jacobian[None])[0]).double()
 
     conformations = projection.aligned(frames.take(spaced(len(frames), count)))
-    gamma = (sum(each(at, conformations)) / len(conformations)).numpy()  # type: ignore[union-attr]
-    loose = np.zeros(len(gamma), bool)
-    loose[len(gamma) - len(projection.contacts) :] = ~np.isin(projection.contacts, held).all(1)
-    if loose.any():
-        ratio = np.median(features.var(0)[~loose] / gamma.diagonal()[~loose].clip(min=1e-30))
-        gamma[loose] = gamma[:, loose] = 0
-        gamma[np.ix_(loose, loose)] = np.cov(features[:, loose].T) / ratio
+    gamma = (sum(each(gamma_at, conformations)) / len(conformations)).numpy()  # type: ignore[union-attr]
+    of_free_ligand = np.zeros(len(gamma), bool)
+    first_contact = len(gamma) - len(projection.contacts)  # contacts are the last descriptors
+    of_free_ligand[first_contact:] = ~np.isin(projection.contacts, held).all(1)
+    if of_free_ligand.any():
+        others = ~of_free_ligand
+        ratio = np.median(features.var(0)[others] / gamma.diagonal()[others].clip(min=1e-30))
+        gamma[of_free_ligand] = gamma[:, of_free_ligand] = 0
+        gamma[np.ix_(of_free_ligand, of_free_ligand)] = (
+            np.cov(features[:, of_free_ligand].T) / ratio
+        )
     return gamma
