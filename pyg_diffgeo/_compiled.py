@@ -17,8 +17,9 @@ class _Announcer(event.Listener):
     def on_start(self, started: event.Event) -> None:
         loop = started.data["dispatcher"].py_func
         self.depth += 1
-        if self.depth == 1 and loop.__module__.startswith(f"{__package__}."):
-            announce_compilation(f"{loop.__module__.split('.')[1]}.{loop.__name__.lstrip('_')}")
+        package, _, module = (loop.__module__ or "").partition(".")
+        if self.depth == 1 and package == __package__:
+            announce_compilation(f"{module.partition('.')[0]}.{loop.__name__.lstrip('_')}")
 
     def on_end(self, _: event.Event) -> None:
         self.depth -= 1
