@@ -1,4 +1,8 @@
-"""Checks and conversions for arrays and devices where they enter the library."""
+"""Checks and conversions for arrays and devices where they enter the library.
+
+Each ``as_*`` function returns its argument in a standard form, or raises an ``InputError``. Its
+``name`` is what the message calls the argument.
+"""
 
 import functools
 import math
@@ -18,6 +22,7 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 MAX_ENTRIES = 2**31  # numbers in one result: 8 GB in float32
+_GB_PER_ENTRY = 4e-9  # in float32
 _FLOAT32_EXACT = 2**24  # float32 holds every integer up to here
 
 
@@ -39,34 +44,43 @@ def as_tensor(value: Array, name: str) -> Tensor:
         return value
     try:
         array = np.asarray(value)
-        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "W"]))
+        native_dtype = array.dtype.newbyteorder("=")
+        return torch.from_numpy(np.require(array, native_dtype, ["C_CONTIGUOUS", "WRITEABLE"]))
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers ({error}).") from error
 
 
 def as_float(value: Array, name: str) -> Tensor:
-    """A finite tensor in float32 or float64."""
+    """Convert to a finite tensor in float32 or float64.
+
+    Other types become float32, except for integers that are too large for it to hold exactly.
+    """
     tensor = as_tensor(value, name)
     if tensor.is_complex():
         raise InputError(f"{name} is complex; pass its real and imaginary parts as columns.")
     if tensor.dtype not in (torch.float32, torch.float64):
-        wide = tensor.double()
-        too_large = not tensor.is_floating_point() and bool((wide.abs() > _FLOAT32_EXACT).any())
-        tensor = wide if too_large else tensor.float()
-    if torch._C._are_functorch_transforms_active():  # vmap allows no branch on values
-        return tensor
-    if not torch.isfinite(tensor.detach().sum()):  # one cheap pass; overflow is sorted out below
-        bad = (~torch.isfinite(torch.atleast_1d(tensor))).nonzero()
-        if len(bad):
-            raise InputError(
-                f"{name} holds NaN or infinity, first in row {int(bad[0, 0])}. "
-                "Remove or fill in such rows."
-            )
+        double = tensor.double()
+        too_large = not tensor.is_floating_point() and bool((double.abs() > _FLOAT32_EXACT).any())
+        tensor = double if too_large else tensor.float()
+    if not torch._C._are_functorch_transforms_active():  # vmap allows no branch on values
+        _check_finite(tensor, name)
     return tensor
 
 
+def _check_finite(tensor: Tensor, name: str) -> None:
+    if torch.isfinite(tensor.detach().sum()):  # one cheap pass settles the usual case
+        return
+    # The sum of finite entries can overflow, so look at the entries themselves.
+    not_finite = (~torch.isfinite(torch.atleast_1d(tensor))).nonzero()
+    if len(not_finite):
+        raise InputError(
+            f"{name} holds NaN or infinity, first in row {int(not_finite[0, 0])}. "
+            "Remove or fill in such rows."
+        )
+
+
 def as_points(value: Array, name: str, dim: int | None = None) -> Tensor:
-    """A finite, non-empty ``[N, D]`` tensor."""
+    """Convert to a finite, non-empty tensor ``[N, D]``, with D = ``dim`` if that is given."""
     points = as_float(value, name)
     if points.dim() != 2 or (dim is not None and points.shape[1] != dim):
         raise InputError(
@@ -79,22 +93,25 @@ def as_points(value: Array, name: str, dim: int | None = None) -> Tensor:
 
 
 def points_of(data: Any) -> Tensor:
-    """A PyG ``Data``'s ``pos``; for a graph with edges alone, points with no columns."""
+    """The node positions ``[N, D]`` of a PyG ``Data``.
+
+    A graph that has edges and no ``pos`` gets an empty tensor ``[N, 0]``, which still carries its
+    number of nodes, its device and its precision.
+    """
     if getattr(data, "pos", None) is not None:
         return as_points(data.pos, "data.pos")
     if getattr(data, "edge_index", None) is None or not data.num_nodes:
         raise InputError(
             "data needs coordinates in data.pos, shape [nodes, D], or edges in data.edge_index."
         )
-    known = (getattr(data, name, None) for name in ("edge_weight", "x"))
-    wide = any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in known)
-    return data.edge_index.new_zeros(
-        data.num_nodes, 0, dtype=torch.float64 if wide else torch.float32
-    )
+    attributes = (getattr(data, name, None) for name in ("edge_weight", "x"))
+    is_double = any(isinstance(x, Tensor) and x.dtype == torch.float64 for x in attributes)
+    dtype = torch.float64 if is_double else torch.float32
+    return data.edge_index.new_zeros(data.num_nodes, 0, dtype=dtype)
 
 
 def as_rows(value: Array, name: str, rows: int) -> Tensor:
-    """A finite tensor with one row for each of ``rows`` points."""
+    """Convert to a finite tensor ``[rows, ...]``, with one row for each point."""
     tensor = as_float(value, name)
     if tensor.dim() == 0 or len(tensor) != rows:
         raise InputError(
@@ -105,7 +122,7 @@ def as_rows(value: Array, name: str, rows: int) -> Tensor:
 
 
 def as_batch(value: Array | None, name: str, points: Tensor) -> Tensor | None:
-    """A PyG batch vector for ``points``, in any order."""
+    """Convert to a PyG batch vector ``[N]`` on the device of ``points``. It need not be sorted."""
     if value is None:
         return None
     batch = as_tensor(value, name)
@@ -118,7 +135,7 @@ def as_batch(value: Array | None, name: str, points: Tensor) -> Tensor | None:
 
 
 def as_edges(value: Array, name: str, nodes: int) -> Tensor:
-    """A ``[2, E]`` tensor of node numbers below ``nodes``."""
+    """Convert to a PyG ``edge_index`` ``[2, E]``, whose entries must be below ``nodes``."""
     edges = as_tensor(value, name)
     if edges.dim() != 2 or len(edges) != 2 or (edges.is_floating_point() and edges.numel()):
         raise InputError(
@@ -131,7 +148,10 @@ def as_edges(value: Array, name: str, nodes: int) -> Tensor:
 
 
 def as_device(value: str | torch.device) -> torch.device:
-    """A device that exists. Under ``torchrun`` a bare ``"cuda"`` is this process's own GPU."""
+    """Convert to a device, and check that it is available.
+
+    Under ``torchrun`` a bare ``"cuda"`` means this process's own GPU.
+    """
     try:
         device = torch.device(value)
         if device.type == "mps":
@@ -145,10 +165,11 @@ def as_device(value: str | torch.device) -> torch.device:
 
 
 def check_size(shape: Sequence[int], what: str, remedy: str) -> None:
-    """Refuse a result that is too large to hold, before any of it is made."""
-    if math.prod(shape) > MAX_ENTRIES:
+    """Raise a ``LimitError`` if a result of this shape is too large, before it is allocated."""
+    entries = math.prod(shape)
+    if entries > MAX_ENTRIES:
         raise LimitError(
             f"{what} would have shape {list(shape)} and need at least "
-            f"{4e-9 * math.prod(shape):.0f} GB, above the limit of {4e-9 * MAX_ENTRIES:.0f} GB. "
-            f"{remedy}."
+            f"{_GB_PER_ENTRY * entries:.0f} GB, above the limit of "
+            f"{_GB_PER_ENTRY * MAX_ENTRIES:.0f} GB. {remedy}."
         )

@@ -1,4 +1,8 @@
-"""Checks for single numbers and choices. They need no torch, so that files are read without it."""
+"""Checks for scalar arguments: counts, positive numbers and choices.
+
+They are kept apart from ``_inputs.py`` so that the file readers can use them without importing
+torch. ``name`` is what an error message calls the argument.
+"""
 
 import math
 import numbers
@@ -9,17 +13,17 @@ from pyg_diffgeo.errors import InputError
 
 
 def as_count(value: object, name: str, least: int = 1, most: int | None = None) -> int:
-    """An integer within bounds."""
-    whole = isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    count = int(value) if whole else least - 1  # type: ignore[call-overload]
-    if count < least or (most is not None and count > most):
-        bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
-        raise InputError(f"{name} must be a whole number {bounds}, but is {value!r}.")
-    return count
+    """Convert to an integer from ``least`` to ``most``, inclusive. Floats and bools are refused."""
+    if isinstance(value, numbers.Integral) and not isinstance(value, bool):
+        count = int(value)
+        if count >= least and (most is None or count <= most):
+            return count
+    bounds = f"of at least {least}" if most is None else f"from {least} to {most}"
+    raise InputError(f"{name} must be a whole number {bounds}, but is {value!r}.")
 
 
 def as_positive(value: Any, name: str, zero: bool = False) -> float:
-    """A finite number above zero, or from zero on if ``zero`` is set."""
+    """Convert to a finite float above 0. With ``zero``, 0 is allowed as well."""
     try:
         number = float(value)
     except (TypeError, ValueError):

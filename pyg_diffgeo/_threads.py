@@ -1,4 +1,9 @@
-"""Work that releases the interpreter's lock, shared among as many threads as torch may use."""
+"""Thread pools for work that releases Python's global interpreter lock.
+
+``torch.get_num_threads()`` bounds the size of every pool. Nothing here calls
+``torch.set_num_threads``, after which PyTorch's batched LU factorisation hangs in the whole
+process. A thread limits its own OpenMP team instead.
+"""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -15,25 +20,29 @@ _MOST_THREADS = 8  # more would only queue for the lock, and hold more chunks in
 
 
 def split_among(most: int, rows: int, work: Callable[[int, int], object]) -> None:
-    """Call a compiled ``work(lo, hi)`` on up to ``most`` ranges that cover the rows, at once."""
+    """Cut ``range(rows)`` into up to ``most`` ranges, and run ``work(start, stop)`` on each.
+
+    The calls run in parallel, so ``work`` should be a compiled loop that releases the lock.
+    """
     threads = max(1, min(torch.get_num_threads(), most))
-    cuts = [rows * part // threads for part in range(threads + 1)]
     if threads == 1:
         work(0, rows)
         return
+    cuts = [rows * part // threads for part in range(threads + 1)]
     with ThreadPoolExecutor(threads - 1) as pool:
-        others = pool.map(work, cuts[1:-1], cuts[2:])
-        work(0, cuts[1])
-        list(others)
+        other_ranges = pool.map(work, cuts[1:-1], cuts[2:])
+        work(0, cuts[1])  # the calling thread takes the first range
+        list(other_ranges)  # waits for the others, and raises their errors
 
 
 def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
-    """``work`` on every item, with one item to a thread and no gradients.
+    """A parallel ``map`` without gradients, in which each item is worked on by a single thread.
 
     Torch would share each operation among its threads instead. For many small operations that
     gains little, and is ten times slower once another program takes a core.
     """
-    chunks, threads = list(items), torch.get_num_threads()
+    chunks = list(items)
+    threads = torch.get_num_threads()
     inference = torch.is_inference_mode_enabled()
 
     def task(item: _Item) -> _Result:
@@ -41,8 +50,12 @@ def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Resu
             return work(item)
 
     if min(threads, len(chunks)) < 2:
-        return [*map(task, chunks)]
-    pool = ThreadPoolExecutor(min(threads, _MOST_THREADS), "", _keep_to_one_thread, (_openmp(),))
+        return [task(chunk) for chunk in chunks]
+    pool = ThreadPoolExecutor(
+        max_workers=min(threads, _MOST_THREADS),
+        initializer=_keep_to_one_thread,
+        initargs=(_openmp(),),
+    )
     try:
         return list(pool.map(task, chunks))
     finally:
@@ -51,8 +64,8 @@ def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Resu
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Keep the calling thread's operations to itself: waking others costs more than a tiny job."""
-    torch.get_num_threads()
+    """Run torch on the calling thread only, for jobs that cost less than waking the others."""
+    torch.get_num_threads()  # must come first; see ``_keep_to_one_thread``
     with _openmp().limit(limits=1):
         yield
 
@@ -64,6 +77,7 @@ def _openmp() -> threadpoolctl.ThreadpoolController:
 
 
 def _keep_to_one_thread(openmp: threadpoolctl.ThreadpoolController) -> None:
-    """Never by ``torch.set_num_threads``: after it, batched LU hangs in the whole process."""
-    torch.get_num_threads()  # a thread's first call sets its number, so that must come before
+    """Limit the calling thread's OpenMP team to itself, for the rest of its life."""
+    # A thread's first call sets its number of threads, which would undo an earlier limit.
+    torch.get_num_threads()
     openmp.limit(limits=1)

@@ -2,7 +2,7 @@
 
 
 class DiffGeoError(Exception):
-    """Base of every refusal. The message names the cause and the remedy."""
+    """The base class of the library's exceptions. A message names the cause and the remedy."""
 
 
 class InputError(DiffGeoError, ValueError):
@@ -20,7 +20,7 @@ class FormatError(DiffGeoError):
 class ConvergenceError(DiffGeoError):
     """Training or an iterative solver did not reach a usable result."""
 
-    model: object = None  # after a training, the best model that it reached
+    model: object = None  # if training failed, the best model that it reached
 
 
 class DiffGeoWarning(UserWarning):

@@ -14,9 +14,11 @@ from pyg_diffgeo.cloud import patches
 
 def with_all_cores(*words, seconds):
     """Python as a user starts it: the tests themselves run with one thread each."""
-    plain = {key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")}
+    environment = {
+        key: value for key, value in os.environ.items() if not key.endswith("_NUM_THREADS")
+    }
     words = [sys.executable, *map(str, words)]
-    done = subprocess.run(words, env=plain, timeout=seconds, capture_output=True, text=True)
+    done = subprocess.run(words, env=environment, timeout=seconds, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "MKL ERROR" not in done.stdout + done.stderr
 
@@ -54,8 +56,8 @@ def test_analyze_finishes_on_a_protein(data, tmp_path):
 def test_each_item_has_one_thread_and_the_callers_number_survives_an_error(monkeypatch):
     with threads(3), monkeypatch.context() as patch:
         patch.delattr(torch, "set_num_threads")
-        found = each(lambda item: (item, torch.get_num_threads()), range(9))
-        assert found == [(item, 1) for item in range(9)]
+        results = each(lambda item: (item, torch.get_num_threads()), range(9))
+        assert results == [(item, 1) for item in range(9)]
         with pytest.raises(ZeroDivisionError):
             each(lambda item: 1 / item, range(9))
         with ThreadPoolExecutor(1) as later:
