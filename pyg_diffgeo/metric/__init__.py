@@ -1,4 +1,7 @@
-"""Γ at a set of points, the interface of everything that provides it, and paths in its metric."""
+"""The cometric Γ (the inverse of a Riemannian metric), and gradients and paths that follow from it.
+
+A ``Cometric`` holds Γ at a set of points. A ``CometricField`` is anything that can evaluate it.
+"""
 
 from pyg_diffgeo.metric.cometric import Cometric, CometricField
 from pyg_diffgeo.metric.fields import (

@@ -12,16 +12,17 @@ FORMS = list(itertools.product([0, 2, 15], [False, True], [0, 3, 12], [0, 2]))
 
 
 def build(rank, floor, block, null, points=4, dim=12):
-    """A random cometric, and its matrices put together by hand."""
+    """A random cometric, its dense matrices, and a basis of the directions that are not null."""
     factor = randn(points, rank, dim)
-    dense, parts = factor.mT @ factor, {}
+    dense = factor.mT @ factor
+    parts = {}
     if floor:
         parts["floor"] = 0.1 + torch.rand(points).double()
         dense = dense + parts["floor"][:, None, None] * torch.eye(dim)
     if block:
         roots = randn(points, dim // block, block, block + 2)
         parts["blocks"] = roots @ roots.mT
-        dense = dense + torch.stack([torch.block_diag(*each) for each in parts["blocks"]])
+        dense = dense + torch.stack([torch.block_diag(*blocks) for blocks in parts["blocks"]])
     basis = torch.linalg.qr(randn(points, dim, dim)).Q
     if null:
         parts["null"] = basis[..., :null].mT
@@ -63,7 +64,8 @@ def test_top_modes_of_a_large_molecule_come_by_iteration(dtype, tolerance, monke
 
 def test_a_singular_dense_matrix_is_solved_on_its_range():
     factor = torch.randn(50, 2, 3)
-    dense, v = factor.mT @ factor, torch.randn(50, 3)
+    dense = factor.mT @ factor
+    v = torch.randn(50, 3)
     exact = torch.linalg.pinv(factor.double()) @ torch.linalg.pinv(factor.double()).mT
     close(
         Cometric.from_dense(dense).solve(v).double(), (exact @ v.double()[..., None])[..., 0], 1e-3

@@ -16,11 +16,9 @@ A, B = torch.tensor([1.0, 0, 0]), torch.tensor([0, 0.6, 0.8])
 def field(request):
     if request.param == "learned":
         return pdg.learn.fit_rmm(SPHERE.pos, steps=250, batch_size=192, progress=False)
-    return (
-        SPHERE
-        if request.param == "exact"
-        else pdg.MarkovKernel.from_points(SPHERE.pos, t=0.01, center="mean")
-    )
+    if request.param == "kernel":
+        return pdg.MarkovKernel.from_points(SPHERE.pos, t=0.01, center="mean")
+    return SPHERE
 
 
 def test_tangents_and_gradients(field):
@@ -29,12 +27,8 @@ def test_tangents_and_gradients(field):
     assert (x[:, None] @ field.cometric(x).tangents(2)).abs().mean() < 0.03
     exact = torch.tensor([0, 0, 1.0]) - x * x[:, 2:]
     assert relative_error(metric.intrinsic_gradient(field, lambda p: p[:, 2], x), exact) < 0.25
-    assert (
-        relative_error(
-            metric.pushforward(field, lambda p: 3 * p[:, 2], x)[:, 0, 0], 9 * exact[:, 2]
-        )
-        < 0.25
-    )
+    pushed_forward = metric.pushforward(field, lambda p: 3 * p[:, 2], x)[:, 0, 0]
+    assert relative_error(pushed_forward, 9 * exact[:, 2]) < 0.25
 
 
 def test_descent_stays_on_the_data(field):
@@ -65,18 +59,13 @@ def test_a_geometry_in_the_process_metric_forgets_the_observation(view):
         def cometric(self, x):
             return process.exact(hidden[torch.cdist(x, pos).argmin(1)])
 
-    geo, flat = pdg.Geometry.from_points(pos, cometric=Exact()), pdg.datasets.flat_torus(1)
-    close(geo.eigenpairs(9)[0], flat.eigenvalues(9), 0.03)
+    geo = pdg.Geometry.from_points(pos, cometric=Exact())
+    close(geo.eigenpairs(9)[0], pdg.datasets.flat_torus(1).eigenvalues(9), 0.03)
     wave = hidden[:, 0].cos()
     assert relative_error(geo.dot(geo.grad(wave), geo.grad(wave)), 1 - wave**2) < 0.05
     assert relative_error(geo.heat(wave, [1.0])[0], wave / torch.e) < 0.04
-    assert (
-        relative_error(
-            geo.distance(0),
-            ((hidden - hidden[0] + torch.pi) % (2 * torch.pi) - torch.pi).norm(dim=1),
-        )
-        < 0.04
-    )
+    wrapped_offsets = (hidden - hidden[0] + torch.pi) % (2 * torch.pi) - torch.pi
+    assert relative_error(geo.distance(0), wrapped_offsets.norm(dim=1)) < 0.04
     assert abs(geo.cup_product(*geo.harmonic_forms(1))) == pytest.approx(1, abs=0.05)
     with pytest.raises(InputError, match="learned cometric"):
         geo.scalar_curvature()

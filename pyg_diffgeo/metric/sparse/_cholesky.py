@@ -1,6 +1,7 @@
 """Cholesky factors of a ``Stiffness``: dense for small molecules, by nested dissection for large.
 
-The sparse solvers that have wheels give no entries of the inverse, and those are the mobilities.
+The sparse factorisation is our own, because the solvers that have wheels give no entries of the
+inverse. Its diagonal blocks are the atoms' mobilities.
 """
 
 from __future__ import annotations
@@ -15,14 +16,14 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 
 from pyg_diffgeo.errors import ConvergenceError
-from pyg_diffgeo.metric.sparse._dissection import Tree, dissect
+from pyg_diffgeo.metric.sparse._dissection import SeparatorTree, dissect
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
-_ROWS_AT_ONCE = 256
-_Entries = tuple[np.ndarray, np.ndarray, Tensor]  # rows, columns and 3×3 blocks
+_ROWS_AT_ONCE = 256  # bounds the temporary arrays of scatters and gathers
 
 
 def cholesky(matrix: Tensor) -> Tensor:
+    """The lower Cholesky factor, or a ``ConvergenceError`` if there is none."""
     lower, failed = torch.linalg.cholesky_ex(matrix)
     if bool(failed.any()):
         raise ConvergenceError(
@@ -32,20 +33,20 @@ def cholesky(matrix: Tensor) -> Tensor:
 
 
 def log_det(lower: Tensor) -> Tensor:
+    """The log determinant of LLᵀ, given L."""
     return 2 * lower.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
-def _own_blocks(matrix: Tensor) -> Tensor:
-    split = matrix.unflatten(-1, (-1, 3)).unflatten(-3, (-1, 3))
-    return split.diagonal(dim1=-4, dim2=-2).movedim(-1, -3)
-
-
 class DenseFactor:
-    """Of G + shift·I at each of M sets; differentiable. Vectors are columns ``[M, D, s]``."""
+    """The Cholesky factorisation of G + shift·I at M conformations. It is differentiable.
+
+    Vectors are columns ``[M, D, s]``.
+    """
 
     def __init__(self, matrix: Tensor, shift: float) -> None:
         if shift:
-            matrix = matrix.diagonal_scatter(matrix.diagonal(dim1=1, dim2=2) + shift, 0, 1, 2)
+            shifted_diagonal = matrix.diagonal(dim1=1, dim2=2) + shift
+            matrix = matrix.diagonal_scatter(shifted_diagonal, offset=0, dim1=1, dim2=2)
         self.lower = cholesky(matrix)
         self.log_det = log_det(self.lower)
 
@@ -53,7 +54,7 @@ class DenseFactor:
         return self.color(solve_triangular(self.lower, b, upper=False))
 
     def color(self, noise: Tensor) -> Tensor:
-        """White noise turned into samples whose covariance is the inverse."""
+        """Apply L⁻ᵀ, which turns white noise into samples whose covariance is the inverse."""
         return solve_triangular(self.lower.mT, noise, upper=True)
 
     @functools.cached_property
@@ -62,159 +63,229 @@ class DenseFactor:
 
     def inverse_blocks(self) -> Tensor:
         """The inverse's 3×3 diagonal blocks, ``[M, N, 3, 3]``."""
-        return _own_blocks(self.inverse)
+        return _diagonal_blocks(self.inverse)
+
+
+@dataclass(frozen=True)
+class _UpperBlocks:
+    """G's 3×3 blocks on and above the diagonal, in the order of elimination and sorted by row."""
+
+    rows: np.ndarray
+    columns: np.ndarray
+    values: Tensor
 
 
 @dataclass(frozen=True)
 class _Front:
-    """Coordinates ``own`` are eliminated, and coupled to the later ones in ``border``."""
+    """The factored frontal matrix F of one node of the separator tree.
+
+    Coordinates are numbered in the order of elimination.
+
+    Attributes:
+        own: the coordinates that this front eliminates, which are F's first block.
+        border: the later coordinates that they are coupled to, which are its second block.
+        lower: the Cholesky factor of F₁₁.
+        coupling: F₁₁⁻¹F₁₂.
+        children: each child's front, and the rows of F that its border corresponds to.
+    """
 
     own: slice
     border: Tensor
-    lower: Tensor  # of F₁₁
-    coupling: Tensor  # F₁₁⁻¹F₁₂
-    children: list[tuple[_Front, Tensor]]  # each with its border's place in this front
+    lower: Tensor
+    coupling: Tensor
+    children: list[tuple[_Front, Tensor]]
 
 
 class SparseFactor:
-    """The same for one set, by the multifrontal method. It is not differentiable."""
+    """The multifrontal Cholesky factorisation of G + shift·I at one conformation.
+
+    It has the methods of a ``DenseFactor`` with M = 1, but is not differentiable.
+    """
 
     @torch.no_grad()
     def __init__(self, stiffness: Stiffness, shift: float) -> None:
-        tree, order, entries = _upper_blocks(stiffness)
-        self._order = _coordinates(order, entries[2])
-        self.fronts: list[_Front] = []
-        self._eliminate(tree, entries, shift)
+        tree, point_order, blocks = _reordered(stiffness)
+        self._order = _coordinates(point_order, like=blocks.values)
+        self.fronts: list[_Front] = []  # children come before their parent, and the root last
+        self._eliminate(tree, blocks, shift)
         self.log_det = torch.stack([log_det(front.lower) for front in self.fronts]).sum()[None]
 
     def _eliminate(
-        self, tree: Tree, entries: _Entries, shift: float
+        self, tree: SeparatorTree, blocks: _UpperBlocks, shift: float
     ) -> tuple[_Front, np.ndarray, Tensor]:
-        """A subtree's top front, the points on its border, and the update that it leaves there."""
-        below = [self._eliminate(child, entries, shift) for child in tree.children]
-        start, count = self.fronts[-1].own.stop // 3 if self.fronts else 0, len(tree.own)
-        mine = slice(*np.searchsorted(entries[0], [start, start + count]))
-        i, j, values = (part[mine] for part in entries)
-        points = np.unique(np.r_[start : start + count, j, *(near for _, near, _ in below)])
-        size, children = len(points), []
-        matrix = entries[2].new_zeros(size, 3, size, 3)
-        matrix[np.searchsorted(points, j), :, i - start] = torch.as_tensor(values).mT
-        matrix = matrix.view(3 * size, 3 * size)  # only its lower triangle is read
-        while below:
-            child, near, update = below.pop()
-            place = _coordinates(np.searchsorted(points, near), matrix)
-            _add_at(matrix, place, place, update)
-            children.append((child, place))
-        cut = 3 * count
-        matrix.diagonal()[:cut] += shift
-        lower = cholesky(matrix[:cut, :cut])
-        half = solve_triangular(lower, matrix[cut:, :cut].mT, upper=False)
-        update = torch.addmm(matrix[cut:, cut:], half.mT, half, alpha=-1)
-        own, border = slice(3 * start, 3 * start + cut), _coordinates(points[count:], matrix)
-        coupling = solve_triangular(lower.mT, half, upper=True)
-        self.fronts.append(_Front(own, border, lower, coupling, children))
-        return self.fronts[-1], points[count:], update
+        """Factor a subtree, and append its fronts.
+
+        Returns:
+            Its top front, the points on that front's border, and the Schur complement on them.
+        """
+        eliminated = [self._eliminate(child, blocks, shift) for child in tree.children]
+        start = self.fronts[-1].own.stop // 3 if self.fronts else 0
+        count = len(tree.points)
+
+        # Assemble the frontal matrix from G's own blocks and the children's Schur complements.
+        own_blocks = slice(*np.searchsorted(blocks.rows, [start, start + count]))
+        rows = blocks.rows[own_blocks]
+        columns = blocks.columns[own_blocks]
+        child_borders = [border_points for _, border_points, _ in eliminated]
+        points = np.unique(np.r_[start : start + count, columns, *child_borders])
+        size = len(points)
+        frontal = blocks.values.new_zeros(size, 3, size, 3)
+        frontal[np.searchsorted(points, columns), :, rows - start] = blocks.values[own_blocks].mT
+        frontal = frontal.view(3 * size, 3 * size)  # only its lower triangle is read
+        children = []
+        while eliminated:  # popping frees each complement once it has been added
+            child, border_points, complement = eliminated.pop()
+            child_rows = _coordinates(np.searchsorted(points, border_points), like=frontal)
+            _scatter_add(frontal, child_rows, child_rows, complement)
+            children.append((child, child_rows))
+
+        # Eliminate its first block.
+        pivots = 3 * count
+        frontal.diagonal()[:pivots] += shift
+        lower = cholesky(frontal[:pivots, :pivots])
+        half_solved = solve_triangular(lower, frontal[pivots:, :pivots].mT, upper=False)
+        complement = torch.addmm(frontal[pivots:, pivots:], half_solved.mT, half_solved, alpha=-1)
+        front = _Front(
+            own=slice(3 * start, 3 * start + pivots),
+            border=_coordinates(points[count:], like=frontal),
+            lower=lower,
+            coupling=solve_triangular(lower.mT, half_solved, upper=True),
+            children=children,
+        )
+        self.fronts.append(front)
+        return front, points[count:], complement
 
     @torch.no_grad()
     def solve(self, b: Tensor) -> Tensor:
         x = b[0, self._order]
-        for front in self.fronts:
+        for front in self.fronts:  # forward substitution
             x.index_add_(0, front.border, front.coupling.mT @ x[front.own], alpha=-1)
             x[front.own] = solve_triangular(front.lower, x[front.own], upper=False)
-        return self._back(x)
+        return self._back_substitute(x)
 
     def color(self, noise: Tensor) -> Tensor:
-        return self._back(noise[0].clone())
+        """Turn white noise into samples whose covariance is the inverse."""
+        return self._back_substitute(noise[0].clone())
 
-    def _back(self, x: Tensor) -> Tensor:
+    def _back_substitute(self, x: Tensor) -> Tensor:
+        """Apply L⁻ᵀ to ``x`` ``[D, s]`` in place, and return it in the original order."""
         for front in reversed(self.fronts):
-            alone = solve_triangular(front.lower.mT, x[front.own], upper=True)
-            x[front.own] = alone.addmm_(front.coupling, x[front.border], alpha=-1)
+            uncoupled = solve_triangular(front.lower.mT, x[front.own], upper=True)
+            x[front.own] = uncoupled.addmm_(front.coupling, x[front.border], alpha=-1)
         return x[self._order.argsort()][None]
 
     def group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
         """The traces of the inverse's blocks, summed over the points of two groups, ``[R, R]``.
 
-        Each of ``points`` belongs to its one of ``groups``. With B their indicators, this is the
-        Gram matrix of L⁻¹B, and a front meets only the groups that have a point below it.
+        ``points[i]`` belongs to ``groups[i]``. With B the groups' indicators, this is the Gram
+        matrix of L⁻¹B. A front needs only the columns of the groups with a point in its subtree.
         """
         count = int(groups.max()) + 1
-        total = self.fronts[-1].lower.new_zeros(count, count)
+        root = self.fronts[-1]
+        total = root.lower.new_zeros(count, count)
         for axis in range(3):
-            self._add_gram(self.fronts[-1], self._order.argsort()[3 * points + axis], groups, total)
+            self._add_gram(root, self._order.argsort()[3 * points + axis], groups, total)
         return total
 
     def _add_gram(
         self, front: _Front, rows: Tensor, groups: Tensor, total: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """Adds a subtree's part. Gives the groups in it, and what they leave on its border."""
-        below = [self._add_gram(child, rows, groups, total) for child, _ in front.children]
-        mine = (rows >= front.own.start) & (rows < front.own.stop)
-        met, size = (
-            torch.cat([groups[mine], *(some for some, _ in below)]).unique(),
-            len(front.lower),
-        )
-        x = total.new_zeros(size + len(front.border), len(met))
-        at = rows[mine] - front.own.start, torch.searchsorted(met, groups[mine])
-        x.index_put_(at, x.new_ones(()), accumulate=True)
-        for (_, place), (some, left) in zip(front.children, below, strict=True):
-            _add_at(x, place, torch.searchsorted(met, some), left)
-        solved = solve_triangular(front.lower, x[:size], upper=False)
-        for some, part in zip(
-            met.split(_ROWS_AT_ONCE), solved.mT.split(_ROWS_AT_ONCE), strict=True
+        """Add a subtree's part of the Gram matrix to ``total``. B is 1 at ``(rows, groups)``.
+
+        Returns:
+            The groups that have a point in the subtree, and what forward substitution leaves in
+            their columns on its border.
+        """
+        from_children = [self._add_gram(child, rows, groups, total) for child, _ in front.children]
+        is_own = (rows >= front.own.start) & (rows < front.own.stop)
+        groups_below = [child_groups for child_groups, _ in from_children]
+        active = torch.cat([groups[is_own], *groups_below]).unique()
+
+        pivots = len(front.lower)
+        b = total.new_zeros(pivots + len(front.border), len(active))
+        ones_at = (rows[is_own] - front.own.start, torch.searchsorted(active, groups[is_own]))
+        b.index_put_(ones_at, b.new_ones(()), accumulate=True)
+        for (_, child_rows), (child_groups, remainder) in zip(
+            front.children, from_children, strict=True
         ):
-            _add_at(total, some, met, part @ solved)
-        return met, torch.addmm(x[size:], front.coupling.mT, x[:size], alpha=-1)
+            _scatter_add(b, child_rows, torch.searchsorted(active, child_groups), remainder)
+
+        solved = solve_triangular(front.lower, b[:pivots], upper=False)
+        for start in range(0, len(active), _ROWS_AT_ONCE):
+            chunk = slice(start, start + _ROWS_AT_ONCE)
+            _scatter_add(total, active[chunk], active, solved.mT[chunk] @ solved)
+        return active, torch.addmm(b[pivots:], front.coupling.mT, b[:pivots], alpha=-1)
 
     def inverse_blocks(self) -> Tensor:
-        """By Takahashi's recurrence: a front's part of the inverse follows from its border's."""
-        top = self.fronts[-1]
-        blocks = top.lower.new_empty(len(self._order) // 3, 3, 3)
-        pending = [(top, top.lower.new_zeros(0, 0))]
+        """The inverse's 3×3 diagonal blocks, ``[1, N, 3, 3]``, by Takahashi's recurrence.
+
+        From the root down, the inverse Z on a front follows from its block Z₂₂ on the border.
+        """
+        root = self.fronts[-1]
+        blocks = root.lower.new_empty(len(self._order) // 3, 3, 3)
+        pending = [(root, root.lower.new_zeros(0, 0))]
         while pending:
-            front, outer = pending.pop()
-            cross = -front.coupling @ outer
-            inner = torch.cholesky_inverse(front.lower).addmm_(cross, front.coupling.mT, alpha=-1)
-            blocks[self._order[front.own][::3] // 3] = _own_blocks(inner)
-            for child, place in front.children:
-                a, b = place[place < len(inner)], place[place >= len(inner)] - len(inner)
-                known, cut = inner.new_empty(len(place), len(place)), len(a)
-                _take(inner, a, a, out=known[:cut, :cut])
-                _take(outer, b, b, out=known[cut:, cut:])
-                _take(cross, a, b, out=known[:cut, cut:])
-                known[cut:, :cut] = known[:cut, cut:].mT
-                pending.append((child, known))
+            front, z22 = pending.pop()
+            z12 = -front.coupling @ z22
+            z11 = torch.cholesky_inverse(front.lower).addmm_(z12, front.coupling.mT, alpha=-1)
+            own_points = self._order[front.own][::3] // 3
+            blocks[own_points] = _diagonal_blocks(z11)
+            for child, child_rows in front.children:
+                pending.append((child, _principal_submatrix(z11, z12, z22, child_rows)))
         return blocks[None]
 
 
-def _upper_blocks(stiffness: Stiffness) -> tuple[Tree, np.ndarray, _Entries]:
-    """The dissection, its order of the points, and G's blocks on and above the diagonal in it."""
-    rows, columns, values = replace(stiffness).blocks()  # of a copy, which takes its caches along
+def _reordered(stiffness: Stiffness) -> tuple[SeparatorTree, np.ndarray, _UpperBlocks]:
+    """The separator tree of G, the order in which it eliminates the points, and G in that order."""
+    # A copy computes the blocks, so that its large caches are freed with it.
+    rows, columns, values = replace(stiffness).blocks()
     pos, i, j = (x.detach().cpu().numpy() for x in (stiffness.pos[0], rows, columns))
-    graph = scipy.sparse.csr_matrix((np.ones(len(i), bool), (i, j)), (len(pos),) * 2)
-    tree = dissect(graph, pos, np.arange(len(pos)))
-    order = np.concatenate([*tree.parts()])
-    place = np.argsort(order)
-    upper = np.flatnonzero(place[i] <= place[j])
-    keys, slot = np.unique(place[i[upper]] * len(pos) + place[j[upper]], return_inverse=True)
+    count = len(pos)
+    graph = scipy.sparse.csr_matrix((np.ones(len(i), bool), (i, j)), (count, count))
+    tree = dissect(graph, pos, np.arange(count))
+    order = np.concatenate(list(tree.postorder()))
+
+    rank = np.argsort(order)
+    upper = np.flatnonzero(rank[i] <= rank[j])
+    keys, slot = np.unique(rank[i[upper]] * count + rank[j[upper]], return_inverse=True)
     summed = values.new_zeros(len(keys), 3, 3)
     summed.index_add_(0, torch.as_tensor(slot, device=rows.device), values[upper])
-    return tree, order, (*np.divmod(keys, len(pos)), summed)
+    return tree, order, _UpperBlocks(rows=keys // count, columns=keys % count, values=summed)
 
 
-def _add_at(matrix: Tensor, rows: Tensor, columns: Tensor, values: Tensor) -> None:
+def _principal_submatrix(z11: Tensor, z12: Tensor, z22: Tensor, rows: Tensor) -> Tensor:
+    """``Z[rows[:, None], rows]`` for ascending rows, of a symmetric Z that is given in blocks."""
+    first = rows[rows < len(z11)]
+    second = rows[rows >= len(z11)] - len(z11)
+    split = len(first)
+    result = z11.new_empty(len(rows), len(rows))
+    _gather(z11, first, first, out=result[:split, :split])
+    _gather(z22, second, second, out=result[split:, split:])
+    _gather(z12, first, second, out=result[:split, split:])
+    result[split:, :split] = result[:split, split:].mT
+    return result
+
+
+def _diagonal_blocks(matrix: Tensor) -> Tensor:
+    """The 3×3 diagonal blocks ``[..., N, 3, 3]`` of matrices ``[..., 3N, 3N]``."""
+    by_point = matrix.unflatten(-1, (-1, 3)).unflatten(-3, (-1, 3))
+    return by_point.diagonal(dim1=-4, dim2=-2).movedim(-1, -3)
+
+
+def _scatter_add(matrix: Tensor, rows: Tensor, columns: Tensor, values: Tensor) -> None:
     """``matrix[rows[:, None], columns] += values``, a few rows at a time."""
-    for some, part in zip(rows.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE), strict=True):
-        wide = part.new_zeros(len(some), matrix.shape[1]).index_copy_(1, columns, part)
-        matrix.index_add_(0, some, wide)
+    for chunk, part in zip(rows.split(_ROWS_AT_ONCE), values.split(_ROWS_AT_ONCE), strict=True):
+        full_rows = part.new_zeros(len(chunk), matrix.shape[1]).index_copy_(1, columns, part)
+        matrix.index_add_(0, chunk, full_rows)
 
 
-def _take(matrix: Tensor, rows: Tensor, columns: Tensor, out: Tensor) -> None:
+def _gather(matrix: Tensor, rows: Tensor, columns: Tensor, out: Tensor) -> None:
     """``out[:] = matrix[rows[:, None], columns]``, a few rows at a time."""
     for start in range(0, len(rows), _ROWS_AT_ONCE):
-        some = slice(start, start + _ROWS_AT_ONCE)
-        out[some] = matrix.index_select(0, rows[some]).index_select(1, columns)
+        chunk = slice(start, start + _ROWS_AT_ONCE)
+        out[chunk] = matrix.index_select(0, rows[chunk]).index_select(1, columns)
 
 
 def _coordinates(points: np.ndarray, like: Tensor) -> Tensor:
+    """The indices 3i, 3i + 1 and 3i + 2 of each point i, on the device of ``like``."""
     return torch.as_tensor(3 * points[:, None] + np.arange(3), device=like.device).flatten()

@@ -1,10 +1,14 @@
-"""The form of Γ that is known by a sparse inverse."""
+"""``SparseCometric``: a cometric that is the inverse of a sparse stiffness, plus a low-rank term.
+
+This module checks arguments, cuts the conformations into chunks, and chooses between a dense and a
+sparse factorisation. ``Compliance`` does the linear algebra of each chunk.
+"""
 
 from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -13,17 +17,26 @@ from pyg_diffgeo._inputs import Array, check_size, full_precision
 from pyg_diffgeo._options import as_count, as_positive
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.metric.cometric import Cometric
+from pyg_diffgeo.metric.eigen import is_few
 from pyg_diffgeo.metric.sparse._compliance import Compliance
 from pyg_diffgeo.metric.sparse.stiffness import Stiffness
 
-DENSE_POINTS = 500  # above this, a sparse factorisation is the faster one
-_CHUNK_ENTRIES = 2**21  # of dense matrices at once
-_DENSE_EIGEN_DIM = 400
+DENSE_POINTS = 500  # above so many atoms, a sparse factorisation is the faster one
+_CHUNK_ENTRIES = 2**21  # of the dense matrices that are factored at once
+_LOCAL_TERM_COLUMNS = 600  # G's local terms cost as much as so many columns of a dense matrix
+_DENSE_COPIES = 8  # the number of D×D matrices for which the dense route must have room
+_DENSE_EIGEN_DIM = 400  # up to here eigenpairs come from the dense matrix, and not by iteration
+
+
+def _is_small(dim: int) -> bool:
+    return dim <= 3 * DENSE_POINTS
 
 
 def chunk_points(dim: int) -> int:
-    """How many conformations are factored at once. The local terms cost as 600 more columns do."""
-    return max(1, _CHUNK_ENTRIES // (dim * max(dim, 600))) if dim <= 3 * DENSE_POINTS else 1
+    """How many conformations with ``dim`` coordinates are factored at once."""
+    if not _is_small(dim):
+        return 1
+    return max(1, _CHUNK_ENTRIES // (dim * max(dim, _LOCAL_TERM_COLUMNS)))
 
 
 class SparseCometric(Cometric):
@@ -31,6 +44,11 @@ class SparseCometric(Cometric):
 
     A molecule has a few soft directions, which U holds, and hundreds of stiff ones, which G holds.
     Large molecules get no D×D matrix, unless a gradient or the whole spectrum is asked for.
+
+    Args:
+        stiffness: G at M conformations of N atoms.
+        factor: U, ``[M, r, 3N]``.
+        null: the directions that P removes, such as rigid motions, as rows ``[M, q, 3N]``.
     """
 
     stiffness: Stiffness
@@ -43,6 +61,7 @@ class SparseCometric(Cometric):
         return super().__new__(cls)
 
     def __init__(self, stiffness: Stiffness, factor: Tensor, null: Tensor) -> None:
+        # The base class is frozen, so attributes cannot be assigned.
         vars(self).update(stiffness=stiffness, factor=factor, null=null)
 
     @property
@@ -63,100 +82,66 @@ class SparseCometric(Cometric):
         return SparseCometric(stiffness, self.factor[rows], self.null[rows])
 
     def __mul__(self, scale: float | Tensor) -> Cometric:
-        each = torch.as_tensor(scale, dtype=self.factor.dtype, device=self.factor.device).view(-1)
-        factor = self.factor * each.sqrt()[:, None, None]
-        return SparseCometric(self.stiffness.times(1 / each), factor, self.null)
+        scales = self._as_scales(scale)
+        factor = self.factor * scales.sqrt()[:, None, None]
+        return SparseCometric(self.stiffness.times(1 / scales), factor, self.null)
 
     def __repr__(self) -> str:
         return f"SparseCometric(shape={list(self.shape)}, rank={self.factor.shape[1]})"
 
     def to(self, target: torch.dtype | torch.device | str) -> Cometric:
-        return SparseCometric(*(x.to(target) for x in (self.stiffness, self.factor, self.null)))  # type: ignore[arg-type]
+        stiffness = self.stiffness.to(target)
+        return SparseCometric(stiffness, self.factor.to(target), self.null.to(target))
 
     def among(self, pos: Tensor, points: Tensor, variance: Tensor) -> SparseCometric:
-        """As the ``points`` of ``pos``, whose others move alone with this ``variance`` per axis."""
+        """Embed Γ in a larger system ``pos`` ``[M, atoms, 3]``, as its atoms ``points``.
 
-        def placed(rows: Tensor) -> Tensor:
-            whole = rows.new_zeros(*rows.shape[:2], pos.shape[1], 3)
-            return whole.index_copy(2, points, rows.unflatten(2, (-1, 3))).flatten(2)
+        The other atoms move independently, with this ``variance`` along each axis.
+        """
+
+        def embedded(rows: Tensor) -> Tensor:
+            zeros = rows.new_zeros(*rows.shape[:2], pos.shape[1], 3)
+            return zeros.index_copy(2, points, rows.unflatten(2, (-1, 3))).flatten(2)
 
         stiffness = self.stiffness.among(pos, points, 1 / variance)
-        return SparseCometric(stiffness, placed(self.factor), placed(self.null))
-
-    def _parts(self) -> dict[str, Tensor]:
-        return {"factor": self.factor, "blocks": self.blocks, "null": self.null}
-
-    def _joined(self, others: Sequence[Cometric]) -> Cometric:
-        if not all(isinstance(other, SparseCometric) for other in others):
-            return super()._joined(others)
-        rows = [[*x.stiffness.parts(), x.factor, x.null] for x in (self, *others)]  # type: ignore[attr-defined]
-        *parts, factor, null = map(torch.cat, zip(*rows, strict=True))
-        return SparseCometric(Stiffness(*parts), factor, null)
-
-    @functools.cached_property
-    def _kept(self) -> Compliance:
-        dense = self.shape[1] <= 3 * DENSE_POINTS
-        return Compliance(self.stiffness, self.factor, self.null, dense)
-
-    def _pieces(self, dense: bool) -> Iterator[tuple[slice, Compliance]]:
-        """Parts of a bounded size. A single one keeps its factors, unless it has a gradient."""
-        points, dim = self.shape
-        tracked = any(x.requires_grad for x in (*self.stiffness.parts(), self.factor, self.null))
-        small, step = dim <= 3 * DENSE_POINTS, chunk_points(dim)
-        dense = dense or small or (tracked and torch.is_grad_enabled())
-        if dense:
-            check_size((8, dim, dim), "Γ with its gradient or as a matrix", "Select fewer atoms")
-        if points <= step and not tracked and dense == small:
-            yield slice(None), self._kept
-            return
-        for start in range(0, points, step):
-            part = self._rows(slice(start, start + step))
-            yield (
-                slice(start, start + step),
-                Compliance(part.stiffness, part.factor, part.null, dense),
-            )
-
-    def _each(self, work: Callable[[Compliance], Tensor], dense: bool = False) -> Tensor:
-        return torch.cat([work(piece).to(self.factor.dtype) for _, piece in self._pieces(dense)])
-
-    def _on_rows(self, work: Callable[[Compliance, Tensor], Tensor], rows: Tensor) -> Tensor:
-        pieces = self._pieces(rows.requires_grad and torch.is_grad_enabled())
-        return torch.cat([work(piece, rows[at].double()).to(rows.dtype) for at, piece in pieces])
+        return SparseCometric(stiffness, embedded(self.factor), embedded(self.null))
 
     @full_precision
     def dense(self) -> Tensor:
         check_size((*self.shape, self.shape[1]), "Γ as matrices", "Use apply, spectrum or tangents")
-        return self._each(lambda piece: (piece.dense + piece.dense.mT) / 2, dense=True)
+        return self._map(lambda chunk: (chunk.dense + chunk.dense.mT) / 2, needs_dense=True)
 
     @full_precision
     def apply(self, v: Array) -> Tensor:
         rows, single = self._as_rows(v)
-        result = self._on_rows(Compliance.multiply, rows)
+        result = self._map_rows(Compliance.multiply, rows)
         return result[:, 0] if single else result.mT
 
     @full_precision
     def color(self, noise: Tensor) -> Tensor:
-        """White noise ``[M, s, D + rank]`` turned into samples ``[M, s, D]`` of covariance Γ."""
-        return self._on_rows(Compliance.color, noise)
+        """Turn white noise ``[M, s, D + rank]`` into samples ``[M, s, D]`` of covariance Γ."""
+        return self._map_rows(Compliance.color, noise)
 
     @full_precision
     def solve(self, v: Array, damping: float = 0.0) -> Tensor:
-        (rows, single), damping = self._as_rows(v), as_positive(damping, "damping", zero=True)
-        result = self._on_rows(lambda piece, part: piece.solve(part, damping)[0], rows)
+        rows, single = self._as_rows(v)
+        damping = as_positive(damping, "damping", zero=True)
+        result = self._map_rows(lambda chunk, vectors: chunk.solve(vectors, damping)[0], rows)
         return result[:, 0] if single else result.mT
 
     @full_precision
     def gaussian_nll(self, v: Array, damping: float = 0.0) -> Tensor:
-        (rows, single), damping = self._as_rows(v), as_positive(damping, "damping", zero=True)
+        rows, single = self._as_rows(v)
+        damping = as_positive(damping, "damping", zero=True)
         if not single:
             raise InputError("v must hold one vector per point, shape [M, D].")
-        return self._on_rows(lambda piece, part: piece.nll(part, damping), rows)[:, 0]
+        return self._map_rows(lambda chunk, vectors: chunk.nll(vectors, damping), rows)[:, 0]
 
     @full_precision
     def diagonal_blocks(self, size: int = 1) -> Tensor:
         if as_count(size, "size") not in (1, 3):
             return Cometric.from_dense(self.dense()).diagonal_blocks(size)
-        blocks = self._each(lambda piece: piece.blocks)
+        blocks = self._map(lambda chunk: chunk.blocks)
         if size == 3:
             return blocks
         # A planar molecule of three atoms has variances of 0, which rounding can make negative.
@@ -164,23 +149,73 @@ class SparseCometric(Cometric):
 
     @full_precision
     def squared_norm(self) -> Tensor:
-        return self._each(Compliance.squared_norm)
+        return self._map(Compliance.squared_norm)
+
+    def _parts(self) -> dict[str, Tensor]:
+        return {"factor": self.factor, "blocks": self.blocks, "null": self.null}
+
+    def _tensors(self) -> list[Tensor]:
+        return [*self.stiffness.parts(), self.factor, self.null]
+
+    def _concatenate(self, others: Sequence[Cometric]) -> Cometric:
+        if not all(isinstance(other, SparseCometric) for other in others):
+            return super()._concatenate(others)
+        tensors = [cast(SparseCometric, piece)._tensors() for piece in (self, *others)]
+        *stiffness_parts, factor, null = map(torch.cat, zip(*tensors, strict=True))
+        return SparseCometric(Stiffness(*stiffness_parts), factor, null)
 
     @torch.no_grad()
     def _group_traces(self, points: Tensor, groups: Tensor) -> Tensor:
-        _, piece = next(self._pieces(dense=False))
-        if piece.is_dense:
+        _, chunk = next(self._chunks(needs_dense=False))
+        if chunk.is_dense:
             return super()._group_traces(points, groups)
-        return piece.group_traces(points, groups).to(self.factor.dtype)
+        return chunk.group_traces(points, groups).to(self.factor.dtype)
 
     def _eigen(self, count: int, vectors: bool = True) -> tuple[Tensor, Tensor]:
         dim = self.shape[1]
-        whole = dim <= _DENSE_EIGEN_DIM or count > dim // 16
+        whole_spectrum = dim <= _DENSE_EIGEN_DIM or not is_few(count, dim)
+        vector_rows = dim if vectors else 0
 
-        def pairs(piece: Compliance) -> Tensor:
-            """The values as a first row, above the vectors."""
-            values, columns = piece.eigen(dim if whole else count, self.factor.dtype)
-            return torch.cat([values[:, None, :count], columns[:, : dim * vectors, :count]], 1)
+        def values_above_vectors(chunk: Compliance) -> Tensor:
+            values, columns = chunk.eigen(dim if whole_spectrum else count, self.factor.dtype)
+            return torch.cat([values[:, None, :count], columns[:, :vector_rows, :count]], 1)
 
-        found = self._each(pairs, whole)
-        return found[:, 0].clamp(min=0), found[:, 1:]
+        stacked = self._map(values_above_vectors, needs_dense=whole_spectrum)
+        return stacked[:, 0].clamp(min=0), stacked[:, 1:]
+
+    @functools.cached_property
+    def _cached_compliance(self) -> Compliance:
+        return Compliance(self.stiffness, self.factor, self.null, dense=_is_small(self.shape[1]))
+
+    def _chunks(self, needs_dense: bool) -> Iterator[tuple[slice, Compliance]]:
+        """Cut the conformations into chunks of bounded memory, and yield each with its slice.
+
+        Only the dense route has a gradient. If there is a single chunk and nothing requires a
+        gradient, its factorisation is kept for later calls.
+        """
+        conformations, dim = self.shape
+        step = chunk_points(dim)
+        small = _is_small(dim)
+        requires_grad = any(tensor.requires_grad for tensor in self._tensors())
+        dense = needs_dense or small or (requires_grad and torch.is_grad_enabled())
+        if dense:
+            shape = (_DENSE_COPIES, dim, dim)
+            check_size(shape, "Γ with its gradient or as a matrix", "Select fewer atoms")
+        if conformations <= step and not requires_grad and dense == small:
+            yield slice(None), self._cached_compliance
+            return
+        for start in range(0, conformations, step):
+            rows = slice(start, start + step)
+            part = self._rows(rows)
+            yield rows, Compliance(part.stiffness, part.factor, part.null, dense=dense)
+
+    def _map(self, work: Callable[[Compliance], Tensor], needs_dense: bool = False) -> Tensor:
+        """Concatenate the results of ``work`` on each chunk."""
+        chunks = self._chunks(needs_dense)
+        return torch.cat([work(chunk).to(self.factor.dtype) for _, chunk in chunks])
+
+    def _map_rows(self, work: Callable[[Compliance, Tensor], Tensor], rows: Tensor) -> Tensor:
+        """Concatenate the results of ``work`` on each chunk and its part of ``rows``."""
+        chunks = self._chunks(needs_dense=rows.requires_grad and torch.is_grad_enabled())
+        results = [work(chunk, rows[part].double()).to(rows.dtype) for part, chunk in chunks]
+        return torch.cat(results)

@@ -1,4 +1,8 @@
-"""A sparse metric G on the displacements of points in 3-D, as a sum of local terms."""
+"""The stiffness matrix G of an elastic network: a sparse metric on displacements δ in 3-D.
+
+G is stored as the strengths of local terms, which a network predicts. It can be applied to vectors,
+or assembled as 3×3 blocks or as a dense matrix.
+"""
 
 from __future__ import annotations
 
@@ -11,10 +15,14 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
+# These keep divisions finite. The compiled loops in ``_assembly.py`` use the same values.
+_TINY_SQUARED_LENGTH = 1e-12
+_TINY_WEIGHT = 1e-30
+
 
 @dataclass(frozen=True, eq=False)
 class Stiffness:
-    """δᵀGδ for M sets of N points is the sum of four kinds of term.
+    """G at M conformations of N points. δᵀGδ sums four kinds of term over the points i.
 
     - A spring to each neighbour j, with direction u: k₁(u·(δ_j − δ_i))² + k₂|δ_j − δ_i|².
     - For each of H heads, the residual of an affine fit of δ over the first c neighbours, which is
@@ -25,8 +33,8 @@ class Stiffness:
     - A tether k₀|δ_i|², which makes G definite.
 
     Attributes:
-        pos: ``[M, N, 3]``.
-        neighbors: ``[M, N, k]``, each point itself first.
+        pos: the positions, ``[M, N, 3]``.
+        neighbors: the indices of each point's neighbours, with itself first, ``[M, N, k]``.
         springs: k₁ and k₂, ``[M, N, k, 2]``.
         weights: w, ``[M, N, H, c]``.
         ridge: added to the variance of the neighbours' offsets in the fit, ``[M, N, H]``.
@@ -45,130 +53,179 @@ class Stiffness:
     tether: Tensor
 
     def parts(self) -> list[Tensor]:
+        """The tensors, in the order of the constructor's arguments."""
         return [getattr(self, part.name) for part in fields(self)]
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Stiffness:
+        """Apply a function to each of the tensors."""
         return Stiffness(*map(function, self.parts()))
 
     def to(self, target: torch.dtype | torch.device | str) -> Stiffness:
-        kept = isinstance(target, torch.dtype)
-        return self.map(lambda x: x if kept and not x.is_floating_point() else x.to(target))
+        """G in another precision or on another device. The neighbours stay integers."""
+        if isinstance(target, torch.dtype):
+            return self.map(lambda part: part.to(target) if part.is_floating_point() else part)
+        return self.map(lambda part: part.to(target))
 
     def times(self, scale: Tensor) -> Stiffness:
-        """G times one number for each set, or one for all."""
-        each = scale[:, None, None, None]
-        springs, weights = self.springs * each, self.weights * each
-        strains, tether = self.strains * each[..., None].sqrt(), self.tether * scale[:, None]
-        return replace(self, springs=springs, weights=weights, strains=strains, tether=tether)
-
-    def among(self, pos: Tensor, points: Tensor, tether: Tensor) -> Stiffness:
-        """As the ``points`` of a larger set, whose others are held by their ``tether`` alone."""
-
-        def placed(part: Tensor, filler: Tensor) -> Tensor:
-            whole = filler.to(part).expand(*pos.shape[:2], *part.shape[2:])
-            return whole.index_copy(1, points, part)
-
-        own, zero = torch.arange(pos.shape[1])[:, None], torch.zeros(())
-        return Stiffness(
-            pos.to(self.pos),
-            placed(points[self.neighbors], own),
-            placed(self.springs, zero),
-            placed(self.weights, zero),
-            placed(self.ridge, zero + 1),
-            placed(self.measure, torch.eye(3)),
-            placed(self.strains, zero),
-            placed(self.tether, tether),
+        """G times one number for each conformation ``[M]``, or one for all ``[1]``."""
+        broadcast = scale[:, None, None, None]
+        return replace(
+            self,
+            springs=self.springs * broadcast,
+            weights=self.weights * broadcast,
+            strains=self.strains * broadcast[..., None].sqrt(),
+            tether=self.tether * scale[:, None],
         )
 
+    def among(self, pos: Tensor, points: Tensor, tether: Tensor) -> Stiffness:
+        """Embed G in a larger system ``pos`` ``[M, atoms, 3]``, as its atoms ``points``.
+
+        The other atoms are held by their ``tether`` alone.
+        """
+
+        def embedded(part: Tensor, filler: Tensor) -> Tensor:
+            filled = filler.to(part).expand(*pos.shape[:2], *part.shape[2:])
+            return filled.index_copy(1, points, part)
+
+        self_loops = torch.arange(pos.shape[1])[:, None]
+        zero = torch.zeros(())
+        return Stiffness(
+            pos=pos.to(self.pos),
+            neighbors=embedded(points[self.neighbors], self_loops),
+            springs=embedded(self.springs, zero),
+            weights=embedded(self.weights, zero),
+            ridge=embedded(self.ridge, torch.ones(())),
+            measure=embedded(self.measure, torch.eye(3)),
+            strains=embedded(self.strains, zero),
+            tether=embedded(self.tether, tether),
+        )
+
+    def blocks(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The rows, columns and values ``[E, 3, 3]`` of G's blocks. Repeated blocks add up.
+
+        Rows are numbered across the conformations, up to M·N, and columns within each, up to N.
+        """
+        points = self.pos.shape[1]
+        size = self._patch_size
+        patch = self._flat_neighbors[:, :size]
+        own = self._flat_neighbors[:, :1]
+        others = self._flat_neighbors[:, 1:]
+        springs = self._spring_matrices
+        diagonal = springs.sum(1).index_add(0, others.flatten(), springs.flatten(0, 1))
+        diagonal = diagonal + self.tether.reshape(-1, 1, 1) * torch.eye(3).to(springs)
+        patch_blocks = self._patch_matrices.view(-1, size, 3, size, 3).transpose(2, 3)
+        terms = (
+            (patch[:, :, None], patch[:, None], patch_blocks),
+            (own, others, -springs),
+            (others, own, -springs),
+            (own, own, diagonal[:, None]),
+        )
+        keys = torch.cat([(row * points + column % points).flatten() for row, column, _ in terms])
+        values = torch.cat([blocks.reshape(-1, 3, 3) for _, _, blocks in terms])
+        return keys // points, keys % points, values
+
+    def dense(self, once: bool = False) -> Tensor:
+        """G as dense matrices, ``[M, 3N, 3N]``.
+
+        Set ``once`` if the result is differentiated only once. Faster compiled loops can then
+        serve, as they do when there is no gradient. They have none with respect to ``pos``.
+        """
+        needs_grad = torch.is_grad_enabled() and any(part.requires_grad for part in self.parts())
+        loops_suffice = not needs_grad or (once and not self.pos.requires_grad)
+        if _can_use_compiled_loops(self.pos) and loops_suffice:
+            return _CompiledAssembly.apply(*self.parts())
+        rows, columns, values = self.blocks()
+        conformations, points, _ = self.pos.shape
+        total = values.new_zeros(conformations * points * points, 9)
+        total.index_add_(0, rows * points + columns, values.flatten(1))
+        by_block = total.view(conformations, points, points, 3, 3)
+        return by_block.transpose(2, 3).reshape(conformations, 3 * points, -1)
+
+    def multiply(self, rows: Tensor) -> Tensor:
+        """Apply G to rows ``[M, s, 3N]``, without assembling it."""
+        size = self._patch_size
+        count = rows.shape[1]
+        neighbors = self._flat_neighbors
+        displacements = rows.mT.reshape(-1, 3, count)
+        at_neighbors = _gather(displacements, neighbors)
+        patch_forces = self._patch_matrices @ at_neighbors[:, :size].flatten(1, 2)
+        spring_forces = self._spring_matrices @ (at_neighbors[:, 1:] - displacements[:, None])
+        total = self.tether.reshape(-1, 1, 1) * displacements - spring_forces.sum(1)
+        total = total.index_add(0, neighbors[:, 1:].flatten(), spring_forces.flatten(0, 1))
+        total = total.index_add(0, neighbors[:, :size].flatten(), patch_forces.view(-1, 3, count))
+        return total.view(len(rows), -1, count).mT
+
+    @property
+    def _patch_size(self) -> int:
+        """c. A point's patch is its first c neighbours, on which its fits and strains act."""
+        return self.weights.shape[3]
+
     @functools.cached_property
-    def _rows(self) -> Tensor:
-        """The neighbours numbered across the sets, ``[M·N, k]``."""
-        sets, points, _ = self.neighbors.shape
-        first = points * torch.arange(sets, device=self.pos.device)
+    def _flat_neighbors(self) -> Tensor:
+        """The neighbours numbered across the conformations, ``[M·N, k]``."""
+        conformations, points, _ = self.neighbors.shape
+        first = points * torch.arange(conformations, device=self.pos.device)
         return (self.neighbors + first[:, None, None]).flatten(0, 1)
 
     @functools.cached_property
     def _offsets(self) -> Tensor:
+        """The vectors from each point to its neighbours, ``[M·N, k, 3]``."""
         flat = self.pos.flatten(0, 1)
-        return _gather(flat, self._rows) - flat[:, None]
+        return _gather(flat, self._flat_neighbors) - flat[:, None]
 
     @functools.cached_property
-    def _springs(self) -> Tensor:
+    def _spring_matrices(self) -> Tensor:
         """k₁uuᵀ + k₂I for the neighbours after the first, ``[M·N, k − 1, 3, 3]``."""
-        step, springs = self._offsets[:, 1:], self.springs.flatten(0, 1)[:, 1:]
-        along = springs[..., :1] / (step.square().sum(2, keepdim=True) + 1e-12) * step
-        even = torch.diag_embed(springs[..., 1:].expand_as(step))
-        return along[..., None] * step[..., None, :] + even
+        offsets = self._offsets[:, 1:]
+        springs = self.springs.flatten(0, 1)[:, 1:]
+        squared_lengths = offsets.square().sum(2, keepdim=True) + _TINY_SQUARED_LENGTH
+        axial = springs[..., :1] / squared_lengths * offsets
+        isotropic = torch.diag_embed(springs[..., 1:].expand_as(offsets))
+        return axial[..., None] * offsets[..., None, :] + isotropic
 
     @functools.cached_property
-    def _patches(self) -> Tensor:
-        """Σ K ⊗ A + Σ vvᵀ, ``[M·N, 3c, 3c]``, with K = W − Wr (rᵀWr + λ)⁻¹ rᵀW."""
-        w, measure = self.weights.flatten(0, 1), self.measure.flatten(0, 1)
-        size, total = w.shape[2], w.sum(2, keepdim=True) + 1e-30
-        share, r = w / total, self._offsets[:, :size]
-        r = r[:, None] - (share @ r)[:, :, None]
-        weighted = share[..., None] * r
-        ridge = self.ridge.flatten(0, 1)[..., None, None] * torch.eye(3).to(w)
-        fitted = weighted @ _inverse(r.mT @ weighted + ridge) @ weighted.mT
-        kernel = torch.diag_embed(share) - share[..., None] * share[..., None, :] - fitted
-        mixing = (measure + measure.mT).flatten(2) * (total / 2)
-        fits = (kernel.flatten(2).mT @ mixing).view(-1, size, size, 3, 3).transpose(2, 3)
-        v = self.strains.flatten(0, 1)
-        v = torch.cat([-v.sum(2, keepdim=True), v], 2).flatten(2)
-        return torch.baddbmm(fits.reshape(len(v), 3 * size, -1), v.mT, v)
+    def _patch_matrices(self) -> Tensor:
+        """The affine fits plus the strains Σ vvᵀ on each patch, ``[M·N, 3c, 3c]``."""
+        fits = self._fit_blocks()
+        strains = self.strains.flatten(0, 1)
+        # The point's own coefficient is minus the sum of its neighbours'.
+        strains = torch.cat([-strains.sum(2, keepdim=True), strains], 2).flatten(2)
+        fits = fits.reshape(len(strains), 3 * self._patch_size, -1)
+        return torch.baddbmm(fits, strains.mT, strains)
 
-    def blocks(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The rows, columns and values of G's 3×3 blocks. Repeats add up; rows run across sets."""
-        size, points = self.weights.shape[3], self.pos.shape[1]
-        patch, own, other = self._rows[:, :size], self._rows[:, :1], self._rows[:, 1:]
-        springs = self._springs
-        diagonal = springs.sum(1).index_add(0, other.flatten(), springs.flatten(0, 1))
-        diagonal = diagonal + self.tether.reshape(-1, 1, 1) * torch.eye(3).to(springs)
-        terms = (
-            (
-                patch[:, :, None],
-                patch[:, None],
-                self._patches.view(-1, size, 3, size, 3).transpose(2, 3),
-            ),
-            (own, other, -springs),
-            (other, own, -springs),
-            (own, own, diagonal[:, None]),
-        )
-        keys = torch.cat([(i * points + j % points).flatten() for i, j, _ in terms])
-        return keys // points, keys % points, torch.cat([x.reshape(-1, 3, 3) for *_, x in terms])
+    def _fit_blocks(self) -> Tensor:
+        """The sum over the heads of (Σw) K ⊗ A, ``[M·N, c, 3, c, 3]``.
 
-    def dense(self, once: bool = False) -> Tensor:
-        """``[M, 3N, 3N]``. It is faster if its gradient is taken only ``once``, or not at all."""
-        tracked = torch.is_grad_enabled() and any(x.requires_grad for x in self.parts())
-        if _compiles(self.pos) and (not tracked or (once and not self.pos.requires_grad)):
-            return _Assembled.apply(*self.parts())
-        (rows, columns, values), (sets, points, _) = self.blocks(), self.pos.shape
-        total = values.new_zeros(sets * points * points, 9)
-        total.index_add_(0, rows * points + columns, values.flatten(1))
-        return total.view(sets, points, points, 3, 3).transpose(2, 3).reshape(sets, 3 * points, -1)
-
-    def multiply(self, rows: Tensor) -> Tensor:
-        """G applied to ``[M, s, 3N]``."""
-        size, count = self.weights.shape[3], rows.shape[1]
-        x = rows.mT.reshape(-1, 3, count)
-        near = _gather(x, self._rows)
-        bent = self._patches @ near[:, :size].flatten(1, 2)
-        pulled = self._springs @ (near[:, 1:] - x[:, None])
-        total = self.tether.reshape(-1, 1, 1) * x - pulled.sum(1)
-        total = total.index_add(0, self._rows[:, 1:].flatten(), pulled.flatten(0, 1))
-        total = total.index_add(0, self._rows[:, :size].flatten(), bent.view(-1, 3, count))
-        return total.view(len(rows), -1, count).mT
+        K = W − Wr (rᵀWr + λ)⁻¹ rᵀW measures the residual of the fit. Here W = diag(p) − ppᵀ for the
+        normalised weights p, r holds the neighbours' offsets, and λ is the ridge.
+        """
+        size = self._patch_size
+        weights = self.weights.flatten(0, 1)
+        measure = self.measure.flatten(0, 1)
+        total_weight = weights.sum(2, keepdim=True) + _TINY_WEIGHT
+        p = weights / total_weight
+        offsets = self._offsets[:, :size]
+        centered = offsets[:, None] - (p @ offsets)[:, :, None]
+        weighted = p[..., None] * centered
+        ridge = self.ridge.flatten(0, 1)[..., None, None] * torch.eye(3).to(weights)
+        explained = weighted @ _inverse_3x3(centered.mT @ weighted + ridge) @ weighted.mT
+        residual = torch.diag_embed(p) - p[..., None] * p[..., None, :] - explained
+        scaled_measure = (measure + measure.mT).flatten(2) * (total_weight / 2)
+        return (residual.flatten(2).mT @ scaled_measure).view(-1, size, size, 3, 3).transpose(2, 3)
 
 
-def _compiles(pos: Tensor) -> bool:
-    """Whether compiled loops can take it: Numba is there, and nothing traces or batches it."""
-    watched = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
-    plain = type(pos) is Tensor and pos.is_cpu and pos.dtype == torch.float64
-    return plain and not (watched or torch.compiler.is_compiling()) and _loops() is not None
+def _can_use_compiled_loops(pos: Tensor) -> bool:
+    """Whether this is a plain CPU tensor in float64, nothing traces it, and Numba is installed."""
+    is_transformed = torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    if is_transformed or torch.compiler.is_compiling():
+        return False
+    is_cpu_double = type(pos) is Tensor and pos.is_cpu and pos.dtype == torch.float64
+    return is_cpu_double and _compiled_loops() is not None
 
 
 @functools.cache
-def _loops() -> Any:
+def _compiled_loops() -> Any:
+    """The module ``_assembly``, or None if Numba cannot be imported."""
     try:
         from pyg_diffgeo.metric.sparse import _assembly
     except ImportError:
@@ -176,31 +233,35 @@ def _loops() -> Any:
     return _assembly
 
 
-class _Assembled(torch.autograd.Function):
+class _CompiledAssembly(torch.autograd.Function):
+    """``Stiffness.dense`` by the compiled loops, with a first derivative in the strengths."""
+
     @staticmethod
     def forward(ctx: Any, *parts: Tensor) -> Tensor:
         ctx.parts = [part.detach().contiguous() for part in parts]
-        sets, points, _ = parts[0].shape
-        out = parts[0].new_zeros(sets, 3 * points, 3 * points)
-        _loops().assemble(out.numpy(), *(part.numpy() for part in ctx.parts))
-        return out
+        pos = parts[0]
+        conformations, points, _ = pos.shape
+        matrices = pos.new_zeros(conformations, 3 * points, 3 * points)
+        _compiled_loops().assemble(matrices.numpy(), *(part.numpy() for part in ctx.parts))
+        return matrices
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        pos, neighbors, springs, *terms, _ = ctx.parts
-        grad, found = (
-            ((grad + grad.mT) / 2).contiguous(),
-            [*map(torch.zeros_like, (springs, *terms))],
-        )
-        _loops().pull_back(*(x.numpy() for x in (grad, pos, neighbors, *terms, *found)))
-        return None, None, *found, grad.diagonal(dim1=1, dim2=2).unflatten(1, (-1, 3)).sum(2)
+        pos, neighbors, springs, weights, ridge, measure, strains, _ = ctx.parts
+        grad = ((grad + grad.mT) / 2).contiguous()
+        inputs = [grad, pos, neighbors, weights, ridge, measure, strains]
+        grads = [torch.zeros_like(part) for part in (springs, weights, ridge, measure, strains)]
+        _compiled_loops().assemble_backward(*(tensor.numpy() for tensor in inputs + grads))
+        grad_tether = grad.diagonal(dim1=1, dim2=2).unflatten(1, (-1, 3)).sum(2)
+        return None, None, *grads, grad_tether
 
 
-def _gather(values: Tensor, table: Tensor) -> Tensor:
-    return values.index_select(0, table.flatten()).view(*table.shape, *values.shape[1:])
+def _gather(values: Tensor, index: Tensor) -> Tensor:
+    """``values[index]``, by ``index_select``."""
+    return values.index_select(0, index.flatten()).view(*index.shape, *values.shape[1:])
 
 
-def _inverse(matrix: Tensor) -> Tensor:
-    """Of symmetric 3×3 matrices, by cofactors: LAPACK would take them one at a time."""
+def _inverse_3x3(matrix: Tensor) -> Tensor:
+    """Invert symmetric 3×3 matrices by cofactors, since LAPACK would take them one at a time."""
     cofactors = torch.linalg.cross(matrix.roll(-1, -2), matrix.roll(-2, -2))
     return cofactors / (cofactors[..., :1, :] * matrix[..., :1, :]).sum(-1, keepdim=True)
