@@ -1,1 +1,4 @@
-"""Molecules as atoms and bonds: superposition, rigid motions, torsions and how they move."""
+"""Molecular structure: topology, superposition, internal coordinates and modes of motion.
+
+Lengths are in Å and angles in radians. A conformation is an array ``[atoms, 3]``.
+"""

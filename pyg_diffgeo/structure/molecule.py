@@ -1,8 +1,7 @@
-"""What a molecule is, apart from where its atoms are."""
+"""A molecule's topology (atoms, residues and bonds, without coordinates), and queries on it."""
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -12,10 +11,35 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 
 from pyg_diffgeo.errors import InputError
 
+AMINO_ACIDS = (
+    "ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE",
+    "LEU", "LYS", "MET", "PHE", "PRO", "SER", "THR", "TRP", "TYR", "VAL",
+)  # fmt: skip
+
+# Force fields rename a residue for its protonation state, and prefix N or C at a chain's ends.
+_PROTONATION_STATES = {
+    "ASP": ("ASH", "ASPH", "ASPP"),
+    "GLU": ("GLH", "GLUH", "GLUP"),
+    "HIS": ("HID", "HIE", "HIP", "HSD", "HSE", "HSP", "HISA", "HISB", "HISD", "HISE", "HISH"),
+    "CYS": ("CYX", "CYM", "CYS2", "CYSH"),
+    "LYS": ("LYN", "LSN", "LYSH"),
+}
+_STANDARD_NAMES = {name: acid for acid, names in _PROTONATION_STATES.items() for name in names}
+_STANDARD_NAMES |= {prefix + acid: acid for acid in AMINO_ACIDS for prefix in ("", "N", "C")}
+
+TRACE_BOND = 4.3  # Å: consecutive C-alpha atoms are 3.8 apart
+_HEAVY_BOND = 1.9  # Å: C–S is 1.82, and heavy atoms that are not bonded are over 2.1 apart
+_BOND_TO_HYDROGEN = 1.15  # Å: only hydrogen is this close to an atom all the time
+# Å: two hydrogens on one atom are 1.8 apart, so within this distance each has a single partner.
+_SURE_BOND = 1.58
+_SEARCH_MARGIN = 0.3  # Å by which a bond in the first frame may exceed the limit for its mean
+
 
 @dataclass(frozen=True, repr=False)
 class Molecule:
-    """Atoms and bonds. Only ``elements`` and ``bonds`` are required; any sequences will do.
+    """A molecule's topology: its atoms and bonds, without coordinates.
+
+    Only ``elements`` and ``bonds`` are required. Any sequences will do, and are stored as tuples.
 
     Attributes:
         elements: a symbol for each atom, such as ``"C"``; ``""`` if unknown.
@@ -41,8 +65,8 @@ class Molecule:
 
     def __post_init__(self) -> None:
         atoms = len(self.elements)
-        put = functools.partial(object.__setattr__, self)
-        put("elements", tuple(str(symbol).capitalize() for symbol in self.elements))
+        elements = tuple(str(symbol).capitalize() for symbol in self.elements)
+        object.__setattr__(self, "elements", elements)
         defaults: dict[str, tuple[type, Sequence[Any]]] = {
             "names": (str, self.elements),
             "residue_names": (str, ["UNK"] * atoms),
@@ -50,21 +74,14 @@ class Molecule:
             "chains": (str, ["A"] * atoms),
             "insertions": (str, [""] * atoms),
         }
-        for name, (kind, default) in defaults.items():
+        for name, (convert, default) in defaults.items():
             values = getattr(self, name)
-            if len(values) not in (0, atoms):
+            if len(values) == 0:
+                values = default
+            elif len(values) != atoms:
                 raise InputError(f"{name} has {len(values)} entries, but there are {atoms} atoms.")
-            put(name, tuple(map(kind, values if len(values) else default)))
-        pairs = np.asarray(self.bonds, dtype=np.int64)
-        if pairs.size and (
-            pairs.shape[1:] != (2,)
-            or not 0 <= pairs.min() <= pairs.max() < atoms
-            or (pairs[:, 0] == pairs[:, 1]).any()
-        ):
-            raise InputError(
-                f"bonds must be pairs of different atom numbers from 0 to {atoms - 1}."
-            )
-        put("bonds", tuple(sorted({(min(pair), max(pair)) for pair in pairs.tolist()})))
+            object.__setattr__(self, name, tuple(map(convert, values)))
+        object.__setattr__(self, "bonds", _checked_bonds(self.bonds, atoms))
 
     def __len__(self) -> int:
         return len(self.elements)
@@ -75,71 +92,97 @@ class Molecule:
     def take(self, atoms: Iterable[int]) -> Molecule:
         """The molecule made of these atoms, in this order: a selection or a renumbering."""
         order = [int(atom) for atom in atoms]
-        place = {atom: index for index, atom in enumerate(order)}
-        names = [column.name for column in fields(self) if column.name != "bonds"]
-        columns = {name: [getattr(self, name)[atom] for atom in order] for name in names}
-        bonds = [(place[a], place[b]) for a, b in self.bonds if a in place and b in place]
+        new_number = {atom: index for index, atom in enumerate(order)}
+        per_atom = [field.name for field in fields(self) if field.name != "bonds"]
+        columns = {name: [getattr(self, name)[atom] for atom in order] for name in per_atom}
+        bonds = [
+            (new_number[a], new_number[b])
+            for a, b in self.bonds
+            if a in new_number and b in new_number
+        ]
         return Molecule(bonds=bonds, **columns)
 
 
+def _checked_bonds(bonds: Sequence[tuple[int, int]], atoms: int) -> tuple[tuple[int, int], ...]:
+    """The bonds in sorted order, each once and with its lower atom number first."""
+    pairs = np.asarray(bonds, dtype=np.int64)
+    if pairs.size and (
+        pairs.shape[1:] != (2,)
+        or not 0 <= pairs.min() <= pairs.max() < atoms
+        or (pairs[:, 0] == pairs[:, 1]).any()
+    ):
+        raise InputError(f"bonds must be pairs of different atom numbers from 0 to {atoms - 1}.")
+    return tuple(sorted({(min(pair), max(pair)) for pair in pairs.tolist()}))
+
+
 def adjacency(molecule: Molecule) -> scipy.sparse.csr_matrix:
-    """The symmetric matrix with a 1 for each pair of bonded atoms."""
+    """The symmetric matrix ``[atoms, atoms]`` with a 1 for each pair of bonded atoms."""
     pairs = np.array(molecule.bonds, dtype=np.int64).reshape(-1, 2).T
     both_ways = np.concatenate([pairs, pairs[::-1]], 1)
-    return scipy.sparse.csr_matrix((np.ones(both_ways.shape[1]), both_ways), (len(molecule),) * 2)
+    shape = (len(molecule), len(molecule))
+    return scipy.sparse.csr_matrix((np.ones(both_ways.shape[1]), both_ways), shape)
 
 
 def residues(molecule: Molecule) -> tuple[np.ndarray, np.ndarray]:
-    """The number from 0 of each atom's residue, and a label for each residue."""
-    keys = list(
-        zip(
-            molecule.chains,
-            molecule.residue_names,
-            molecule.residue_ids,
-            molecule.insertions,
-            strict=True,
-        )
-    )
-    places = {key: number for number, key in enumerate(dict.fromkeys(keys))}
-    labels = [f"{name}{number}{code}" for _, name, number, code in places]
-    return np.array([places[key] for key in keys]), np.array(labels)
+    """The index of each atom's residue ``[atoms]``, and each residue's label, such as ``ALA52A``.
+
+    Residues are counted from 0, in the order in which they first appear.
+    """
+    keys = _residue_keys(molecule)
+    index_of = {key: index for index, key in enumerate(dict.fromkeys(keys))}
+    labels = [f"{name}{number}{insertion}" for _, name, number, insertion in index_of]
+    return np.array([index_of[key] for key in keys]), np.array(labels)
 
 
 def residue_titles(molecule: Molecule) -> list[str]:
     """For each atom, its residue as a chemist writes it: ``Leu4``, or ``B:Leu4`` among chains."""
-    several = len(set(molecule.chains)) > 1
-    columns = molecule.chains, molecule.residue_names, molecule.residue_ids, molecule.insertions
-    return [
-        f"{chain}:" * several + f"{(amino_acid(name) or '').capitalize() or name}{number}{code}"
-        for chain, name, number, code in zip(*columns, strict=True)
-    ]
+    has_several_chains = len(set(molecule.chains)) > 1
+    titles = []
+    for chain, name, number, insertion in _residue_keys(molecule):
+        standard_name = amino_acid(name)
+        title = f"{standard_name.capitalize() if standard_name else name}{number}{insertion}"
+        titles.append(f"{chain}:{title}" if has_several_chains else title)
+    return titles
+
+
+def _residue_keys(molecule: Molecule) -> list[tuple[str, str, int, str]]:
+    """What identifies each atom's residue: its chain, name, number and insertion code."""
+    columns = (molecule.chains, molecule.residue_names, molecule.residue_ids, molecule.insertions)
+    return list(zip(*columns, strict=True))
 
 
 def first_atoms(molecule: Molecule) -> np.ndarray:
-    """One of each residue, in the order of ``residues``."""
-    return np.unique(residues(molecule)[0], return_index=True)[1]
+    """The number of each residue's first atom, in the order of ``residues``."""
+    residue, _ = residues(molecule)
+    _, first = np.unique(residue, return_index=True)
+    return first
 
 
 def alpha_carbons(molecule: Molecule) -> np.ndarray:
-    return np.flatnonzero(
-        (np.array(molecule.names) == "CA") & (np.array(molecule.elements) != "Ca")
-    )
+    """The numbers of the atoms that are named CA, other than calcium."""
+    is_named_ca = np.array(molecule.names) == "CA"
+    return np.flatnonzero(is_named_ca & (np.array(molecule.elements) != "Ca"))
 
 
 def residue_rmsf(molecule: Molecule, rmsf: np.ndarray) -> np.ndarray:
-    """That of each residue's C-alpha atom, or over its atoms if it has none."""
-    owner, alpha = residues(molecule)[0], alpha_carbons(molecule)
-    result = np.sqrt(np.bincount(owner, rmsf**2) / np.bincount(owner)).astype(rmsf.dtype)
-    result[owner[alpha]] = rmsf[alpha]
+    """The root mean square fluctuation (RMSF) of each residue, given that of each atom.
+
+    It is that of the C-alpha atom, or the root mean square over the residue's atoms if it has none.
+    """
+    residue, _ = residues(molecule)
+    alpha = alpha_carbons(molecule)
+    result = np.sqrt(np.bincount(residue, rmsf**2) / np.bincount(residue)).astype(rmsf.dtype)
+    result[residue[alpha]] = rmsf[alpha]
     return result
 
 
 def heavy_atoms(molecule: Molecule) -> np.ndarray:
+    """The numbers of the atoms that are not hydrogen."""
     return np.flatnonzero(np.array(molecule.elements) != "H")
 
 
 def atom_label(molecule: Molecule, atom: int) -> str:
-    """For messages: ``CB of ALA 52A in chain B``, or the atom's number if it has no residue."""
+    """Name an atom in a message: ``CB of ALA 52A in chain B``, or by number without a residue."""
     if molecule.residue_names[atom] == "UNK" and molecule.residue_ids[atom] == 1:
         return f"atom {atom} ({molecule.names[atom] or 'unknown element'})"
     number = f"{molecule.residue_ids[atom]}{molecule.insertions[atom]}"
@@ -147,48 +190,34 @@ def atom_label(molecule: Molecule, atom: int) -> str:
     return f"{molecule.names[atom]} of {residue}"
 
 
-AMINO_ACIDS = (
-    "ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY", "HIS", "ILE",
-    "LEU", "LYS", "MET", "PHE", "PRO", "SER", "THR", "TRP", "TYR", "VAL",
-)  # fmt: skip
-
-_PROTONATION_STATES = {
-    "ASP": ("ASH", "ASPH", "ASPP"),
-    "GLU": ("GLH", "GLUH", "GLUP"),
-    "HIS": ("HID", "HIE", "HIP", "HSD", "HSE", "HSP", "HISA", "HISB", "HISD", "HISE", "HISH"),
-    "CYS": ("CYX", "CYM", "CYS2", "CYSH"),
-    "LYS": ("LYN", "LSN", "LYSH"),
-}
-_STANDARD = {name: acid for acid, names in _PROTONATION_STATES.items() for name in names}
-_STANDARD |= {end + acid: acid for acid in AMINO_ACIDS for end in ("", "N", "C")}
-
-
 def amino_acid(residue_name: str) -> str | None:
-    """The standard name of a force field's residue, or None if it is no amino acid."""
-    return _STANDARD.get(residue_name.upper())
-
-
-_HEAVY_BOND = 1.9  # Å: C–S is 1.82, and heavy atoms that are not bonded are over 2.1 apart
-_HYDROGEN_BOND = 1.15  # Å: only hydrogen is this close to an atom all the time
-TRACE_BOND = 4.3  # Å: consecutive C-alpha atoms are 3.8 apart
+    """The standard name of a force field's residue, or None if it is not an amino acid."""
+    return _STANDARD_NAMES.get(residue_name.upper())
 
 
 def from_coordinates(frames: np.ndarray) -> Molecule:
-    """Bonds read from conformations ``[T, atoms, 3]`` in Å, for atoms of unknown elements.
+    """Guess the bonds and hydrogens of unknown atoms from conformations ``[T, atoms, 3]`` in Å.
 
-    Atoms with no partner at a chemical bond's length are taken as beads of a chain, in order.
+    Distances are averaged over the frames. If no pair has a chemical bond's length, the atoms are
+    taken as the beads of a chain, in order.
     """
-    atoms = frames.shape[1]
-    pairs = scipy.spatial.cKDTree(frames[0]).query_pairs(_HEAVY_BOND + 0.3, output_type="ndarray")
+    tree = scipy.spatial.cKDTree(frames[0])
+    pairs = tree.query_pairs(_HEAVY_BOND + _SEARCH_MARGIN, output_type="ndarray")
     length = np.linalg.norm(frames[:, pairs[:, 0]] - frames[:, pairs[:, 1]], axis=2).mean(0)
-    hydrogen = np.zeros(atoms, bool)
-    short = pairs[length < _HYDROGEN_BOND]
-    if len(short):  # hydrogens sit 1.8 Å from each other, so leave out what only they could join
-        heavy_degree = np.bincount(pairs[length < 1.58].ravel(), minlength=atoms)
-        hydrogen[short[heavy_degree[short] == 1]] = True
-    bonds = pairs[length < np.where(hydrogen[pairs].any(1), _HYDROGEN_BOND, _HEAVY_BOND)]
+    is_hydrogen = _guess_hydrogens(pairs, length, atoms=frames.shape[1])
+    longest = np.where(is_hydrogen[pairs].any(1), _BOND_TO_HYDROGEN, _HEAVY_BOND)
+    bonds = pairs[length < longest]
     if len(bonds) == 0:
         spacing = np.linalg.norm(np.diff(frames, axis=1), axis=2).mean(0)
         first = np.flatnonzero(spacing < TRACE_BOND)
         bonds = np.stack([first, first + 1], 1)
-    return Molecule(np.where(hydrogen, "H", "").tolist(), bonds.tolist())
+    return Molecule(np.where(is_hydrogen, "H", "").tolist(), bonds.tolist())
+
+
+def _guess_hydrogens(pairs: np.ndarray, length: np.ndarray, atoms: int) -> np.ndarray:
+    """A mask of the atoms that have a single bond, which is too short for two heavy atoms."""
+    is_hydrogen = np.zeros(atoms, bool)
+    short_bonds = pairs[length < _BOND_TO_HYDROGEN]
+    degree = np.bincount(pairs[length < _SURE_BOND].ravel(), minlength=atoms)
+    is_hydrogen[short_bonds[degree[short_bonds] == 1]] = True
+    return is_hydrogen

@@ -1,4 +1,7 @@
-"""Rigid motions of point sets in 3-D, which carry no information about a molecule's shape."""
+"""Superposition by the Kabsch algorithm, and the rigid motions of point sets in 3-D.
+
+Translations and rotations say nothing about a molecule's shape, so these functions take them out.
+"""
 
 from typing import Any
 
@@ -7,9 +10,9 @@ from torch import Tensor
 
 from pyg_diffgeo.metric.eigen import eigh_descending
 
-SAME_CONFORMATION = 0.1  # Å of RMSD, which the errors of coordinates explain
-_LINEAR = 1e-10  # an axis with less than this share of the inertia is a linear molecule's own
-_MEAN_ROUNDS = 4
+SAME_CONFORMATION = 0.1  # Å: errors of coordinates explain a root mean square deviation this small
+_LINEAR_INERTIA = 1e-10  # an axis with less than this share of the inertia is a linear molecule's
+_MEAN_ROUNDS = 4  # of fitting the frames on their mean, and averaging them again
 
 
 def centered(x: Tensor) -> Tensor:
@@ -24,12 +27,14 @@ def rigid_motions(x: Tensor) -> Tensor:
     """
     frames, atoms, _ = x.shape
     axes = torch.eye(3, dtype=torch.float64, device=x.device)[None, :, None]
-    shifts = axes.expand(frames, 3, atoms, 3).flatten(2) / atoms**0.5
-    turns = torch.linalg.cross(axes, centered(x.double())[:, None]).flatten(2)
-    inertia, principal = eigh_descending(turns @ turns.mT)
-    moves = inertia > _LINEAR * inertia[:, :1]
-    turns = (moves * torch.where(moves, inertia, 1.0).rsqrt())[..., None] * (principal.mT @ turns)
-    return torch.cat([shifts, turns], 1).to(x.dtype)
+    translations = axes.expand(frames, 3, atoms, 3).flatten(2) / atoms**0.5
+    rotations = torch.linalg.cross(axes, centered(x.double())[:, None]).flatten(2)
+    # The rotations' Gram matrix is the inertia tensor, so those about its axes are orthogonal.
+    inertia, principal_axes = eigh_descending(rotations @ rotations.mT)
+    moves = inertia > _LINEAR_INERTIA * inertia[:, :1]
+    normalization = moves * torch.where(moves, inertia, 1.0).rsqrt()
+    rotations = normalization[..., None] * (principal_axes.mT @ rotations)
+    return torch.cat([translations, rotations], 1).to(x.dtype)
 
 
 def best_rotation(moving: Tensor, target: Tensor) -> Tensor:
@@ -38,6 +43,7 @@ def best_rotation(moving: Tensor, target: Tensor) -> Tensor:
 
 
 def _nearest_rotation(covariance: Tensor) -> Tensor:
+    """The rotation nearest to a cross-covariance, with its weakest axis flipped if it reflects."""
     left, _, right = torch.linalg.svd(covariance.double())
     handedness = torch.linalg.det(left @ right).sign()
     left = torch.cat([left[..., :2], left[..., 2:] * handedness[..., None, None]], -1)
@@ -45,27 +51,29 @@ def _nearest_rotation(covariance: Tensor) -> Tensor:
 
 
 def superpose(moving: Tensor, target: Tensor) -> Tensor:
-    """``moving`` fitted on ``target``, both centred at the origin."""
+    """Centre ``moving`` ``[..., atoms, 3]``, and rotate it to fit the centred ``target``."""
     return centered(moving) @ best_rotation(moving, target)
 
 
 def superpose_on(moving: Tensor, atoms: Any, target: Tensor) -> Tensor:
-    """All of ``moving``, turned and shifted so that its ``atoms`` fit ``target`` at the origin."""
-    part = moving[..., atoms, :]
-    return (moving - part.mean(-2, keepdim=True)) @ best_rotation(part, target)
+    """Move all of ``moving`` rigidly, so that its ``atoms`` fit the centred ``target``."""
+    selection = moving[..., atoms, :]
+    return (moving - selection.mean(-2, keepdim=True)) @ best_rotation(selection, target)
 
 
 def superpose_graphs(moving: Tensor, target: Tensor, batch: Tensor) -> Tensor:
-    """Nodes ``[N, 3]``, with each graph of the ``batch`` turned and shifted onto its target."""
+    """Superpose each graph of a PyG batch on its ``target``. Positions are ``[N, 3]``."""
     sizes = batch.bincount()
 
-    def means(values: Tensor) -> Tensor:
+    def graph_means(values: Tensor) -> Tensor:
         sums = values.new_zeros(len(sizes), values.shape[1]).index_add(0, batch, values)
         return sums / sizes.clamp(min=1)[:, None]
 
-    offset, center = moving - means(moving)[batch], means(target)[batch]
-    covariance = means((offset[:, :, None] * (target - center)[:, None]).flatten(1))
-    return center + (offset[:, None] @ _nearest_rotation(covariance.view(-1, 3, 3))[batch])[:, 0]
+    offset = moving - graph_means(moving)[batch]
+    target_center = graph_means(target)[batch]
+    products = offset[:, :, None] * (target - target_center)[:, None]
+    covariance = graph_means(products.flatten(1)).view(-1, 3, 3)
+    return target_center + (offset[:, None] @ _nearest_rotation(covariance)[batch])[:, 0]
 
 
 def mean_structure(frames: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The torsions of a molecule, from its bonds, with a chemist's names."""
+"""Enumeration of a molecule's torsions from its bonds, with the usual names φ, ψ, ω and χ."""
 
 from dataclasses import dataclass
 
@@ -7,16 +7,24 @@ import numpy as np
 from pyg_diffgeo.structure.coordinates import dihedrals
 from pyg_diffgeo.structure.molecule import Molecule, residue_titles
 
-_BACKBONE = {("N", "CA"): "φ", ("CA", "C"): "ψ", ("C", "N"): "ω"}
-_SIDE = {"AB": "χ1", "BG": "χ2", "GD": "χ3", "DE": "χ4"}
-_MAIN_CHAIN = ("N", "CA", "C", "BB", "P")
+# Backbone torsions go by the names of their two middle atoms. Those of a side chain go by the
+# second letters of these names, so the bond from CA to CB is "AB".
+_BACKBONE_NAMES = {("N", "CA"): "φ", ("CA", "C"): "ψ", ("C", "N"): "ω"}
+_SIDE_CHAIN_NAMES = {"AB": "χ1", "BG": "χ2", "GD": "χ3", "DE": "χ4"}
+_MAIN_CHAIN = ("N", "CA", "C", "BB", "P")  # these atoms are preferred as the ends of a torsion
 _PLANAR = -0.85  # the cosine between two branches of a flat group is −1, and of a tetrahedron −0.5
-_COLOR_ROUNDS = 4
+_COLOR_ROUNDS = 4  # atoms are equivalent if their surroundings agree up to one bond fewer than this
 
 
 @dataclass(frozen=True)
 class Torsions:
-    """``atoms`` ``[T, 4]``, and a name such as ``Leu4 φ`` for each. ``side`` marks side chains."""
+    """A molecule's named torsions.
+
+    Attributes:
+        atoms: the four atom numbers of each, ``[T, 4]``.
+        names: a name for each, such as ``Leu4 φ``.
+        side: a mask of the side chains' χ angles, ``[T]``.
+    """
 
     atoms: np.ndarray
     names: list[str]
@@ -24,61 +32,96 @@ class Torsions:
 
 
 def torsions(molecule: Molecule, pos: np.ndarray) -> Torsions:
-    """One about each bond between heavy atoms that both have another heavy neighbour.
+    """Find one torsion about each bond between heavy atoms that both have another heavy neighbour.
 
     Flat groups that look the same after half a turn, such as a phenyl ring, have none: their flips
     are slow, and change nothing. ``pos`` is any conformation, which tells which groups are flat.
     """
-    names, titles = molecule.names, residue_titles(molecule)
-    bonds = [bond for bond in molecule.bonds if "H" not in (molecule.elements[a] for a in bond)]
-    around: list[list[int]] = [[] for _ in names]
-    for a, b in bonds:
-        around[a].append(b)
-        around[b].append(a)
-    colors = _colors(molecule, around)
+    graph = _HeavyAtomGraph(molecule)
+    chains = []
+    for bond in graph.bonds:
+        chain = graph.chain_about(*bond)
+        if chain is None:
+            continue
+        a, b, c, d = chain
+        if graph.is_symmetric_rotor(a, b, c, pos) or graph.is_symmetric_rotor(d, c, b, pos):
+            continue
+        chains.append(chain)
+    titles = residue_titles(molecule)
+    names = [_name(molecule, titles, chain) for chain in chains]
+    is_side_chain = np.array([" χ" in name for name in names], bool)
+    return Torsions(np.array(chains, int).reshape(-1, 4), names, is_side_chain)
 
-    def branches(atom: int, away: int) -> list[int]:
-        others = (other for other in around[atom] if other != away)
-        return sorted(others, key=lambda other: (names[other] not in _MAIN_CHAIN, names[other]))
 
-    def symmetric(a: int, b: int, c: int) -> bool:
-        ends = branches(c, b)
-        if len(ends) != 2 or colors[ends[0]] != colors[ends[1]]:
+class _HeavyAtomGraph:
+    """The bonds of a molecule that involve no hydrogen."""
+
+    def __init__(self, molecule: Molecule) -> None:
+        elements = molecule.elements
+        self.names = molecule.names
+        self.bonds = [(a, b) for a, b in molecule.bonds if "H" not in (elements[a], elements[b])]
+        self.neighbors: list[list[int]] = [[] for _ in elements]
+        for a, b in self.bonds:
+            self.neighbors[a].append(b)
+            self.neighbors[b].append(a)
+        self.colors = _refined_colors(molecule, self.neighbors)
+
+    def branches(self, atom: int, away_from: int) -> list[int]:
+        """An atom's other neighbours: those of the main chain first, and then by name."""
+        others = (other for other in self.neighbors[atom] if other != away_from)
+        return sorted(
+            others, key=lambda other: (self.names[other] not in _MAIN_CHAIN, self.names[other])
+        )
+
+    def chain_about(self, b: int, c: int) -> tuple[int, int, int, int] | None:
+        """The four atoms that define the torsion about a bond, or None if it has none."""
+        if (self.names[c], self.names[b]) in _BACKBONE_NAMES:
+            b, c = c, b
+        before = self.branches(b, away_from=c)
+        after = self.branches(c, away_from=b)
+        if not before or not after:
+            return None
+        a = before[0]
+        if self.names[b] == "CA":  # by convention χ1 starts at the nitrogen
+            a = next((atom for atom in before if self.names[atom] == "N"), a)
+        d = after[0]
+        return None if a == d else (a, b, c, d)  # they coincide in a ring of three
+
+    def is_symmetric_rotor(self, a: int, b: int, c: int, pos: np.ndarray) -> bool:
+        """Whether the group at c is flat, and looks the same after half a turn about b–c."""
+        ends = self.branches(c, away_from=b)
+        if len(ends) != 2 or self.colors[ends[0]] != self.colors[ends[1]]:
             return False
         first, second = dihedrals(pos, [[a, b, c, end] for end in ends])
         return bool((first - second).cos() < _PLANAR)
 
-    found = []
-    for b, c in bonds:
-        b, c = (c, b) if (names[c], names[b]) in _BACKBONE else (b, c)
-        if (before := branches(b, c)) and (after := branches(c, b)):
-            a, d = before[0], after[0]
-            a = next((n for n in before if names[n] == "N" and names[b] == "CA"), a)
-            if a != d and not symmetric(a, b, c) and not symmetric(d, c, b):
-                found.append((a, b, c, d))
-    labels = [_name(molecule, titles, chain) for chain in found]
-    side = np.array([" χ" in label for label in labels], bool)
-    return Torsions(np.array(found, int).reshape(-1, 4), labels, side)
 
-
-def _colors(molecule: Molecule, around: list[list[int]]) -> list[int]:
-    """Equal for atoms whose surroundings are bonded alike."""
-    keys: list[object] = list(molecule.elements)
+def _refined_colors(molecule: Molecule, neighbors: list[list[int]]) -> list[int]:
+    """Weisfeiler–Lehman colours, which are equal for atoms whose surroundings are bonded alike."""
+    signatures: list[object] = list(molecule.elements)
     for _ in range(_COLOR_ROUNDS):
-        numbers: dict[object, int] = {}
-        colors = [numbers.setdefault(key, len(numbers)) for key in keys]
-        keys = [(colors[a], *sorted(colors[b] for b in near)) for a, near in enumerate(around)]
+        palette: dict[object, int] = {}
+        colors = [palette.setdefault(signature, len(palette)) for signature in signatures]
+        signatures = [
+            (colors[atom], *sorted(colors[other] for other in others))
+            for atom, others in enumerate(neighbors)
+        ]
     return colors
 
 
 def _name(molecule: Molecule, titles: list[str], chain: tuple[int, ...]) -> str:
+    """Name the torsion of four atoms, given the ``residue_titles``."""
     _, b, c, _ = chain
-    axis = molecule.names[b], molecule.names[c]
+    axis = (molecule.names[b], molecule.names[c])
     if molecule.residue_names[b] == "UNK":
         return f"torsion {'-'.join(map(str, chain))}"
-    if axis in _BACKBONE:
-        return f"{titles[c if axis[0] == 'C' else b]} {_BACKBONE[axis]}"
+    if axis in _BACKBONE_NAMES:
+        symbol = _BACKBONE_NAMES[axis]
+        title = titles[c] if symbol == "ω" else titles[b]  # ω goes by the residue after the bond
+        return f"{title} {symbol}"
     if titles[b] != titles[c]:
         return f"{titles[b]}–{titles[c]} torsion"
-    levels = axis[0][1:2] + axis[1][1:2]
-    return f"{titles[b]} {_SIDE.get(levels) or '-'.join(axis) + ' torsion'}"
+    second_letters = axis[0][1:2] + axis[1][1:2]
+    if second_letters in _SIDE_CHAIN_NAMES:
+        return f"{titles[b]} {_SIDE_CHAIN_NAMES[second_letters]}"
+    return f"{titles[b]} {'-'.join(axis)} torsion"

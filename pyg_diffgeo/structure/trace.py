@@ -1,4 +1,6 @@
-"""A protein as a chain of residues, found from its atoms and bonds in any order."""
+"""The C-alpha trace of a protein, found from its atoms and bonds in any order."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
@@ -25,62 +27,78 @@ class Trace:
 
 
 def trace_of(molecule: Molecule) -> Trace:
-    """C-alpha atoms are known by their name. If no atom has it, they are known by their bonds."""
+    """Find the C-alpha atoms by their name, or by their bonds if no atom has that name."""
     bonded = adjacency(molecule)
     atoms = alpha_carbons(molecule)
     if len(atoms) == 0:
-        atoms = _alpha_by_bonds(np.array(molecule.elements), bonded)
+        atoms = _alpha_carbons_by_bonds(np.array(molecule.elements), bonded)
     owner = np.full(len(molecule), -1)
     if len(atoms) == 0:
         return Trace(atoms, owner, Molecule([], []))
-    nearest = scipy.sparse.csgraph.dijkstra(
+    _, _, nearest_alpha = scipy.sparse.csgraph.dijkstra(
         bonded, indices=atoms, min_only=True, return_predecessors=True
-    )[2]
-    owner[nearest >= 0] = np.searchsorted(atoms, nearest[nearest >= 0])
-    # Residues follow each other if a bond joins their backbones, which a disulfide does not.
-    in_backbone = np.zeros(len(molecule))
-    in_backbone[atoms] = 1
-    in_backbone = in_backbone + bonded @ in_backbone > 0
-    pairs = np.stack(bonded.nonzero(), 1)
-    links = owner[pairs[in_backbone[pairs].all(1)]]
+    )
+    is_reached = nearest_alpha >= 0
+    owner[is_reached] = np.searchsorted(atoms, nearest_alpha[is_reached])
     chain = Molecule(
-        ["C"] * len(atoms),
-        links[links[:, 0] < links[:, 1]].tolist(),
+        elements=["C"] * len(atoms),
+        bonds=_residue_links(bonded, atoms, owner).tolist(),
         residue_names=[molecule.residue_names[atom] for atom in atoms],
     )
     return Trace(atoms, owner, chain)
 
 
 def are_linked(x: np.ndarray) -> np.ndarray:
-    """Whether each of the C-alpha atoms ``[R, 3]`` is followed by its neighbour, ``[R − 1]``."""
+    """A mask ``[R − 1]`` of the C-alpha atoms ``[R, 3]`` that no chain break follows."""
     return np.linalg.norm(np.diff(x, axis=0), axis=1) < TRACE_BOND
 
 
 def linked_trace(trace: Molecule, links: np.ndarray) -> Molecule:
-    """C-alpha atoms with a bond wherever the mask ``links`` of ``are_linked`` says."""
+    """Bond each C-alpha atom to the next, wherever the mask ``links`` of ``are_linked`` is set."""
     first = np.flatnonzero(links)
     return replace(trace, bonds=np.c_[first, first + 1].tolist())
 
 
 def steps_to_end(chain: Molecule) -> np.ndarray:
-    """The number of bonds to the nearest end or break of the chain; infinite on a ring."""
+    """For each atom, the number of bonds to the nearest end or break; infinite on a ring."""
     bonded = adjacency(chain)
-    ends = np.flatnonzero(np.diff(bonded.indptr) < 2)
+    degree = np.diff(bonded.indptr)
+    ends = np.flatnonzero(degree < 2)
     if len(ends) == 0:
         return np.full(len(chain), np.inf)
     return scipy.sparse.csgraph.dijkstra(bonded, indices=ends, min_only=True)
 
 
-def _alpha_by_bonds(elements: np.ndarray, bonded: "scipy.sparse.csr_matrix") -> np.ndarray:
-    """Carbons between a nitrogen and a carbonyl, and the beads of bare unbranched chains."""
+def _residue_links(
+    bonded: scipy.sparse.csr_matrix, alpha: np.ndarray, owner: np.ndarray
+) -> np.ndarray:
+    """The pairs ``[L, 2]`` of residues whose backbones a bond joins, which a disulfide does not.
 
-    def beside(mask: np.ndarray) -> np.ndarray:
-        return bonded @ mask.astype(float) > 0
+    Here the backbone is the C-alpha atoms and their neighbours.
+    """
+    is_alpha = np.zeros(len(owner), bool)
+    is_alpha[alpha] = True
+    in_backbone = is_alpha | _is_bonded_to(bonded, is_alpha)
+    bonds = np.stack(bonded.nonzero(), 1)
+    links = owner[bonds[in_backbone[bonds].all(1)]]
+    return links[links[:, 0] < links[:, 1]]
 
+
+def _alpha_carbons_by_bonds(elements: np.ndarray, bonded: scipy.sparse.csr_matrix) -> np.ndarray:
+    """Find carbons between a nitrogen and a carbonyl, and the beads of bare unbranched chains."""
     is_carbon = elements == "C"
-    carbonyl = is_carbon & beside(elements == "O")
-    in_residue = is_carbon & beside(elements == "N") & beside(carbonyl)
-    piece = scipy.sparse.csgraph.connected_components(bonded)[1]
+    is_carbonyl = is_carbon & _is_bonded_to(bonded, elements == "O")
+    is_beside_nitrogen = _is_bonded_to(bonded, elements == "N")
+    is_alpha = is_carbon & is_beside_nitrogen & _is_bonded_to(bonded, is_carbonyl)
+
     degree = np.diff(bonded.indptr)
-    bead = (is_carbon | ((elements == "") & (degree > 0))) & (degree <= 2)
-    return np.flatnonzero(in_residue | ~np.isin(piece, piece[~bead]))
+    is_unknown_but_bonded = (elements == "") & (degree > 0)
+    may_be_bead = (is_carbon | is_unknown_but_bonded) & (degree <= 2)
+    _, component = scipy.sparse.csgraph.connected_components(bonded)
+    in_chain_of_beads = ~np.isin(component, component[~may_be_bead])
+    return np.flatnonzero(is_alpha | in_chain_of_beads)
+
+
+def _is_bonded_to(bonded: scipy.sparse.csr_matrix, mask: np.ndarray) -> np.ndarray:
+    """A mask of the atoms that have a neighbour in ``mask``."""
+    return bonded @ mask.astype(float) > 0

@@ -24,9 +24,9 @@ def peptide():
 
 
 def assert_valid(molecule, x, frames):
-    found = faults(molecule, x[None], np.array(frames))
-    assert max(found.pop("bond"), found.pop("planarity")) < 0.1
-    assert found == {"mirrored": 0, "isomerised": 0, "clashes": 0}
+    measured = faults(molecule, x[None], np.array(frames))
+    assert max(measured.pop("bond"), measured.pop("planarity")) < 0.1
+    assert measured == {"mirrored": 0, "isomerised": 0, "clashes": 0}
 
 
 def rms(offsets):
@@ -62,26 +62,29 @@ def test_a_valid_target_is_reached(peptide):
 def test_the_order_of_the_atoms_does_not_matter(peptide):
     molecule, x, restraints = peptide
     rng = np.random.default_rng(1)
-    target, order = x + 0.3 * rng.normal(size=x.shape), rng.permutation(len(x))
+    target = x + 0.3 * rng.normal(size=x.shape)
+    order = rng.permutation(len(x))
     shuffled = attainable(Restraints.of(molecule.take(order), x[None, order]), x[order])
-    found = repair(shuffled, x[order], target[order])
-    assert rms(found - repair(restraints, x, target)[order]) < 0.05
+    repaired = repair(shuffled, x[order], target[order])
+    assert rms(repaired - repair(restraints, x, target)[order]) < 0.05
 
 
 def test_a_squeezed_trace_keeps_its_spacing_and_its_volume():
     molecule, x, restraints = read(datafiles.PDB_closed, "name CA")
-    found = repair(restraints, x, (x + x.mean(0)) / 2)
-    assert pdist(found).mean() < 0.95 * pdist(x).mean()
-    assert faults(molecule, x[None], found[None])["bond"] < 0.1
-    assert not close_pairs(molecule, found, 3.4)
+    repaired = repair(restraints, x, (x + x.mean(0)) / 2)
+    assert pdist(repaired).mean() < 0.95 * pdist(x).mean()
+    assert faults(molecule, x[None], repaired[None])["bond"] < 0.1
+    assert not close_pairs(molecule, repaired, 3.4)
 
 
 def test_the_rings_of_a_ligand_stay_flat():
     molecule, x, restraints = read(Path(datafiles.PDB_full).with_name("1hvr.pdb"), "resname XK2")
-    found = repair(restraints, x, x + np.random.default_rng(0).normal(size=x.shape))
+    repaired = repair(restraints, x, x + np.random.default_rng(0).normal(size=x.shape))
     for numbers in (range(20, 30), range(32, 38), range(62, 68), range(70, 80)):  # aromatic
         ring = np.isin(molecule.names, [f"C{n}" for n in numbers])
-        assert np.linalg.svd(found[ring] - found[ring].mean(0))[1][2] < 0.1 * ring.sum() ** 0.5
+        assert (
+            np.linalg.svd(repaired[ring] - repaired[ring].mean(0))[1][2] < 0.1 * ring.sum() ** 0.5
+        )
 
 
 def test_strain_that_remains_is_reported(peptide):

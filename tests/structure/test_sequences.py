@@ -26,7 +26,8 @@ def relabelled(atoms, **labels):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_residues_match_through_missing_loops_mutations_and_other_numbers(kinase, seed):
-    rng, count = np.random.default_rng(seed), len(kinase)
+    rng = np.random.default_rng(seed)
+    count = len(kinase)
     gaps = rng.choice(np.arange(0, 200, 25), (2, 2), replace=False)[..., None] + np.arange(7)
     ours, theirs = (np.setdiff1d(np.arange(count), gap) for gap in gaps)
     names = np.array(kinase.molecule.residue_names)
