@@ -1,4 +1,4 @@
-"""Data with known answers, and the bundled trajectory."""
+"""Synthetic point clouds and diffusions with exact answers, and runs of alanine dipeptide."""
 
 from pyg_diffgeo.datasets._bundled import alanine_dipeptide
 from pyg_diffgeo.datasets.processes import Process, brownian_torus, muller_brown

@@ -1,4 +1,4 @@
-"""The trajectory that ships with the package."""
+"""The runs of alanine dipeptide that ship with the package."""
 
 from pathlib import Path
 

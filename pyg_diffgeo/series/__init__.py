@@ -1,1 +1,1 @@
-"""Runs of frames, their clocks, and pairs of frames a lag apart."""
+"""Time series made of several runs: time stamps, time-lagged pairs, screening and the bootstrap."""

@@ -1,4 +1,6 @@
-"""Which row of a table belongs to each frame of a trajectory, by their times."""
+"""Matching of a trajectory's frames to the rows of a table, such as one of biases, by time."""
+
+from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
@@ -8,7 +10,7 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.series.clock import SAME_TIME
 
 NO_ROW = -1
-_NEAR = 0.01  # of a step; printing rounds a time by less, and a neighbour is far further
+_STEP_TOLERANCE = 0.01  # of a step; printing rounds a time by less, and a neighbour is far further
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +33,8 @@ class FileClock:
     dt: float | None = None
     has_origin: bool = True
 
-    def part(self, rows: np.ndarray) -> "FileClock":
-        """Some rows of a table, as a file of their own."""
+    def part(self, rows: np.ndarray) -> FileClock:
+        """The clock of some rows of a table, as if they were a file of their own."""
         stamps = {unit: times[rows] for unit, times in self.stamps.items()}
         return replace(self, count=len(rows), numbers=np.arange(len(rows)), stamps=stamps)
 
@@ -47,29 +49,30 @@ def matched_rows(frames: FileClock, table: FileClock) -> np.ndarray:
     times = _comparable_times(frames, table)
     if times is None:
         return _rows_in_order(frames, table)
-    wanted, offered = times
-    tolerance = _tolerance(wanted, offered)
+    frame_times, row_times = times
+    tolerance = _tolerance(frame_times, row_times)
     if table.count == frames.count:
-        shift = offered[frames.numbers] - wanted
+        offsets = row_times[frames.numbers] - frame_times
         if not frames.has_origin:
-            shift = shift - shift[0]
-        if (np.abs(shift) <= tolerance).all():
+            offsets = offsets - offsets[0]
+        if (np.abs(offsets) <= tolerance).all():
             return frames.numbers
-    if (np.diff(wanted) < 0).any():
+    if (np.diff(frame_times) < 0).any():
         raise InputError(
             f"The time in {frames.name} goes back, so its frames cannot be found in {table.name}. "
             "Give each part a file and a table of its own."
         )
-    rows = _rows_at(wanted, offered, tolerance)
-    inner = (frames.numbers > 0) & (frames.numbers < frames.count - 1)
-    missing = (rows == NO_ROW) & inner
-    if missing.any() or (rows == NO_ROW).all():
+    rows = _nearest_rows(frame_times, row_times, tolerance)
+    has_no_row = rows == NO_ROW
+    needs_row = (frames.numbers > 0) & (frames.numbers < frames.count - 1)
+    is_missing = has_no_row & needs_row
+    if is_missing.any() or has_no_row.all():
         raise InputError(
-            f"{table.name} has no row at the time of {np.count_nonzero(rows == NO_ROW)} frames of "
-            f"{frames.name}, first of frame {frames.numbers[missing.argmax()]}. The frames run "
-            f"{_span(wanted)}, and the rows {_span(offered)}. Keep to the common times with "
-            "--start, --stop and --stride. If the two clocks differ only in their unit or origin, "
-            "remove the table's time, so that its rows are taken in order."
+            f"{table.name} has no row at the time of {np.count_nonzero(has_no_row)} frames of "
+            f"{frames.name}, first of frame {frames.numbers[is_missing.argmax()]}. The frames run "
+            f"{_describe(frame_times)}, and the rows {_describe(row_times)}. Keep to the common "
+            "times with --start, --stop and --stride. If the two clocks differ only in their unit "
+            "or origin, remove the table's time, so that its rows are taken in order."
         )
     return rows
 
@@ -77,46 +80,63 @@ def matched_rows(frames: FileClock, table: FileClock) -> np.ndarray:
 def separate_runs(table: FileClock) -> list[np.ndarray]:
     """The rows of each run in a table of joined runs. A run starts where the time starts again."""
     rows = np.arange(table.count)
-    for times in table.stamps.values():
-        return np.split(rows, 1 + np.flatnonzero((np.diff(times) < 0) & (times[1:] <= times[0])))
-    return [rows]
+    if not table.stamps:
+        return [rows]
+    times = next(iter(table.stamps.values()))
+    starts_again = (np.diff(times) < 0) & (times[1:] <= times[0])
+    return np.split(rows, 1 + np.flatnonzero(starts_again))
 
 
 def is_one_series(files: list[FileClock], table: FileClock) -> bool:
     """Whether the files are successive parts of the table's run, so that times tell them apart."""
     spans = []
     for frames in files:
-        times = _comparable_times(frames, table) if frames.stamps and frames.has_origin else None
+        if not (frames.stamps and frames.has_origin):
+            return False
+        times = _comparable_times(frames, table)
         if times is None:
             return False
-        spans.append((times[0].min(), times[0].max()))
+        frame_times, _ = times
+        spans.append((frame_times.min(), frame_times.max()))
     starts, ends = np.array(sorted(spans)).T
     return bool((starts[1:] >= ends[:-1]).all())
 
 
 def _comparable_times(frames: FileClock, table: FileClock) -> tuple[np.ndarray, np.ndarray] | None:
-    """The frames' times and the rows', in one unit; None if they have none in common."""
-    for unit, offered in table.stamps.items():
+    """The times of the frames and of the rows in one unit, or None if they have none in common."""
+    for unit, stamps in table.stamps.items():
         if unit in frames.stamps:
-            return frames.stamps[unit], offered
-    offered = table.stamps.get("ps", table.stamps.get("time", np.zeros(0)))
-    if not len(offered):
+            return frames.stamps[unit], stamps
+    row_times = _physical_times(table)
+    if row_times is None or len(row_times) == 0:
         return None
     same_length = table.count == frames.count
-    wanted = frames.stamps.get("ps", frames.stamps.get("time"))
-    if wanted is not None:  # one of the two has no unit; with the same step it is the other's
-        stride = frames.numbers[1] - frames.numbers[0] if len(wanted) > 1 else 1
-        same_step = np.isclose(_step(wanted), stride * _step(offered), rtol=SAME_TIME, atol=0)
-        return None if same_length and not same_step else (wanted, offered)
+
+    frame_times = _physical_times(frames)
+    if frame_times is not None:
+        # One of the two has no unit. If their steps agree, it is in the other's.
+        stride = frames.numbers[1] - frames.numbers[0] if len(frame_times) > 1 else 1
+        expected_step = stride * _usual_step(row_times)
+        same_step = np.isclose(_usual_step(frame_times), expected_step, rtol=SAME_TIME, atol=0)
+        if same_length and not same_step:
+            return None
+        return frame_times, row_times
+
     if frames.dt and not same_length and "ps" in table.stamps:
         # With no stamps, frames and rows are known to start together only if they end together.
-        intervals = (offered[-1] - offered[0]) / frames.dt
-        if int(intervals + _NEAR) + 1 == frames.count:
-            return offered[0] + frames.dt * frames.numbers, offered
+        intervals = (row_times[-1] - row_times[0]) / frames.dt
+        if int(intervals + _STEP_TOLERANCE) + 1 == frames.count:
+            return row_times[0] + frames.dt * frames.numbers, row_times
     return None
 
 
+def _physical_times(clock: FileClock) -> np.ndarray | None:
+    """The stamps in ps, or else those in a unit of time that is not stated."""
+    return clock.stamps.get("ps", clock.stamps.get("time"))
+
+
 def _rows_in_order(frames: FileClock, table: FileClock) -> np.ndarray:
+    """Match by position. The table needs a row for each frame of the file, or for each one read."""
     if table.count == frames.count:
         return frames.numbers
     if table.count == len(frames.numbers):
@@ -128,26 +148,33 @@ def _rows_in_order(frames: FileClock, table: FileClock) -> np.ndarray:
     )
 
 
-def _step(times: np.ndarray) -> float:
-    """The usual step forward; infinite if there is none."""
+def _usual_step(times: np.ndarray) -> float:
+    """The median of the steps forward in time; infinite if there is none."""
     steps = np.diff(times)
     return float(np.median(steps[steps > 0])) if (steps > 0).any() else np.inf
 
 
-def _tolerance(wanted: np.ndarray, offered: np.ndarray) -> float:
-    """Many formats keep time in float32, which rounds a late stamp by more than printing does."""
-    step = min(_step(wanted), _step(offered))
-    rounding = float(np.spacing(np.abs(wanted).max().astype(np.float32)))
-    return max(_NEAR * step, rounding)
+def _tolerance(frame_times: np.ndarray, row_times: np.ndarray) -> float:
+    """The largest difference between two stamps of the same moment.
+
+    Many formats keep time in float32, which rounds a late stamp by more than printing does.
+    """
+    step = min(_usual_step(frame_times), _usual_step(row_times))
+    rounding = float(np.spacing(np.abs(frame_times).max().astype(np.float32)))
+    return max(_STEP_TOLERANCE * step, rounding)
 
 
-def _rows_at(wanted: np.ndarray, offered: np.ndarray, tolerance: float) -> np.ndarray:
-    """The row nearest each time. Of rows with one time the last counts, as after a restart."""
-    times, from_the_end = np.unique(offered[::-1], return_index=True)
-    nearest = np.searchsorted((times[1:] + times[:-1]) / 2, wanted)
-    rows = len(offered) - 1 - from_the_end[nearest]
-    return np.where(np.abs(times[nearest] - wanted) <= tolerance, rows, NO_ROW)
+def _nearest_rows(frame_times: np.ndarray, row_times: np.ndarray, tolerance: float) -> np.ndarray:
+    """The row nearest in time to each frame, or ``NO_ROW`` if none is within the tolerance.
+
+    Of several rows with one time the last counts, as after a restart.
+    """
+    times, from_the_end = np.unique(row_times[::-1], return_index=True)
+    midpoints = (times[1:] + times[:-1]) / 2
+    nearest = np.searchsorted(midpoints, frame_times)
+    rows = len(row_times) - 1 - from_the_end[nearest]
+    return np.where(np.abs(times[nearest] - frame_times) <= tolerance, rows, NO_ROW)
 
 
-def _span(times: np.ndarray) -> str:
-    return f"from {times.min():g} to {times.max():g} in steps of {_step(times):g}"
+def _describe(times: np.ndarray) -> str:
+    return f"from {times.min():g} to {times.max():g} in steps of {_usual_step(times):g}"

@@ -1,4 +1,8 @@
-"""Intervals, by the Bayesian bootstrap of blocks of successive frames."""
+"""Confidence intervals by the Bayesian bootstrap of blocks of successive frames.
+
+Resampled quantities have a first axis of length ``1 + resamples``: the estimate itself, and then
+its resamples. ``interval`` turns such an array into a 95% interval.
+"""
 
 from __future__ import annotations
 
@@ -10,11 +14,15 @@ from scipy import sparse
 RESAMPLES = 400
 _SINGLE_EVENT = 0.025  # the lower 95% bound of a rate from one event, as a share of its estimate
 _BLOCKS = 30  # few, since the frames of a biased run stay alike for long
+_INTERVAL_QUANTILES = (0.025, 0.975)
+# These are appended to a seed, so that each use of it has random numbers of its own.
+_EVENT_NOISE_STREAM = 1
+_COUNTS_STREAM = 2
 
 
 @dataclass(frozen=True, eq=False)
 class Blocks:
-    """A number of ``frames``, cut into ``count`` blocks of equal length."""
+    """The block bootstrap of a series of ``frames``, cut into ``count`` blocks of equal length."""
 
     frames: int
     count: int = _BLOCKS
@@ -25,12 +33,14 @@ class Blocks:
         The first is the plain sum. Each of the others gives the blocks random weights, which are
         the same in every call with one seed. No block is ever left out.
         """
-        membership = (np.ones(len(rows)), self._block_of(rows), np.arange(len(rows) + 1))
-        totals = sparse.csc_matrix(membership, (self.count, len(rows))) @ terms
-        return np.vstack([np.ones(self.count), self._draws(seed)]) @ totals
+        column_starts = np.arange(len(rows) + 1)
+        entries = (np.ones(len(rows)), self._block_of(rows), column_starts)
+        membership = sparse.csc_matrix(entries, (self.count, len(rows)))
+        block_sums = membership @ terms
+        return np.vstack([np.ones(self.count), self._draws(seed)]) @ block_sums
 
     def shares(self, rows: np.ndarray, weights: np.ndarray, seed: int) -> np.ndarray:
-        """The same sums, divided by their total over the columns."""
+        """The ``sums`` of ``weights``, with each resample normalised to a total of 1."""
         totals = self.sums(rows, weights, seed)
         return totals / totals.sum(1, keepdims=True)
 
@@ -48,7 +58,7 @@ class WindowBlocks(Blocks):
     """Blocks of umbrella windows. A resample also changes how the windows are joined.
 
     Attributes:
-        block: that of each frame.
+        block: the block of each frame, ``[frames]``.
         factors: by which each resample multiplies the weights in each block,
             ``[resamples, count]``. They are drawn once, so a seed does not change them.
     """
@@ -61,7 +71,7 @@ class WindowBlocks(Blocks):
         return replace(self, frames=len(rows), block=self.block[rows])
 
     def normalized(self, weight: np.ndarray) -> WindowBlocks:
-        """With factors that keep the sum of the frames' ``weight``."""
+        """Rescale the factors so that every resample keeps the sum of the frames' ``weight``."""
         totals = self.factors @ np.bincount(self.block, weight, self.count) / weight.sum()
         return replace(self, factors=self.factors / totals[:, None])
 
@@ -78,26 +88,34 @@ class WindowBlocks(Blocks):
 
 
 def with_event_noise(rates: np.ndarray, events: np.ndarray, seed: int) -> np.ndarray:
-    """Resampled ``rates`` ``[1 + resamples, r, ...]``, given that they rest on ``events`` ``[r]``.
+    """Widen resampled ``rates`` ``[1 + resamples, r, ...]`` that rest on few ``events`` ``[r]``.
 
     A rate from n events has a relative variance of 1/n. Resampling shows only the share 1 − 1/n of
     it, and so nothing for a single event. Gamma variables supply the missing 1/n². No resample
     falls below what a single event allows, as one may whose blocks part an entry from its exit.
     """
     shape = np.maximum(events, 1.0) ** 2
-    draws = np.random.default_rng([seed, 1]).gamma(shape, 1 / shape, (RESAMPLES, len(shape)))
+    rng = np.random.default_rng([seed, _EVENT_NOISE_STREAM])
+    draws = rng.gamma(shape, scale=1 / shape, size=(RESAMPLES, len(shape)))
     factors = np.vstack([np.ones(len(shape)), draws])
     noisy = rates * np.expand_dims(factors, tuple(range(2, rates.ndim)))
-    return np.maximum(noisy, np.minimum(_SINGLE_EVENT * rates[0], rates[0]))
+    estimate = rates[0]
+    lower_bound = np.minimum(_SINGLE_EVENT * estimate, estimate)
+    return np.maximum(noisy, lower_bound)
 
 
 def resampled_counts(counts: np.ndarray, seed: int) -> np.ndarray:
     """Counts of independent events, and draws from their posterior, ``[1 + resamples, ...]``."""
-    draws = np.random.default_rng([seed, 2]).gamma(counts, size=(RESAMPLES, *counts.shape))
+    rng = np.random.default_rng([seed, _COUNTS_STREAM])
+    draws = rng.gamma(counts, size=(RESAMPLES, *counts.shape))
     return np.concatenate([counts[None], draws])
 
 
 def interval(samples: np.ndarray) -> np.ndarray:
-    """95% intervals ``[..., 2]`` from an estimate and its resamples ``[1 + resamples, ...]``."""
-    low, high = np.quantile(samples[1:], [0.025, 0.975], axis=0)
-    return np.stack([np.minimum(low, samples[0]), np.maximum(high, samples[0])], -1)
+    """95% intervals ``[..., 2]`` from an estimate and its resamples ``[1 + resamples, ...]``.
+
+    They are percentile intervals, widened where needed to contain the estimate.
+    """
+    estimate = samples[0]
+    low, high = np.quantile(samples[1:], _INTERVAL_QUANTILES, axis=0)
+    return np.stack([np.minimum(low, estimate), np.maximum(high, estimate)], -1)

@@ -1,4 +1,8 @@
-"""Which frames belong to which run, in an order that ignores how the runs were listed."""
+"""The bookkeeping of several runs that are joined end to end.
+
+Runs are joined in a canonical order, which depends on their content and not on how the caller
+listed them. ``Runs`` converts between the two orders, and finds the time-lagged pairs.
+"""
 
 from __future__ import annotations
 
@@ -24,10 +28,12 @@ def canonical_order(runs: Sequence[Any]) -> np.ndarray:
 
 
 def _sort_key(run: Any) -> float:
-    """A number that rounding barely changes, and that moving a molecule does not change."""
-    frames = np.asarray(run[spaced(len(run), _KEY_FRAMES)], float)
-    values = frames.var(1).sum(1, keepdims=True) if frames.ndim == 3 else frames
-    return float(values.ravel() @ np.sqrt(np.arange(2, values.size + 2)))
+    """A fingerprint of a run, which rounding barely changes and rigid motion does not change."""
+    values = np.asarray(run[spaced(len(run), _KEY_FRAMES)], float)
+    if values.ndim == 3:  # conformations: take their squared radii of gyration
+        values = values.var(1).sum(1, keepdims=True)
+    distinct_weights = np.sqrt(np.arange(2, values.size + 2))
+    return float(values.ravel() @ distinct_weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +61,7 @@ class Runs:
 
     @functools.cached_property
     def lengths(self) -> np.ndarray:
+        """The number of frames in each run, in canonical order."""
         return self.listed_lengths[self.order]
 
     @functools.cached_property
@@ -79,7 +86,7 @@ class Runs:
         return self.usable & (self.lengths > lag)[self.run]
 
     def as_listed(self, values: np.ndarray) -> np.ndarray:
-        """An array with one row for each frame, from canonical order to the caller's."""
+        """Reorder an array with one row for each frame, from canonical order to the caller's."""
         listed = np.empty_like(values)
         listed[self.listed_row] = values
         return listed
@@ -89,5 +96,5 @@ class Runs:
         return values[self.listed_row]
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """An array in canonical order, as one array for each run of the caller's list."""
+        """Cut an array in canonical order into one array for each run of the caller's list."""
         return np.split(self.as_listed(values), np.cumsum(self.listed_lengths)[:-1])

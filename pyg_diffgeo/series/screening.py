@@ -1,4 +1,8 @@
-"""Faults in runs that would silently change their kinetics: stray values and repeated runs."""
+"""Screening of runs for faults that would silently change their kinetics, and messages about them.
+
+The faults are stray values (outliers, such as a mark for missing data), runs that are shorter than
+the lag, and runs that were given twice.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,22 +18,28 @@ from pyg_diffgeo.series.runs import Runs
 _MOST_STRAY_VALUES = 3
 _STRAY_GAP = 5  # in ranges of the column's other values; no thermal motion leaves such a gap
 _LEAST_DIFFERENT = 20  # values; fewer may be labels or counts, which repeat and have gaps by nature
-_LISTED_ROWS = 5
+_LISTED_ROWS = 5  # that a warning names
 _SAME_FRAME = 0.1  # of a step: the rounding of a file is smaller, and any other run is further
 _MATCHED_FRAMES = 3  # successive frames by which the start of a run is looked up
+_MATCHED_COORDINATES = 2  # of each of those frames
 _CANDIDATES = 4  # nearest matches of each start that are compared in full
 
 
 @dataclass(frozen=True)
 class Strays:
-    """``rows`` is a mask of a table's rows that hold a stray value, first in ``column``."""
+    """The stray values of a table.
+
+    Attributes:
+        rows: a mask of the rows that hold one, ``[frames]``.
+        column: for each of those rows, the first column that does, ``[frames]``.
+    """
 
     rows: np.ndarray
     column: np.ndarray
 
 
 def stray_values(table: np.ndarray) -> Strays:
-    """The rows of ``[frames, columns]`` with a value that lies alone, far from its whole column."""
+    """Find the values of a table ``[frames, columns]`` that lie far from all their column."""
     rows = np.zeros(len(table), bool)
     first_column = np.zeros(len(table), int)
     for number, column in enumerate(table.T):
@@ -41,24 +51,29 @@ def stray_values(table: np.ndarray) -> Strays:
 
 
 def _plausible_range(values: np.ndarray) -> tuple[float, float]:
-    """The ends of a column's sorted, distinct values, without those beyond a wide gap."""
+    """The least and greatest of a column's sorted, distinct values, without those beyond a gap."""
     if len(values) < _LEAST_DIFFERENT:
         return values[0], values[-1]
     bulk = values[_MOST_STRAY_VALUES:-_MOST_STRAY_VALUES].astype(float)
     gaps = np.flatnonzero(np.diff(values.astype(float)) > _STRAY_GAP * np.ptp(bulk))
-    below = gaps[gaps < _MOST_STRAY_VALUES]
-    above = gaps[gaps >= _MOST_STRAY_VALUES]
-    return values[below.max(initial=-1) + 1], values[above.min(initial=len(values) - 1)]
+    # No gap can lie within the bulk. Gap i is between values i and i + 1.
+    lowest = gaps[gaps < _MOST_STRAY_VALUES].max(initial=-1) + 1
+    highest = gaps[gaps >= _MOST_STRAY_VALUES].min(initial=len(values) - 1)
+    return values[lowest], values[highest]
 
 
 def held_over(table: np.ndarray, stray: np.ndarray) -> np.ndarray:
-    """The table with each stray row replaced by the last sound row, so that it has a place."""
-    sound = np.where(stray, np.argmin(stray), np.arange(len(table)))
-    return table[np.maximum.accumulate(sound)]
+    """Forward-fill a table: replace each row in the mask ``stray`` by the last sound row.
+
+    Stray rows at the very start take the first sound row.
+    """
+    first_sound = np.argmin(stray)
+    source = np.where(stray, first_sound, np.arange(len(table)))
+    return table[np.maximum.accumulate(source)]
 
 
 def stray_warning(places: Sequence[str]) -> str:
-    """One sentence for all stray values, given where each one is."""
+    """One warning for all stray values, given in words where each one is."""
     listed = "; ".join(places[:_LISTED_ROWS])
     if len(places) > _LISTED_ROWS:
         listed += f"; and {len(places) - _LISTED_ROWS} more"
@@ -69,21 +84,21 @@ def stray_warning(places: Sequence[str]) -> str:
 
 
 def merged_notes(notes_by_file: Sequence[tuple[str, Sequence[str]]]) -> list[str]:
-    """The notes of several files. One that differs only in the file's name is given once."""
-    files: dict[str, list[str]] = {}
+    """Join the notes of several files. Those that differ only in the file's name are given once."""
+    notes_by_text: dict[str, list[str]] = {}
     for name, notes in notes_by_file:
         for note in notes:
-            files.setdefault(note.removeprefix(f"{name}: "), []).append(note)
-    return [
-        same[0].replace(f": {text}", f" and {len(same) - 1} more file(s): {text}")
-        if len(same) > 1
-        else same[0]
-        for text, same in files.items()
-    ]
+            notes_by_text.setdefault(note.removeprefix(f"{name}: "), []).append(note)
+    merged = []
+    for text, (note, *repeats) in notes_by_text.items():
+        if repeats:
+            note = note.replace(f": {text}", f" and {len(repeats)} more file(s): {text}")
+        merged.append(note)
+    return merged
 
 
 def short_run_warning(names: Sequence[str], lengths: Sequence[int], lag: int) -> str | None:
-    """One sentence for all runs that give no pair of frames at this lag."""
+    """One warning for all runs that give no pair of frames at this lag, or None if all do."""
     short = [(name, length) for name, length in zip(names, lengths, strict=True) if length <= lag]
     if not short:
         return None
@@ -104,30 +119,40 @@ def refuse_repeated_runs(points: np.ndarray, runs: Runs, names: Sequence[str]) -
     """
     if len(runs.order) < 2:
         return
-    ends = np.cumsum(runs.lengths)
-    starts = (ends - runs.lengths)[runs.lengths >= _LEAST_DIFFERENT]
-    rows = np.flatnonzero(np.arange(len(runs)) + _LEAST_DIFFERENT <= ends[runs.run])
+    run_ends = np.cumsum(runs.lengths)
+    frames_left = run_ends[runs.run] - np.arange(len(runs))  # in its run, from each frame on
+    starts = (run_ends - runs.lengths)[runs.lengths >= _LEAST_DIFFERENT]
     if len(starts) < 2:
         return
-
-    def stretches(first: np.ndarray) -> np.ndarray:
-        return np.hstack([points[first + later, :2] for later in range(_MATCHED_FRAMES)])
-
-    tree = cKDTree(stretches(rows), balanced_tree=False)
-    nearest = rows[tree.query(stretches(starts), min(_CANDIDATES, len(rows)))[1]]
-    for start, candidates in zip(starts, nearest, strict=True):
+    searched = np.flatnonzero(frames_left >= _LEAST_DIFFERENT)
+    for start, candidates in zip(starts, _similar_frames(points, starts, searched), strict=True):
         for match in candidates[runs.run[candidates] != runs.run[start]]:
-            shared = min(ends[runs.run[row]] - row for row in (start, match))
+            shared = min(frames_left[start], frames_left[match])
             if _same_frames(points[start : start + shared], points[match : match + shared]):
-                copy, original = (names[runs.order[runs.run[row]]] for row in (start, match))
+                copy = names[runs.order[runs.run[start]]]
+                original = names[runs.order[runs.run[match]]]
                 raise InputError(
                     f"{copy} repeats {shared} frames of {original}, so their transitions would "
                     "count twice. Give each run once, and no copy or part of it."
                 )
 
 
+def _similar_frames(points: np.ndarray, queries: np.ndarray, searched: np.ndarray) -> np.ndarray:
+    """For each frame of ``queries``, those of ``searched`` that begin the nearest stretches."""
+
+    def stretches(first: np.ndarray) -> np.ndarray:
+        delays = range(_MATCHED_FRAMES)
+        return np.hstack([points[first + delay, :_MATCHED_COORDINATES] for delay in delays])
+
+    tree = cKDTree(stretches(searched), balanced_tree=False)
+    _, nearest = tree.query(stretches(queries), k=min(_CANDIDATES, len(searched)))
+    return searched[nearest]
+
+
 def _same_frames(first: np.ndarray, second: np.ndarray) -> bool:
-    step = np.linalg.norm(np.diff(first, axis=0), axis=1).mean()
-    if np.linalg.norm(first - second, axis=1).mean() >= _SAME_FRAME * step:
+    """Whether two stretches agree up to rounding, and vary too much to do so by chance."""
+    mean_step = np.linalg.norm(np.diff(first, axis=0), axis=1).mean()
+    mean_difference = np.linalg.norm(first - second, axis=1).mean()
+    if mean_difference >= _SAME_FRAME * mean_step:
         return False
     return len(np.unique(first, axis=0)) >= _LEAST_DIFFERENT

@@ -1,4 +1,4 @@
-"""Which frames of each file are read."""
+"""The start, stop and stride with which the frames of each trajectory file are read."""
 
 from __future__ import annotations
 
@@ -29,9 +29,11 @@ class Window:
 
     @property
     def frames(self) -> slice:
+        """The frames to read from each file."""
         return slice(self.start, self.stop, self.stride)
 
     def check(self, name: str, count: int) -> None:
+        """Refuse a file of ``count`` frames if it ends before the start."""
         if count <= self.start:
             raise InputError(
                 f"{name} has {count} frames, so start must be from 0 to {count - 1}, not "
@@ -40,10 +42,14 @@ class Window:
 
     def rows(self) -> np.ndarray:
         """The frames that were read, numbered through all the files."""
-        firsts = np.cumsum([0, *self.counts])
-        return np.concatenate([np.arange(a, b)[self.frames] for a, b in itertools.pairwise(firsts)])
+        file_bounds = itertools.pairwise(np.cumsum([0, *self.counts]))
+        return np.concatenate([np.arange(first, end)[self.frames] for first, end in file_bounds])
 
     def numbers(self, lengths: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
-        """The run of each frame that was read, and its number as its file counts."""
-        frames = np.concatenate([np.arange(length) for length in lengths])
-        return np.repeat(np.arange(len(lengths)), lengths), self.start + self.stride * frames
+        """The run of each frame that was read, and its number as its file counts.
+
+        ``lengths`` holds the number of frames that were read from each run.
+        """
+        run = np.repeat(np.arange(len(lengths)), lengths)
+        position_in_run = np.concatenate([np.arange(length) for length in lengths])
+        return run, self.start + self.stride * position_in_run

@@ -15,14 +15,14 @@ def test_durations_in_any_spelling(number, unit, space):
         assert duration_ps(f" {text}{space}{unit}", "dt") == pytest.approx(number * UNITS[unit])
 
 
-def test_lags():
-    assert [lag_frames(lag, 2.0) for lag in ("10ps", "10 ps", "0.01ns", "10", 10)] == [
-        5,
-        5,
-        5,
-        10,
-        10,
-    ]
+@pytest.mark.parametrize(
+    ("lag", "frames"), [("10ps", 5), ("10 ps", 5), ("0.01ns", 5), ("10", 10), (10, 10)]
+)
+def test_a_lag_is_a_duration_or_a_number_of_frames(lag, frames):
+    assert lag_frames(lag, 2.0) == frames
+
+
+def test_a_lag_must_fit_a_known_time_step():
     with pytest.raises(InputError, match="Use 4ps or 6ps"):
         lag_frames("5ps", 2.0)
     with pytest.raises(InputError, match="--dt"):
