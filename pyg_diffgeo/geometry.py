@@ -1,4 +1,9 @@
-"""A space to do calculus on, made from points, a mesh or a graph."""
+"""``Geometry``: calculus and topology on a point cloud, a mesh or a graph.
+
+The class builds the space's operators, and hands most calls to one of three parts: ``Calculus``
+for derivatives, spectra and curvature, ``Evolution`` for equations in time, and ``Exterior`` for
+differential forms and topology. Those methods are written and documented there.
+"""
 
 from __future__ import annotations
 
@@ -27,9 +32,15 @@ _P = ParamSpec("_P")
 _R = TypeVar("_R")
 
 
-def _ask(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Geometry, _P], _R]:
-    """A method of one of a geometry's parts, as a method of the geometry."""
-    part = "_" + method.__qualname__.split(".")[0].lower()
+def _delegate(
+    method: Callable[Concatenate[Any, _P], _R],
+) -> Callable[Concatenate[Geometry, _P], _R]:
+    """Make a method of a part a method of the geometry, with the same signature and docstring.
+
+    The part's class names its attribute: ``Calculus.grad`` is called on ``self._calculus``.
+    """
+    class_name = method.__qualname__.split(".")[0]
+    part = f"_{class_name.lower()}"
 
     @functools.wraps(method)
     def call(self: Geometry, /, *args: _P.args, **kwargs: _P.kwargs) -> _R:
@@ -39,13 +50,13 @@ def _ask(method: Callable[Concatenate[Any, _P], _R]) -> Callable[Concatenate[Geo
 
 
 class Geometry:
-    """Calculus, curvature, PDEs and topology on a point cloud, a mesh or a graph.
+    """Calculus, curvature, differential equations and topology on a cloud, a mesh or a graph.
 
     Make one with ``from_points``, ``from_data`` or ``from_networkx``. Operators are
     built on first use and kept. Functions are tensors ``[N, ...]`` and vector fields
     ``[N, ..., D]``. Results are differentiable in those, and have their precision and device; the
-    work itself is done in float64 on the CPU. Steps are differentiable in their times too, and
-    nothing is in the positions. Where a call takes ``landmarks``, that number of
+    work itself is done in float64 on the CPU. Steps are differentiable in their times too.
+    Nothing is differentiable in the positions. Where a call takes ``landmarks``, that number of
     patches overrides the chosen resolution.
 
     Example:
@@ -64,7 +75,8 @@ class Geometry:
         dim = None if ops.dim is None else as_count(ops.dim, "dim", most=ops.space.points.shape[1])
         k = None if ops.k is None else as_count(ops.k, "k", least=(dim or 1) + 2)
         self._ops = replace(ops, dim=dim, k=k)
-        self._calculus, self._evolution = Calculus(self._ops), Evolution(self._ops)
+        self._calculus = Calculus(self._ops)
+        self._evolution = Evolution(self._ops)
 
     @functools.cached_property
     def _exterior(self) -> Exterior:
@@ -131,7 +143,7 @@ class Geometry:
 
     @property
     def kernel(self) -> MarkovKernel:
-        """The automatic kNN kernel of the points, whose ``gamma`` is the raw, uncorrected Γ.
+        """The points' automatic nearest-neighbour kernel, whose ``gamma`` is the uncorrected Γ.
 
         With ``cometric``, its neighbours, weights and times are measured in that metric. For a
         mesh, or a graph with no coordinates, it is the random walk of the weak Laplacian.
@@ -153,74 +165,75 @@ class Geometry:
     def __repr__(self) -> str:
         return f"Geometry(pos={list(self.pos.shape)})"
 
-    dimension = _ask(Calculus.dimension)
-    local_dimension = _ask(Calculus.local_dimension)
-    tangents = _ask(Calculus.tangents)
-    cometric = _ask(Calculus.cometric)
-    metric = _ask(Calculus.metric)
-    singularity = _ask(Calculus.singularity)
-    boundary = _ask(Calculus.boundary)
-    components = _ask(Calculus.components)
-    measure = _ask(Calculus.measure)
-    integrate = _ask(Calculus.integrate)
-    grad = _ask(Calculus.grad)
-    directional_derivative = _ask(Calculus.directional_derivative)
-    div = _ask(Calculus.div)
-    laplacian = _ask(Calculus.laplacian)
-    hessian = _ask(Calculus.hessian)
-    covariant_derivative = _ask(Calculus.covariant_derivative)
-    lie_bracket = _ask(Calculus.lie_bracket)
-    connection_laplacian = _ask(Calculus.connection_laplacian)
-    critical_points = _ask(Calculus.critical_points)
-    eigenpairs = _ask(Calculus.eigenpairs)
-    component_eigenpairs = _ask(Calculus.component_eigenpairs)
-    diffusion_map = _ask(Calculus.diffusion_map)
-    second_fundamental_form = _ask(Calculus.second_fundamental_form)
-    sectional_curvature = _ask(Calculus.sectional_curvature)
-    ricci_curvature = _ask(Calculus.ricci_curvature)
-    scalar_curvature = _ask(Calculus.scalar_curvature)
-    normals = _ask(Calculus.normals)
-    principal_curvatures = _ask(Calculus.principal_curvatures)
-    mean_curvature = _ask(Calculus.mean_curvature)
-    distance = _ask(Calculus.distance)
+    dimension = _delegate(Calculus.dimension)
+    local_dimension = _delegate(Calculus.local_dimension)
+    tangents = _delegate(Calculus.tangents)
+    cometric = _delegate(Calculus.cometric)
+    metric = _delegate(Calculus.metric)
+    singularity = _delegate(Calculus.singularity)
+    boundary = _delegate(Calculus.boundary)
+    components = _delegate(Calculus.components)
+    measure = _delegate(Calculus.measure)
+    integrate = _delegate(Calculus.integrate)
+    grad = _delegate(Calculus.grad)
+    directional_derivative = _delegate(Calculus.directional_derivative)
+    div = _delegate(Calculus.div)
+    laplacian = _delegate(Calculus.laplacian)
+    hessian = _delegate(Calculus.hessian)
+    covariant_derivative = _delegate(Calculus.covariant_derivative)
+    lie_bracket = _delegate(Calculus.lie_bracket)
+    connection_laplacian = _delegate(Calculus.connection_laplacian)
+    critical_points = _delegate(Calculus.critical_points)
+    eigenpairs = _delegate(Calculus.eigenpairs)
+    component_eigenpairs = _delegate(Calculus.component_eigenpairs)
+    diffusion_map = _delegate(Calculus.diffusion_map)
+    second_fundamental_form = _delegate(Calculus.second_fundamental_form)
+    sectional_curvature = _delegate(Calculus.sectional_curvature)
+    ricci_curvature = _delegate(Calculus.ricci_curvature)
+    scalar_curvature = _delegate(Calculus.scalar_curvature)
+    normals = _delegate(Calculus.normals)
+    principal_curvatures = _delegate(Calculus.principal_curvatures)
+    mean_curvature = _delegate(Calculus.mean_curvature)
+    distance = _delegate(Calculus.distance)
 
-    heat = _ask(Evolution.heat)
-    heat_step = _ask(Evolution.heat_step)
-    wave = _ask(Evolution.wave)
-    wave_step = _ask(Evolution.wave_step)
-    energy = _ask(Evolution.energy)
-    transport = _ask(Evolution.transport)
-    integral_curves = _ask(Evolution.integral_curves)
+    heat = _delegate(Evolution.heat)
+    heat_step = _delegate(Evolution.heat_step)
+    wave = _delegate(Evolution.wave)
+    wave_step = _delegate(Evolution.wave_step)
+    energy = _delegate(Evolution.energy)
+    transport = _delegate(Evolution.transport)
+    integral_curves = _delegate(Evolution.integral_curves)
 
-    betti = _ask(Exterior.betti)
-    topology = _ask(Exterior.topology)
-    complex = _ask(Exterior.complex)
-    harmonic_forms = _ask(Exterior.harmonic_forms)
-    circular_coordinates = _ask(Exterior.circular_coordinates)
-    cup_product = _ask(Exterior.cup_product)
-    hodge_decomposition = _ask(Exterior.hodge_decomposition)
-    form = _ask(Exterior.form)
-    flat = _ask(Exterior.flat)
-    wedge = _ask(Exterior.wedge)
-    interior = _ask(Exterior.interior)
-    d = _ask(Exterior.d)
-    codifferential = _ask(Exterior.codifferential)
-    hodge_laplacian = _ask(Exterior.hodge_laplacian)
-    hodge_spectrum = _ask(Exterior.hodge_spectrum)
-    form_heat = _ask(Exterior.form_heat)
+    betti = _delegate(Exterior.betti)
+    topology = _delegate(Exterior.topology)
+    complex = _delegate(Exterior.complex)
+    harmonic_forms = _delegate(Exterior.harmonic_forms)
+    circular_coordinates = _delegate(Exterior.circular_coordinates)
+    cup_product = _delegate(Exterior.cup_product)
+    hodge_decomposition = _delegate(Exterior.hodge_decomposition)
+    form = _delegate(Exterior.form)
+    flat = _delegate(Exterior.flat)
+    wedge = _delegate(Exterior.wedge)
+    interior = _delegate(Exterior.interior)
+    d = _delegate(Exterior.d)
+    codifferential = _delegate(Exterior.codifferential)
+    hodge_laplacian = _delegate(Exterior.hodge_laplacian)
+    hodge_spectrum = _delegate(Exterior.hodge_spectrum)
+    form_heat = _delegate(Exterior.form_heat)
 
 
 def distinct_points(geo: Geometry) -> int:
-    """How many the geometry tells apart, which bounds its eigenpairs."""
+    """The number of points that the geometry tells apart, which bounds its eigenpairs."""
     return len(geo._ops.space.points)
 
 
 def operators_of(geo: Geometry) -> Operators:
+    """A geometry's sparse operators, for other parts of the package."""
     return geo._ops
 
 
 def exterior_of(geo: Geometry) -> Exterior:
-    """Its forms, on all of its points."""
+    """A geometry's forms and topology. It is an error if those are computed on a sample."""
     if geo._exterior.ops is not geo._ops:
         raise LimitError(
             f"The operators of forms take clouds of up to {_MOST_FORM_POINTS:,} points. Sample "

@@ -29,21 +29,32 @@ class CriticalPoints:
 
 
 def critical_points(derivatives: Derivatives, f: Tensor) -> CriticalPoints:
-    """Among neighbours that find a critical point of one index, the closest to it speaks."""
+    """The critical points of a function ``[n]``.
+
+    A point is a candidate if its Hessian is not degenerate and its Newton step stays in its chart.
+    Among neighbouring candidates of one Morse index, the one with the shortest step is kept.
+    """
     charts = derivatives.charts
-    gradient, hessian = derivatives.first(f), derivatives.second(f)
-    unused = torch.arange(charts.top) >= charts.dimension[:, None]
-    least = _DEGENERATE * f.abs().max() / charts.radius.square()
-    values, axes = torch.linalg.eigh(hessian + torch.diag_embed(2 * least[:, None] * unused))
-    step = -(axes @ ((axes.mT @ gradient[..., None]) / values[..., None]))[..., 0]
-    index, gap = (values < 0).sum(1), step.norm(dim=1)
-    found = (values.abs().amin(1) > least) & (gap < _REACH * charts.radius)
-    rank = torch.where(found, gap, torch.inf).argsort(stable=True).argsort()
-    table = charts.near.neighbors
-    beaten = ((rank[table] < rank[:, None]) & (index[table] == index[:, None])).any(1)
+    gradient = derivatives.first(f)
+    hessian = derivatives.second(f)
+    least_eigenvalue = _DEGENERATE * f.abs().max() / charts.radius.square()
+    # Axes beyond a point's own dimension get a positive eigenvalue, so that they change nothing.
+    is_unused_axis = torch.arange(charts.top) >= charts.dimension[:, None]
+    padding = torch.diag_embed(2 * least_eigenvalue[:, None] * is_unused_axis)
+    eigenvalues, axes = torch.linalg.eigh(hessian + padding)
+    step = -(axes @ ((axes.mT @ gradient[..., None]) / eigenvalues[..., None]))[..., 0]
+    step_length = step.norm(dim=1)
+    morse_index = (eigenvalues < 0).sum(1)
+
+    is_candidate = eigenvalues.abs().amin(1) > least_eigenvalue
+    is_candidate &= step_length < _REACH * charts.radius
+    rank = torch.where(is_candidate, step_length, torch.inf).argsort(stable=True).argsort()
+    neighbors = charts.near.neighbors
+    is_closer = rank[neighbors] < rank[:, None]
+    has_same_index = morse_index[neighbors] == morse_index[:, None]
+    rows = (is_candidate & ~(is_closer & has_same_index).any(1)).nonzero()[:, 0]
+
     value = f + (gradient * step).sum(1) / 2
-    rows = (found & ~beaten).nonzero()[:, 0]
+    position = charts.points + charts.vectors(step)
     rows = rows[value[rows].argsort()]
-    return CriticalPoints(
-        rows, (charts.points + charts.vectors(step))[rows], value[rows], index[rows]
-    )
+    return CriticalPoints(rows, position[rows], value[rows], morse_index[rows])

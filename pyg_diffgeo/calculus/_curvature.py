@@ -1,4 +1,4 @@
-"""Curvature from the second fundamental form II, by the Gauss equation."""
+"""The second fundamental form II, and curvature from it by the Gauss equation."""
 
 import torch
 from torch import Tensor
@@ -8,48 +8,54 @@ from pyg_diffgeo.cloud.patches import by_dimension
 from pyg_diffgeo.cloud.polynomials import MAX_CURVED_DIM
 from pyg_diffgeo.errors import InputError
 
+_PARALLEL = 1e-10  # two vectors span no plane if the squared sine of their angle is below this
+
 
 def second_fundamental_form(charts: Charts) -> Tensor:
-    """II in the frames, as normal vectors: ``[n, d, d, r]``."""
-    shape = charts.shape
-    assert shape is not None
-    n, ambient, top = charts.frames.shape
-    bending = charts.points.new_zeros(n, top, top, ambient)
+    """II in the frames, as normal vectors ``[n, d, d, r]``, from quadratic fits of the surface."""
+    patches = charts.shape
+    assert patches is not None
+    n, ambient_dim, top = charts.frames.shape
+    second_form = charts.points.new_zeros(n, top, top, ambient_dim)
 
     def fill(dim: int, rows: Tensor) -> None:
-        if dim == ambient:
+        if dim == ambient_dim:  # a solid is flat
             return
-        degree = surface_degree(shape, dim, charts.noisy, 2)
+        degree = surface_degree(patches, dim, charts.noisy, 2)
         if degree < 2:
             raise InputError(
-                f"Curvature in dimension {dim} needs more than {shape.neighbors.shape[1]} "
+                f"Curvature in dimension {dim} needs more than {patches.neighbors.shape[1]} "
                 f"neighbours a point, and a dimension of at most {MAX_CURVED_DIM}. Give more "
                 "points, a larger k or a lower dim."
             )
-        fit = shape.fit(rows, dim, degree)
-        turn = fit.frames.mT @ charts.frames[rows]
-        bending[rows] = torch.einsum("mabr,mac,mbd->mcdr", fit.bending, turn, turn)
+        fit = patches.fit(rows, dim, degree)
+        to_frames = fit.frames.mT @ charts.frames[rows]
+        second_form[rows] = torch.einsum("mabr,mac,mbd->mcdr", fit.bending, to_frames, to_frames)
 
-    by_dimension(fill, charts.dimension, shape.width)
-    return bending
-
-
-def ricci(bending: Tensor) -> Tensor:
-    """Ric_ab = Σ_c II_cc·II_ab − II_ac·II_cb, ``[n, d, d]``."""
-    mean = bending.diagonal(dim1=1, dim2=2).sum(-1)
-    squares = torch.einsum("nacr,nbcr->nab", bending, bending)
-    return torch.einsum("nr,nabr->nab", mean, bending) - squares
+    by_dimension(fill, charts.dimension, patches.width)
+    return second_form
 
 
-def sectional(bending: Tensor, x: Tensor, y: Tensor) -> Tensor:
-    """K of the planes spanned by components ``[n, ..., d]``; NaN where they span none."""
+def ricci(second_form: Tensor) -> Tensor:
+    """The Ricci tensor in the frames, ``[n, d, d]``: Ric_ab = Σ_c II_cc·II_ab − II_ac·II_cb."""
+    trace = second_form.diagonal(dim1=1, dim2=2).sum(-1)
+    square = torch.einsum("nacr,nbcr->nab", second_form, second_form)
+    return torch.einsum("nr,nabr->nab", trace, second_form) - square
 
-    def form(a: Tensor, b: Tensor) -> Tensor:
-        return torch.einsum("nabr,n...a,n...b->n...r", bending, a, b)
+
+def sectional(second_form: Tensor, x: Tensor, y: Tensor) -> Tensor:
+    """The curvature of the planes spanned by components ``[n, ..., d]``; NaN where they span none.
+
+    It is (II(x, x)·II(y, y) − |II(x, y)|²) / |x ∧ y|².
+    """
+
+    def evaluate(a: Tensor, b: Tensor) -> Tensor:
+        return torch.einsum("nabr,n...a,n...b->n...r", second_form, a, b)
 
     x, y = torch.broadcast_tensors(x, y)
-    top = (form(x, x) * form(y, y)).sum(-1) - form(x, y).square().sum(-1)
-    product = x.square().sum(-1) * y.square().sum(-1)
-    area = product - (x * y).sum(-1).square()
-    spans = area > 1e-10 * product
-    return torch.where(spans, top / torch.where(spans, area, 1.0), torch.nan)
+    numerator = (evaluate(x, x) * evaluate(y, y)).sum(-1) - evaluate(x, y).square().sum(-1)
+    squared_norms = x.square().sum(-1) * y.square().sum(-1)
+    squared_area = squared_norms - (x * y).sum(-1).square()
+    spans_plane = squared_area > _PARALLEL * squared_norms
+    divisor = torch.where(spans_plane, squared_area, 1.0)  # keeps NaN out of the gradient
+    return torch.where(spans_plane, numerator / divisor, torch.nan)

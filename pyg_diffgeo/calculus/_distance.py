@@ -14,65 +14,82 @@ from scipy.sparse import csgraph
 from torch import Tensor
 
 from pyg_diffgeo.calculus import meshes
+from pyg_diffgeo.calculus.cells import tufted
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.cloud.charts import Charts
 
-_ROUNDING = 1e-4  # of the angles about a flat vertex, in float32
+_ANGLE_ROUNDING = 1e-4  # of the sum of the angles about a flat vertex, in float32
 _ZIGZAG = 0.08  # the most that an arc may take off a run of hops; more would cut a real corner
 _GRAPH_ZIGZAG = 0.3  # a graph of few edges a node, such as a grid, zigzags far more
+_HOPS_EXPONENT = 1 / 8  # a run has as many hops as this power of the number of points
 
 
-def solver(ops: Operators) -> Callable[[int], np.ndarray]:
-    """A function from a point's number to its distances ``[n]``."""
-    count = len(ops.space.points)
+def distance_solver(ops: Operators) -> Callable[[int], np.ndarray]:
+    """Prepare a function from a point's number to its distances ``[n]``."""
     if ops.faces is None:
+        n = len(ops.space.points)
         i, j, length = ops.charts.edges()
-        graph = sparse.csr_matrix((length, (i, j)), (count, count))  # an explicit 0 is an edge too
-        return functools.partial(_along_edges, ops.charts, graph)
+        graph = sparse.csr_matrix((length, (i, j)), (n, n))  # an explicit 0 is an edge too
+        return functools.partial(_straightened_distances, ops.charts, graph)
     from pyg_diffgeo.calculus._unfolding import distances
 
-    edges = meshes.delaunay(ops.space.points.numpy(), ops.faces)
+    edges = tufted.intrinsic_delaunay(ops.space.points.numpy(), ops.faces)
     return functools.partial(distances, *edges, _saddles(edges, meshes.on_boundary(ops.graph)))
 
 
-def _saddles(edges: meshes.HalfEdges, on_boundary: np.ndarray) -> np.ndarray:
-    """The vertices that a shortest path may turn at: saddles, and inward corners of a boundary."""
-    out, far, back = (
-        edges.length[at] for at in (slice(None), edges.after, edges.after[edges.after])
-    )
-    angles = np.arccos(((out**2 + back**2 - far**2) / (2 * out * back)).clip(-1, 1))
-    flat = np.where(on_boundary, 2 * np.pi, 4 * np.pi)  # the cover has each face twice
-    return np.bincount(edges.tail, angles) > flat + _ROUNDING
+def _saddles(edges: tufted.HalfEdges, on_boundary: np.ndarray) -> np.ndarray:
+    """Mark the vertices that a shortest path may turn at: saddles, and inward boundary corners."""
+    outgoing = edges.length
+    opposite = edges.length[edges.after]
+    incoming = edges.length[edges.after[edges.after]]
+    cosines = (outgoing**2 + incoming**2 - opposite**2) / (2 * outgoing * incoming)
+    angle_sum = np.bincount(edges.tail, np.arccos(cosines.clip(-1, 1)))
+    flat_sum = np.where(on_boundary, 2 * np.pi, 4 * np.pi)  # the tufted cover has each face twice
+    return angle_sum > flat_sum + _ANGLE_ROUNDING
 
 
-def _along_edges(charts: Charts, graph: sparse.csr_matrix, source: int) -> np.ndarray:
-    """From one point to all, ``[n]``; infinite in other components.
+def _straightened_distances(charts: Charts, graph: sparse.csr_matrix, source: int) -> np.ndarray:
+    """Distances ``[n]`` from one point along the graph; infinite in other components.
 
-    Runs of hops are replaced by arcs. The runs get longer with more points, so that the zigzag
-    vanishes in the limit, while they also get shorter in length.
+    Runs of hops in each shortest path are replaced by arcs. The runs have more hops with more
+    points, so that the zigzag vanishes in the limit, while they also get shorter in length.
     """
-    plain, parent = csgraph.dijkstra(graph, False, source, return_predecessors=True)
+    path_length, parent = csgraph.dijkstra(
+        graph, directed=False, indices=source, return_predecessors=True
+    )
     if charts.shape is None or charts.top == 1:
-        return plain
-    reached = np.isfinite(plain)
+        return path_length
+    hops = round(len(parent) ** _HOPS_EXPONENT)
+    zigzag = _ZIGZAG
+    if charts.graph is not None:
+        hops *= 2
+        zigzag = _GRAPH_ZIGZAG
+
     parent = np.where(parent < 0, np.arange(len(parent)), parent)
-    ancestor, along = parent, np.where(reached, plain, 0)
-    hops = round(len(parent) ** (1 / 8)) * (1 if charts.graph is None else 2)
+    ancestor = parent
     for _ in range(hops - 1):
         ancestor = parent[ancestor]
-    run = along - along[ancestor]
-    slack = _ZIGZAG if charts.graph is None else _GRAPH_ZIGZAG
-    step = _arcs(charts, torch.from_numpy(ancestor).long()).numpy().clip((1 - slack) * run, run)
-    while (ancestor != ancestor[ancestor]).any():  # sum up to the source, doubling the reach
-        step, ancestor = step + step[ancestor], ancestor[ancestor]
-    return np.where(reached, step, np.inf)
+    is_reached = np.isfinite(path_length)
+    path_length = np.where(is_reached, path_length, 0)
+    run_length = path_length - path_length[ancestor]
+    arc_length = _arc_lengths(charts, torch.from_numpy(ancestor).long()).numpy()
+    distance = arc_length.clip((1 - zigzag) * run_length, run_length)
+    while (ancestor != ancestor[ancestor]).any():  # sum up to the source, by pointer jumping
+        distance = distance + distance[ancestor]
+        ancestor = ancestor[ancestor]
+    return np.where(is_reached, distance, np.inf)
 
 
-def _arcs(charts: Charts, other: Tensor) -> Tensor:
-    """The circular arc on each chord that leaves it at the tangent planes' mean angle."""
+def _arc_lengths(charts: Charts, other: Tensor) -> Tensor:
+    """The length of a circular arc from each point to the point ``other[i]``.
+
+    The arc leaves its chord at the mean of the angles that the two tangent planes make with it.
+    """
     chord = charts.points[other] - charts.points
     length = chord.norm(dim=1)
-    ends = (charts.frames, charts.frames[other])
-    cosines = [torch.einsum("nr,nrd->nd", chord, end).norm(dim=1) / length for end in ends]
+    cosines = [
+        torch.einsum("nr,nrd->nd", chord, frames).norm(dim=1) / length
+        for frames in (charts.frames, charts.frames[other])
+    ]
     angle = torch.stack(cosines).nan_to_num(1.0).clamp(max=1).acos().mean(0)
     return length / torch.sinc(angle / torch.pi)

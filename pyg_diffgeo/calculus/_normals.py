@@ -1,4 +1,4 @@
-"""Unit normals of a hypersurface, turned to one side."""
+"""Consistently oriented unit normals of a hypersurface."""
 
 import warnings
 
@@ -10,6 +10,7 @@ from scipy.spatial import cKDTree
 from torch import Tensor
 
 from pyg_diffgeo.calculus import meshes
+from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.cloud.charts import Charts
 from pyg_diffgeo.cloud.patches import in_chunks
@@ -17,96 +18,106 @@ from pyg_diffgeo.cloud.polynomials import LocalFit, usable_degree
 from pyg_diffgeo.cloud.rows import take
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 
+# Refining the normals of a noisy cloud
+_WIDENING = 4  # the wide fit takes so many times the points of the charts' own fit
+_WIDEST = 800  # points; more are not worth their time
+_LEAST_PATCHES = 8  # the wide fit takes at most one in so many of all points
+_NARROWING = 3  # the quadratic takes one in so many of those, and so stays on one side of a limb
+_TAPER_END = 1.05  # the squared distance, over the last neighbour's, at which a weight would be 0
+_TURN_SCALE = 0.12  # of 1 − |cosine|: a neighbour's weight fades as its normal turns
+_HEIGHT_SCALE = 0.35  # of the patch's radius: it also fades as it leaves the tangent plane
+
+# Orienting them
+_LEAST_COST = 1.001  # above 1, since a sparse graph has no edges of cost 0
+_SURE = 0.9  # an edge is sure if its cost is below 1 minus this
 _ONE_SIDED = 0.002  # share of the sure edges that disagree on a Möbius band, and on no scan
-_SURE = 0.9
-_WIDER, _WIDEST = 4, 800  # times the points of the first fit; the most that are worth their time
-_NARROWER = 3  # the quadratic takes one in so many of them, and so stays on one side of a limb
-_TURN, _SLOPE = 0.12, 0.35  # a neighbour fades as its normal turns, and as it leaves the plane
 
 
-def oriented(ops: Operators) -> np.ndarray:
-    """``[n, D]``: by a mesh's winding if it has one, and else away from each component's inside."""
-    charts, space, ambient = ops.charts, ops.space, ops.space.pos.shape[1]
-    usual = int(charts.dimension.bincount().argmax())
-    if usual != ambient - 1:
+def oriented_normals(ops: Operators) -> np.ndarray:
+    """Normals ``[n, D]``: by a mesh's winding if it has one, and else out of each component."""
+    charts, space = ops.charts, ops.space
+    ambient_dim = space.pos.shape[1]
+    dim = int(charts.dimension.bincount().argmax())
+    if dim != ambient_dim - 1:
         raise InputError(
             f"Normals need a surface in 3-D, or a curve in the plane, but this space has dimension "
-            f"{usual} in {ambient} coordinates. Give dim if that is wrong, or use "
+            f"{dim} in {ambient_dim} coordinates. Give dim if that is wrong, or use "
             "second_fundamental_form."
         )
-    frames = space.lifted(charts.frames[..., :usual].mT).mT
-    normals, x = torch.linalg.svd(frames).U[..., -1].numpy(), space.lifted(charts.points).numpy()
+    points = space.lifted(charts.points).numpy()
+    frames = space.lifted(charts.frames[..., :dim].mT).mT
+    normals = torch.linalg.svd(frames).U[..., -1].numpy()
     if charts.noisy and space.basis is None:
-        normals = _sharpened(charts, space.points, frames, torch.from_numpy(normals)).numpy()
+        normals = _refined(charts, space.points, frames, torch.from_numpy(normals)).numpy()
     if ops.faces is not None and meshes.is_oriented(ops.faces):
-        return (
-            normals
-            * np.where((normals * meshes.vector_areas(x, ops.faces)).sum(1) < 0, -1, 1)[:, None]
-        )
+        along_winding = (normals * meshes.vector_areas(points, ops.faces)).sum(1)
+        return normals * np.where(along_winding < 0, -1, 1)[:, None]
     edges = sparse.triu(ops.laplacian.stiffness, 1).tocoo()
-    normals = normals * _agreeing(normals, x, edges.row, edges.col)[:, None]
-    part, mass = ops.laplacian.components, ops.laplacian.mass
-    centers = (
-        np.stack([np.bincount(part, mass * axis) for axis in x.T], 1)
-        / np.bincount(part, mass)[:, None]
-    )
-    volume = np.bincount(part, mass * (normals * (x - centers[part])).sum(1))
-    return normals * np.where(volume < 0, -1, 1)[part, None]
+    normals = normals * _consistent_signs(normals, points, edges.row, edges.col)[:, None]
+    return normals * _outward_signs(normals, points, ops.laplacian)[:, None]
 
 
-def _sharpened(charts: Charts, noisy: Tensor, frames: Tensor, normals: Tensor) -> Tensor:
-    """From fits in which only the points of the same sheet count.
+def _refined(charts: Charts, noisy_points: Tensor, frames: Tensor, normals: Tensor) -> Tensor:
+    """Better normals of a noisy cloud, from fits in which only points of the same sheet count.
 
     A wide cubic averages out the most noise, and a narrow quadratic follows limbs and creases.
     Their errors are largely independent, so their mean is better than either.
     """
     assert charts.shape is not None
-    (n, ambient), points, shape = noisy.shape, charts.points, charts.shape
-    size = min(_WIDER * shape.neighbors.shape[1] * n // len(shape.support), _WIDEST, n // 8)
-    degree = usable_degree(ambient - 1, size, 3)
-    if size < 2 * charts.near.neighbors.shape[1] or degree < 3:
+    n, ambient_dim = noisy_points.shape
+    points = charts.points
+    widened = _WIDENING * charts.shape.neighbors.shape[1] * n // len(charts.shape.support)
+    wide = min(widened, _WIDEST, n // _LEAST_PATCHES)
+    narrow = wide // _NARROWING
+    if wide < 2 * charts.near.neighbors.shape[1] or usable_degree(ambient_dim - 1, wide, 3) < 3:
         return normals
     tree = cKDTree(points.numpy())
 
-    def tilt(rows: Tensor, lengths: Tensor, table: Tensor, degree: int) -> Tensor:
-        steps, normal = take(points, table) - points[rows, None], normals[rows, :, None]
-        turned = 1 - (take(normals, table) @ normal)[..., 0].abs()
-        slope = (steps @ normal)[..., 0] / lengths[:, -1:]
-        weight = (1.05 - (lengths / lengths[:, -1:]) ** 2) * (
-            -turned / _TURN - (slope / _SLOPE) ** 2
-        ).exp()
-        local = LocalFit(steps @ frames[rows], weight / weight.sum(1, keepdim=True), degree)
-        return local.first(local.coefficients((take(noisy, table) - points[rows, None]) @ normal))
+    def height_gradient(rows: Tensor, lengths: Tensor, neighbors: Tensor, degree: int) -> Tensor:
+        """The slope of a polynomial fit to the noisy points' heights above the tangent planes."""
+        normal = normals[rows, :, None]
+        offsets = take(points, neighbors) - points[rows, None]
+        radius = lengths[:, -1:]
+        turn = 1 - (take(normals, neighbors) @ normal)[..., 0].abs()
+        height = (offsets @ normal)[..., 0] / radius
+        same_sheet = (-turn / _TURN_SCALE - (height / _HEIGHT_SCALE) ** 2).exp()
+        weight = (_TAPER_END - (lengths / radius) ** 2) * same_sheet
+        fit = LocalFit(offsets @ frames[rows], weight / weight.sum(1, keepdim=True), degree)
+        noisy_heights = (take(noisy_points, neighbors) - points[rows, None]) @ normal
+        return fit.first(fit.coefficients(noisy_heights))
 
-    def fit(rows: Tensor) -> Tensor:
-        lengths, table = map(torch.from_numpy, tree.query(points[rows].numpy(), size))
-        narrow = lengths[:, : size // _NARROWER], table[:, : size // _NARROWER]
-        mean = (tilt(rows, lengths, table, degree) + tilt(rows, *narrow, 2)) / 2
-        return torch.nn.functional.normalize(normals[rows] - (frames[rows] @ mean)[..., 0], dim=1)
+    def refine(rows: Tensor) -> Tensor:
+        lengths, neighbors = map(torch.from_numpy, tree.query(points[rows].numpy(), wide))
+        cubic = height_gradient(rows, lengths, neighbors, degree=3)
+        quadratic = height_gradient(rows, lengths[:, :narrow], neighbors[:, :narrow], degree=2)
+        tilt = (frames[rows] @ ((cubic + quadratic) / 2))[..., 0]
+        return torch.nn.functional.normalize(normals[rows] - tilt, dim=1)
 
-    return torch.cat(in_chunks(fit, n, size * ambient))
+    return torch.cat(in_chunks(refine, n, wide * ambient_dim))
 
 
-def _agreeing(normals: np.ndarray, x: np.ndarray, i: np.ndarray, j: np.ndarray) -> np.ndarray:
-    """Signs, passed along the surest edges first.
+def _consistent_signs(
+    normals: np.ndarray, points: np.ndarray, i: np.ndarray, j: np.ndarray
+) -> np.ndarray:
+    """Signs ``[n]`` that make the normals agree along a spanning tree of the surest edges (i, j).
 
     Two normals agree if one is the other's mirror image in the plane halfway between their points.
     That holds round a sharp rim and across a thin plate too, where they point apart.
     """
-    step, n = x[j] - x[i], len(x)
-    step /= np.linalg.norm(step, axis=1, keepdims=True).clip(min=1e-300)
-    a, b = (normals[i] * step).sum(1), (normals[j] * step).sum(1)
-    match = (normals[i] * normals[j]).sum(1) - 2 * a * b
-    doubt = 1.001 - np.abs(match) + np.maximum(a * a, b * b)
-    tree = csgraph.minimum_spanning_tree(sparse.csr_matrix((doubt, (i, j)), (n, n))).tocoo()
-    flips = np.asarray(sparse.csr_matrix((match, (i, j)), (n, n))[tree.row, tree.col]).ravel() < 0
-    # Each point has two copies, one for each sign; the tree joins them into two sides.
-    ends = np.r_[tree.row, tree.row + n], np.r_[tree.col + n * flips, tree.col + n * ~flips]
-    side = csgraph.connected_components(
-        sparse.csr_matrix((np.ones(2 * tree.nnz), ends), (2 * n,) * 2)
-    )[1]
-    sign, sure = np.where(side[:n] < side[n:], 1, -1), doubt < 1 - _SURE
-    if sure.any() and np.mean((match * sign[i] * sign[j])[sure] < 0) > _ONE_SIDED:
+    shape = (len(points),) * 2
+    direction = points[j] - points[i]
+    direction /= np.linalg.norm(direction, axis=1, keepdims=True).clip(min=1e-300)
+    lean_i = (normals[i] * direction).sum(1)
+    lean_j = (normals[j] * direction).sum(1)
+    agreement = (normals[i] * normals[j]).sum(1) - 2 * lean_i * lean_j
+    cost = _LEAST_COST - np.abs(agreement) + np.maximum(lean_i * lean_i, lean_j * lean_j)
+
+    tree = csgraph.minimum_spanning_tree(sparse.csr_matrix((cost, (i, j)), shape)).tocoo()
+    tree_agreement = sparse.csr_matrix((agreement, (i, j)), shape)[tree.row, tree.col]
+    sign = _signs_along_tree(tree, flips=np.asarray(tree_agreement).ravel() < 0)
+
+    is_sure = cost < 1 - _SURE
+    if is_sure.any() and np.mean((agreement * sign[i] * sign[j])[is_sure] < 0) > _ONE_SIDED:
         warnings.warn(
             "The normals cannot all be turned to one side, so some neighbours point apart. The "
             "surface is one-sided, crosses itself, or has sheets closer than its noise.",
@@ -114,3 +125,25 @@ def _agreeing(normals: np.ndarray, x: np.ndarray, i: np.ndarray, j: np.ndarray) 
             stacklevel=5,
         )
     return sign
+
+
+def _signs_along_tree(tree: sparse.coo_matrix, flips: np.ndarray) -> np.ndarray:
+    """Signs ``[n]`` that change exactly across the tree's edges marked in ``flips``.
+
+    Each point has two copies, one for each sign, and the tree joins them into two sides.
+    """
+    n = tree.shape[0]
+    sources = np.r_[tree.row, tree.row + n]
+    targets = np.r_[tree.col + n * flips, tree.col + n * ~flips]
+    double_cover = sparse.csr_matrix((np.ones(2 * tree.nnz), (sources, targets)), (2 * n, 2 * n))
+    side = csgraph.connected_components(double_cover)[1]
+    return np.where(side[:n] < side[n:], 1, -1)
+
+
+def _outward_signs(normals: np.ndarray, points: np.ndarray, laplacian: Laplacian) -> np.ndarray:
+    """Signs ``[n]``, one for each component, that make the volume which it encloses positive."""
+    component, mass = laplacian.components, laplacian.mass
+    moments = np.stack([np.bincount(component, mass * axis) for axis in points.T], 1)
+    centers = moments / np.bincount(component, mass)[:, None]
+    volume = np.bincount(component, mass * (normals * (points - centers[component])).sum(1))
+    return np.where(volume < 0, -1, 1)[component]

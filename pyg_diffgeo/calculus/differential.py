@@ -1,18 +1,18 @@
-"""The differential and metric calls of ``pyg_diffgeo.Geometry``."""
+"""The methods of ``pyg_diffgeo.Geometry`` for derivatives, integrals, spectra and curvature."""
 
 import functools
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 import torch
-from scipy import sparse
+from scipy.sparse import csgraph
 from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_points, check_size
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals
 from pyg_diffgeo.calculus._critical import CriticalPoints
+from pyg_diffgeo.calculus.cells import voronoi
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.pde.times import as_time
 from pyg_diffgeo.calculus.solvers import spectrum
@@ -25,39 +25,45 @@ from pyg_diffgeo.metric.eigen import fix_signs
 
 
 class Calculus:
-    """Converts arguments and results for the operators."""
+    """Checks the user's arguments, applies the operators, and converts the results back.
+
+    ``like`` is always an argument as the user gave it, whose precision and device a result takes.
+    """
 
     def __init__(self, ops: Operators) -> None:
-        self.ops, self.space = ops, ops.space
+        self.ops = ops
+        self.space = ops.space
         self._spectra: dict[int, tuple[np.ndarray, np.ndarray]] = {}
 
     def __reduce__(self) -> tuple[type, tuple[Operators]]:
+        """Pickle without the cached results."""
         return Calculus, (self.ops,)
 
     @functools.cached_property
     def _distances_from(self) -> Callable[[int], np.ndarray]:
-        return _distance.solver(self.ops)
+        return _distance.distance_solver(self.ops)
 
     @functools.cached_property
-    def _bending(self) -> Tensor:
+    def _second_form(self) -> Tensor:
         self._need_embedding("Curvature")
         return _curvature.second_fundamental_form(self.ops.charts)
 
     @functools.cached_property
     def _component_order(self) -> np.ndarray:
-        """The Laplacian's components, by their first rows in the user's points."""
+        """The Laplacian's component labels, in the order in which the user's points show them."""
         labels = self.ops.laplacian.components[self.space.index.numpy()]
         return np.unique(labels, return_index=True)[1].argsort()
 
     def _need_embedding(self, what: str) -> None:
+        """Refuse to compute ``what`` if lengths are measured by a learned cometric."""
         if self.ops.charts.shape is None:
             raise InputError(
                 f"{what} needs derivatives of the metric, which a learned cometric does not give "
                 "reliably. Use Geometry.from_points without cometric."
             )
 
-    def _tensor(self, form: Tensor, like: Tensor | None = None) -> Tensor:
-        """Components ``[n, ..., d, d]`` as ambient matrices."""
+    def _ambient_matrices(self, form: Tensor, like: Tensor | None = None) -> Tensor:
+        """Turn a bilinear form's components ``[n, ..., d, d]`` into matrices ``[N, ..., D, D]``."""
         shape = (*form.shape[:-2], *[self.space.pos.shape[1]] * 2)
         check_size(shape, "The result", "Project the points on fewer coordinates")
         frames = self.space.lifted(self.ops.charts.frames.mT)
@@ -88,9 +94,8 @@ class Calculus:
 
     def metric(self) -> Tensor:
         """The pointwise metric, which is the pseudo-inverse of Γ: ``[N, D, D]``."""
-        check_size(
-            (*self.space.pos.shape, self.space.pos.shape[1]), "The metric", "Use dot or tangents"
-        )
+        n, ambient_dim = self.space.pos.shape
+        check_size((n, ambient_dim, ambient_dim), "The metric", "Use dot or tangents")
         coframes = self.space.lifted(self.ops.charts.coframes.mT)
         return self.space.result(coframes.mT @ coframes)
 
@@ -103,7 +108,7 @@ class Calculus:
 
     def boundary(self) -> Tensor:
         """A mask ``[N]`` of the points where the data end."""
-        if self.ops.charts.top > 3:
+        if self.ops.charts.top > voronoi.MAX_EXACT_DIM:
             raise InputError(
                 "Boundaries are found in up to 3 dimensions. Mark the points yourself."
             )
@@ -120,13 +125,14 @@ class Calculus:
         return self.space.shared(self.ops.laplacian.mass)
 
     def integrate(self, f: Array) -> Tensor:
-        """∫f over the space: ``[N, ...]`` gives ``[...]``."""
+        """The integral ∫f over the space: ``[N, ...]`` gives ``[...]``."""
         values, like = self.space.function(f, "f")
         return self.space.cast((by_row(self.ops.laplacian.mass, values) * values).sum(0), like)
 
     def inner(self, f: Array, h: Array) -> Tensor:
         """∫f·h for each pair of functions: ``[N, F]`` and ``[N, H]`` give ``[F, H]``."""
-        (first, like), (second, _) = self.space.function(f, "f"), self.space.function(h, "h")
+        first, like = self.space.function(f, "f")
+        second, _ = self.space.function(h, "h")
         weighted = by_row(self.ops.laplacian.mass, first) * first
         return self.space.cast(torch.tensordot(weighted, second, ([0], [0])), like)
 
@@ -137,22 +143,25 @@ class Calculus:
         return self.space.result((components(first) * components(second)).sum(-1), like)
 
     def _fields(self, x: Array, y: Array) -> tuple[Tensor, Tensor, Tensor]:
-        (first, like), (second, _) = self.space.field(x, "x"), self.space.field(y, "y")
+        """Two vector fields at the distinct points, made to broadcast, and ``x`` as given."""
+        first, like = self.space.field(x, "x")
+        second, _ = self.space.field(y, "y")
         return *aligned(first, second, (1, 1)), like
 
     # Derivatives
 
     def grad(self, f: Array) -> Tensor:
-        """∇f: ``[N, ...]`` gives ``[N, ..., D]``."""
+        """The gradient ∇f: ``[N, ...]`` gives ``[N, ..., D]``."""
         values, like = self.space.function(f, "f")
-        return self.space.vector_result(
-            self.ops.charts.vectors(self.ops.derivatives.first(values)), like
-        )
+        components = self.ops.derivatives.first(values)
+        return self.space.vector_result(self.ops.charts.vectors(components), like)
 
     def directional_derivative(self, f: Array, x: Array) -> Tensor:
         """X(f), the rate of change of ``f`` ``[N, ...]`` along the field ``x`` ``[N, ..., D]``."""
-        (values, like), (field, _) = self.space.function(f, "f"), self.space.field(x, "x")
-        return self.space.result(self.ops.derivatives.along(*aligned(values, field, (0, 1))), like)
+        values, like = self.space.function(f, "f")
+        field, _ = self.space.field(x, "x")
+        values, field = aligned(values, field, (0, 1))
+        return self.space.result(self.ops.derivatives.directional(values, field), like)
 
     def div(self, x: Array, weak: bool = False) -> Tensor:
         """The divergence: ``[N, ..., D]`` gives ``[N, ...]``.
@@ -179,10 +188,10 @@ class Calculus:
         return self.space.result(self.ops.derivatives.laplacian(values), like)
 
     def hessian(self, f: Array) -> Tensor:
-        """∇²f on the tangent spaces: ``[N, ...]`` gives ``[N, ..., D, D]``."""
+        """The Hessian ∇²f on the tangent spaces: ``[N, ...]`` gives ``[N, ..., D, D]``."""
         self._need_embedding("The Hessian")
         values, like = self.space.function(f, "f")
-        return self._tensor(self.ops.derivatives.second(values), like)
+        return self._ambient_matrices(self.ops.derivatives.second(values), like)
 
     def covariant_derivative(self, x: Array, y: Array) -> Tensor:
         """∇_X Y, the change of the field ``y`` along the field ``x``: ``[N, ..., D]``."""
@@ -191,15 +200,15 @@ class Calculus:
         return self.space.vector_result(self.ops.derivatives.covariant(first, second), like)
 
     def lie_bracket(self, x: Array, y: Array) -> Tensor:
-        """[X, Y] = ∇_X Y − ∇_Y X: ``[N, ..., D]``."""
+        """The Lie bracket [X, Y] = ∇_X Y − ∇_Y X: ``[N, ..., D]``."""
         first, second, like = self._fields(x, y)
-        change = self.ops.derivatives.covariant
-        return self.space.vector_result(change(first, second) - change(second, first), like)
+        covariant = self.ops.derivatives.covariant
+        return self.space.vector_result(covariant(first, second) - covariant(second, first), like)
 
     def connection_laplacian(self, x: Array) -> Tensor:
-        """∇*∇X, which is positive: ``[N, ..., D]``."""
+        """The connection Laplacian ∇*∇X, which is positive: ``[N, ..., D]``."""
         field, like = self.space.field(x, "x")
-        result = self.ops.derivatives.connection_laplacian(field, self._bending)
+        result = self.ops.derivatives.connection_laplacian(field, self._second_form)
         return self.space.vector_result(result, like)
 
     def critical_points(self, f: Array) -> CriticalPoints:
@@ -207,11 +216,13 @@ class Calculus:
         values, like = self.space.function(f, "f")
         if values.dim() != 1:
             raise InputError(f"f must be one function, shape [N], not {list(like.shape)}.")
-        space, found = self.space, _critical.critical_points(self.ops.derivatives, values.detach())
-        position = space.lifted(found.position) + space.center
-        found = replace(found, point=space.first[found.point], position=position)
+        space = self.space
+        critical = _critical.critical_points(self.ops.derivatives, values.detach())
         return CriticalPoints(
-            **{name: space.cast(part, like) for name, part in vars(found).items()}
+            point=space.cast(space.first[critical.point], like),
+            position=space.cast(space.lifted(critical.position) + space.center, like),
+            value=space.cast(critical.value, like),
+            morse_index=space.cast(critical.morse_index, like),
         )
 
     # Spectrum
@@ -225,8 +236,8 @@ class Calculus:
         """
         count = as_count(count, "count", most=len(self.space.points))
         labels = self.ops.laplacian.components
-        enough = max(1, count - labels.max())  # the other components' zeros come first
-        values, vectors = spectrum.lowest(*self._spectrum(enough), labels, count)
+        per_component = max(1, count - labels.max())  # the other components' zeros come first
+        values, vectors = spectrum.lowest(*self._spectrum(per_component), labels, count)
         return self.space.cast(values), self.space.result(vectors)
 
     def component_eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
@@ -239,31 +250,31 @@ class Calculus:
         return self.space.cast(values[self._component_order]), self.space.result(vectors)
 
     def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """By component. The last is kept."""
+        """The eigenpairs of each component. Only those of the last ``count`` are cached."""
         if count not in self._spectra:
             self._spectra = {count: spectrum.by_component(self.ops.laplacian, count)}
         return self._spectra[count]
 
     def diffusion_map(self, count: int = 2, t: float | Tensor = 0.0) -> Tensor:
-        """e^{−tλ}φ for the ``count`` eigenfunctions after the first, ``[N, count]``."""
+        """Diffusion coordinates ``[N, count]``: e^{−tλ}φ for the eigenpairs after the first."""
         count = as_count(count, "count", most=len(self.space.points) - 1)
         values, vectors = self.eigenpairs(count + 1)
-        return (vectors * (-as_time(t, "t", zero=True) * values).exp())[:, 1:]
+        decay = (-as_time(t, "t", allow_zero=True) * values).exp()
+        return (vectors * decay)[:, 1:]
 
     # Curvature and distance
 
     def second_fundamental_form(self) -> Tensor:
-        """II on pairs of ``tangents``, as normal vectors: ``[N, d, d, D]``."""
+        """The second fundamental form on pairs of ``tangents``: normal vectors ``[N, d, d, D]``."""
         frames = self.space.lifted(self.ops.charts.frames.mT).mT
-        sign = (fix_signs(frames) * frames).sum(1).sign()
-        return self.space.vector_result(
-            self._bending * (sign[:, :, None] * sign[:, None])[..., None]
-        )
+        sign = (fix_signs(frames) * frames).sum(1).sign()  # from the frames to ``tangents``
+        pair_sign = sign[:, :, None] * sign[:, None]
+        return self.space.vector_result(self._second_form * pair_sign[..., None])
 
     @functools.cached_property
     def _normals(self) -> Tensor:
         self._need_embedding("A normal")
-        return torch.from_numpy(_normals.oriented(self.ops))
+        return torch.from_numpy(_normals.oriented_normals(self.ops))
 
     def normals(self) -> Tensor:
         """Unit normals ``[N, D]`` of a surface in 3-D, or of any space of dimension D − 1.
@@ -274,10 +285,14 @@ class Calculus:
         return self.space.result(self._normals)
 
     def principal_curvatures(self) -> Tensor:
-        """``[N, D − 1]``, largest first. Both are 1 on a unit sphere with outward normals."""
-        normals, dim = self.space.lowered(self._normals), self.space.pos.shape[1] - 1
-        shape = torch.einsum("nabr,nr->nab", self._bending[:, :dim, :dim], normals)
-        return self.space.result(-torch.linalg.eigvalsh(shape))
+        """The principal curvatures ``[N, D − 1]`` of a hypersurface, largest first.
+
+        Both are 1 on a unit sphere with outward normals.
+        """
+        normals = self.space.lowered(self._normals)
+        dim = self.space.pos.shape[1] - 1
+        along_normal = torch.einsum("nabr,nr->nab", self._second_form[:, :dim, :dim], normals)
+        return self.space.result(-torch.linalg.eigvalsh(along_normal))
 
     def mean_curvature(self) -> Tensor:
         """The mean of the ``principal_curvatures``, ``[N]``."""
@@ -287,15 +302,16 @@ class Calculus:
         """The curvature ``[N, ...]`` of the planes that two fields span, or NaN if none."""
         first, second, like = self._fields(x, y)
         pair = self.ops.charts.components(first), self.ops.charts.components(second)
-        return self.space.result(_curvature.sectional(self._bending, *pair), like)
+        return self.space.result(_curvature.sectional(self._second_form, *pair), like)
 
     def ricci_curvature(self) -> Tensor:
         """The Ricci tensor on the tangent spaces, ``[N, D, D]``."""
-        return self._tensor(_curvature.ricci(self._bending))
+        return self._ambient_matrices(_curvature.ricci(self._second_form))
 
     def scalar_curvature(self) -> Tensor:
         """The trace of the Ricci tensor, ``[N]``; on a surface, twice the Gaussian curvature."""
-        return self.space.result(_curvature.ricci(self._bending).diagonal(dim1=1, dim2=2).sum(1))
+        ricci = _curvature.ricci(self._second_form)
+        return self.space.result(ricci.diagonal(dim1=1, dim2=2).sum(1))
 
     def distance(self, source: int | Array) -> Tensor:
         """Geodesic distances ``[N]`` from a point number, or ``[N, S]`` from each of several.
@@ -303,12 +319,13 @@ class Calculus:
         Points in other components are infinitely far. Without coordinates, edges are counted.
         """
         rows = self.space.numbers(source, "source")
-        check_size(
-            (len(self.space.pos), rows.numel()), "The distances", "Give fewer sources at once"
-        )
+        shape = (len(self.space.pos), rows.numel())
+        check_size(shape, "The distances", "Give fewer sources at once")
         if not self.ops.has_coordinates:
-            hops = sparse.csgraph.dijkstra(self.ops.graph, False, rows.numpy(), unweighted=True)
+            hops = csgraph.dijkstra(
+                self.ops.graph, directed=False, indices=rows.numpy(), unweighted=True
+            )
             return self.space.result(hops.T)
-        columns = [self._distances_from(row) for row in rows.view(-1).tolist()]
-        table = np.array(columns).reshape(*rows.shape, len(self.space.points))
-        return self.space.result(table.T)
+        by_source = [self._distances_from(row) for row in rows.view(-1).tolist()]
+        distances = np.array(by_source).reshape(*rows.shape, len(self.space.points))
+        return self.space.result(distances.T)

@@ -1,4 +1,4 @@
-"""The time-dependent calls of ``pyg_diffgeo.Geometry``: heat, waves and flows."""
+"""The methods of ``pyg_diffgeo.Geometry`` for heat, waves and flows along vector fields."""
 
 import functools
 from collections.abc import Callable
@@ -22,33 +22,40 @@ Source: TypeAlias = Array | float | Callable[[float], Array | float] | None
 
 
 class Evolution:
-    """States are ``[N, ...]``: further axes are solved together, and independently."""
+    """Checks the user's arguments, calls the solvers in ``pde/``, and converts the results back.
+
+    States are ``[N, ...]``. Their further axes are solved together, and independently.
+    """
 
     def __init__(self, ops: Operators) -> None:
-        self.ops, self.space = ops, ops.space
+        self.ops = ops
+        self.space = ops.space
 
     def _like_state(self, value: Array | float, name: str, u: Tensor) -> Tensor:
+        """Broadcast a number, one function or a whole state to the shape of the state ``u``."""
         tensor = as_tensor(value, name)  # type: ignore[arg-type]
-        values = self.space.function(
-            tensor if tensor.dim() else tensor.expand(len(self.space.pos)), name
-        )[0]
-        if values.dim() > 1 and values.shape != u.shape:
+        per_point = tensor if tensor.dim() else tensor.expand(len(self.space.pos))
+        values, _ = self.space.function(per_point, name)
+        if values.dim() == 1:
+            return by_row(values, u).expand_as(u)
+        if values.shape != u.shape:
             raise InputError(
                 f"{name} must be a number, one function, or have the state's shape "
                 f"{[len(tensor), *u.shape[1:]]}, but has shape {list(tensor.shape)}."
             )
-        return (by_row(values, u) if values.dim() == 1 else values).expand_as(u)
+        return values
 
     def _problem(self, u: Tensor, source: Source, dirichlet: Array | None) -> stepping.Problem:
-        free = (
-            np.ones(len(u), bool) if dirichlet is None else ~self.space.mask(dirichlet, "dirichlet")
-        )
+        if dirichlet is None:
+            free = np.ones(len(u), bool)
+        else:
+            free = ~self.space.mask(dirichlet, "dirichlet")
+        if source is None:
+            return stepping.Problem(self.ops.laplacian, free)
         convert = functools.partial(self._like_state, name="source", u=u)
         if callable(source):
             return stepping.Problem(self.ops.laplacian, free, lambda time: convert(source(time)))
-        return stepping.Problem(
-            self.ops.laplacian, free, None if source is None else convert(source)
-        )
+        return stepping.Problem(self.ops.laplacian, free, convert(source))
 
     def heat(
         self,
@@ -59,7 +66,7 @@ class Evolution:
         dirichlet: Array | None = None,
         dt: float | None = None,
     ) -> Tensor:
-        """Solve u' = −Δu + source. Gives ``[T, N, ...]``.
+        """Solve the heat equation u' = −Δu + source. Gives ``[T, N, ...]``.
 
         Args:
             u0: the state at time 0; it may be as rough as a spike.
@@ -82,8 +89,9 @@ class Evolution:
         source: Array | float | None = None,
         dirichlet: Array | None = None,
     ) -> Tensor:
-        """The state ``dt`` later, as in ``heat``. Any ``dt`` is stable, and a repeated one is
-        fast.
+        """The state ``dt`` later, as in ``heat``.
+
+        Any ``dt`` is stable, and a repeated one is fast.
         """
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
@@ -100,7 +108,7 @@ class Evolution:
         dirichlet: Array | None = None,
         dt: float | None = None,
     ) -> Tensor:
-        """Solve u'' = −Δu − damping·u' + source. Gives ``[T, N, ...]``.
+        """Solve the wave equation u'' = −Δu − damping·u' + source. Gives ``[T, N, ...]``.
 
         The wave starts at rest unless it has a ``velocity``. ``dt`` is the step, by default a
         fraction of the spacing of the points. The other arguments are those of ``heat``.
@@ -108,10 +116,9 @@ class Evolution:
         u, like = self.space.function(u0, "u0")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", u)
         step = None if dt is None else as_positive(dt, "dt")
-        drag = as_time(damping, "damping", zero=True)
-        states = stepping.wave(
-            self._problem(u, source, dirichlet), u, v, as_times(times), step, drag
-        )
+        damping = as_time(damping, "damping", allow_zero=True)
+        problem = self._problem(u, source, dirichlet)
+        states = stepping.wave(problem, u, v, as_times(times), step, damping)
         return self.space.result(states, like, axis=1)
 
     def wave_step(
@@ -128,12 +135,12 @@ class Evolution:
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
         v = self._like_state(velocity, "velocity", state)
-        drag = as_time(damping, "damping", zero=True)
-        state, v = stepping.wave_step(problem, state, v, as_time(dt, "dt"), drag)
+        damping = as_time(damping, "damping", allow_zero=True)
+        state, v = stepping.wave_step(problem, state, v, as_time(dt, "dt"), damping)
         return self.space.result(state, like), self.space.result(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:
-        """½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` gives ``[...]``."""
+        """The energy ½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` to ``[...]``."""
         state, like = self.space.function(u, "u")
         v = self._like_state(0.0 if velocity is None else velocity, "velocity", state)
         laplacian = self.ops.laplacian
@@ -147,9 +154,10 @@ class Evolution:
         return Flow(self.ops.derivatives, field), like
 
     def transport(self, f: Array, x: Array, times: Array) -> Tensor:
-        """``f`` ``[N, ...]`` carried along the field ``x``, u' = −X(u). Gives ``[T, N, ...]``."""
+        """Carry ``f`` ``[N, ...]`` along the field ``x``, by u' = −X(u). Gives ``[T, N, ...]``."""
         values, like = self.space.function(f, "f")
-        states = self._flow(x)[0].transport(values, as_times(times, signed=True))
+        flow, _ = self._flow(x)
+        states = flow.transport(values, as_times(times, allow_negative=True))
         return self.space.result(states, like, axis=1)
 
     def integral_curves(self, x: Array, start: Array, times: Array) -> Tensor:
@@ -157,13 +165,13 @@ class Evolution:
 
         The curves stay on the data, and cannot pass its edge. Times may be negative.
         """
-        space, points = self.space, torch.atleast_2d(as_float(start, "start"))
+        space = self.space
+        points = torch.atleast_2d(as_float(start, "start"))
         if points.shape[1:] != space.pos.shape[1:]:
             raise InputError(
                 f"start must have shape [M, {space.pos.shape[1]}], not {list(points.shape)}."
             )
         flow, like = self._flow(x)
-        curves = flow.curves(
-            space.lowered(points.cpu().double() - space.center), as_times(times, signed=True)
-        )
+        reduced_points = space.lowered(points.cpu().double() - space.center)
+        curves = flow.curves(reduced_points, as_times(times, allow_negative=True))
         return space.cast(space.lifted(curves) + space.center, like)

@@ -1,10 +1,6 @@
-"""Triangle meshes: their faces, and a Laplacian that is safe on any of them.
+"""The faces ``[F, 3]`` of triangle meshes: checking and cleaning them, and measuring them."""
 
-It is the cotan Laplacian of the intrinsic Delaunay triangulation of the mesh's tufted cover (Sharp
-and Crane, 2020). Its conductances are never negative, and it needs no manifold.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -13,22 +9,24 @@ from torch import Tensor
 from pyg_diffgeo._inputs import as_tensor
 from pyg_diffgeo.errors import InputError
 
-_MARGIN = 1e-6  # of the mean edge: added to all lengths if a triangle is flatter than this
-_NO_AREA = 1e-7  # of the sum of the squared edges; float32 leaves a line less than this
+_MARGIN = 1e-6  # of the mean edge: every triangle inequality is made to hold by this much
+_NO_AREA = 1e-7  # of the sum of the squared edges; float32 leaves a line less area than this
 
 
-def checked(face: Any, pos: Tensor) -> np.ndarray:
-    """``face`` ``[3, F]`` as distinct triangles ``[F, 3]``."""
-    given = as_tensor(face, "data.face").cpu()
-    if given.dim() != 2 or len(given) != 3 or (given.is_floating_point() and given.numel()):
+def as_faces(face: Any, pos: Tensor) -> np.ndarray:
+    """Check PyG's ``face`` ``[3, F]``, and give its distinct triangles ``[F, 3]``."""
+    tensor = as_tensor(face, "data.face").cpu()
+    if tensor.dim() != 2 or len(tensor) != 3 or (tensor.is_floating_point() and tensor.numel()):
         raise InputError(
             f"data.face must be triangles, as integers of shape [3, faces], but has shape "
-            f"{list(given.shape)} and type {given.dtype}. Transpose it, or triangulate the mesh."
+            f"{list(tensor.shape)} and type {tensor.dtype}. Transpose it, or triangulate the mesh."
         )
-    faces = given.T.long().numpy()
-    if len(bad := np.flatnonzero(((faces < 0) | (faces >= len(pos))).any(1))):
+    faces = tensor.T.long().numpy()
+    out_of_range = np.flatnonzero(((faces < 0) | (faces >= len(pos))).any(1))
+    if len(out_of_range):
+        first = out_of_range[0]
         raise InputError(
-            f"data.face has indices out of range: face {bad[0]} is {faces[bad[0]].tolist()}, and "
+            f"data.face has indices out of range: face {first} is {faces[first].tolist()}, and "
             f"the vertices are 0 to {len(pos) - 1}. An OBJ file counts from 1, so subtract that."
         )
     faces = distinct(faces)
@@ -41,48 +39,53 @@ def checked(face: Any, pos: Tensor) -> np.ndarray:
 
 
 def distinct(faces: np.ndarray) -> np.ndarray:
-    """Each triangle once. Those that repeat a vertex are none."""
-    ordered = np.sort(faces, 1)
-    rows = np.sort(np.unique(ordered, return_index=True, axis=0)[1])
-    return faces[rows[np.diff(ordered[rows]).all(1)]]
+    """Drop repeated triangles, and those that repeat a vertex."""
+    corners = np.sort(faces, 1)
+    rows = np.sort(np.unique(corners, return_index=True, axis=0)[1])
+    has_three_vertices = np.diff(corners[rows]).all(1)
+    return faces[rows[has_three_vertices]]
 
 
 def joined_seams(points: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The new number of each vertex, and the first vertex that has each number.
+    """Weld the vertices on boundary edges that coincide.
 
-    Texture seams and soups of triangles repeat their vertices. So vertices on open edges are joined
-    where they coincide. Closed surfaces that only touch stay apart.
+    Texture seams and soups of triangles repeat their vertices. Closed surfaces that only touch
+    have no boundary edges, so they stay apart.
+
+    Returns:
+        The new number of each vertex, and the first vertex that has each number.
     """
-    on_open_edge = np.flatnonzero(on_boundary(edge_graph(faces, len(points))))
-    _, first, group = np.unique(points[on_open_edge] + 0.0, True, True, axis=0)
-    owner = np.arange(len(points))
-    owner[on_open_edge] = on_open_edge[first[group.ravel()]]
-    first, index = np.unique(owner, return_inverse=True)
-    return index, first
+    boundary = np.flatnonzero(on_boundary(edge_graph(faces, len(points))))
+    places = points[boundary] + 0.0  # turns −0 into 0
+    _, first_at_place, place = np.unique(places, return_index=True, return_inverse=True, axis=0)
+    welded_to = np.arange(len(points))
+    welded_to[boundary] = boundary[first_at_place[place.ravel()]]
+    first_vertex, new_number = np.unique(welded_to, return_inverse=True)
+    return new_number, first_vertex
 
 
 def side_lengths(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """From each corner to the next, ``[F, 3]``."""
+    """The distance from each corner to the next, ``[F, 3]``."""
     return np.linalg.norm(points[np.roll(faces, -1, 1)] - points[faces], axis=2)
 
 
 def mollified(sides: np.ndarray) -> np.ndarray:
+    """Intrinsic mollification: add to all lengths the least amount that leaves no face flat."""
     slack = sides.sum(1) - 2 * sides.max(1)
     return sides + max(_MARGIN * sides.mean() - slack.min(), 0)
 
 
 def areas(sides: np.ndarray) -> np.ndarray:
-    """Heron's formula, in Kahan's stable order."""
+    """Areas ``[F]`` from side lengths ``[F, 3]``, by Heron's formula in Kahan's stable order."""
     c, b, a = np.sort(sides, 1).T
     return np.sqrt(((a + (b + c)) * (c - (a - b)) * (c + (a - b)) * (a + (b - c))).clip(min=0)) / 4
 
 
 def edge_graph(faces: np.ndarray, vertices: int) -> sparse.csr_matrix:
-    """For each pair of vertices, the number of faces on their edge."""
-    graph = sparse.csr_matrix(
-        (np.ones(faces.size), (faces.ravel(), np.roll(faces, -1, 1).ravel())), (vertices,) * 2
-    )
-    return (graph + graph.T).tocsr()
+    """The symmetric matrix that counts the faces on the edge between each pair of vertices."""
+    ends = faces.ravel(), np.roll(faces, -1, 1).ravel()
+    directed = sparse.csr_matrix((np.ones(faces.size), ends), (vertices, vertices))
+    return (directed + directed.T).tocsr()
 
 
 def on_boundary(edges: sparse.csr_matrix) -> np.ndarray:
@@ -90,63 +93,15 @@ def on_boundary(edges: sparse.csr_matrix) -> np.ndarray:
     return np.asarray((edges == 1).sum(1)).ravel() > 0
 
 
-class HalfEdges(NamedTuple):
-    """For each, the next of its triangle, the opposite one, its first vertex and its length."""
-
-    after: np.ndarray
-    twin: np.ndarray
-    tail: np.ndarray
-    length: np.ndarray
-
-
-def delaunay(points: np.ndarray, faces: np.ndarray) -> HalfEdges:
-    """The intrinsic Delaunay triangulation of the tufted cover, which has each face twice."""
-    from pyg_diffgeo.calculus.cells.flips import flip
-
-    both = np.concatenate([faces, faces[:, ::-1]])
-    tail, length = both.flatten(), mollified(side_lengths(points, both)).ravel()
-    own = np.arange(len(tail))
-    after = own + np.where(own % 3 == 2, -2, 1)
-    twin = _tufted(tail, tail[after], own // 3 % len(faces), len(points))
-    flip(after, twin, tail, length)
-    return HalfEdges(after, twin, tail, length)
-
-
-def conductances(points: np.ndarray, faces: np.ndarray) -> tuple[sparse.csr_matrix, np.ndarray]:
-    """A symmetric matrix of them, and the area that each vertex stands for."""
-    n = len(points)
-    after, twin, tail, length = delaunay(points, faces)
-    sides = np.stack([length, length[after], length[after[after]]], 1)
-    area = areas(sides).clip(min=1e-300)
-    cotan = (np.square(sides) @ [-1, 1, 1]) / (4 * area)
-    weight = ((cotan + cotan[twin]) / 4).clip(min=0)  # each edge is in the cover twice
-    graph = sparse.csr_matrix((weight * (tail != tail[after]), (tail, tail[after])), (n, n))
-    graph = (graph + graph.T) / 2
-    graph.eliminate_zeros()
-    return graph, np.bincount(tail, weight * length**2 / 4, n)  # Voronoi areas, so tr Γ = 2
-
-
-def _tufted(tail: np.ndarray, head: np.ndarray, face: np.ndarray, vertices: int) -> np.ndarray:
-    """Twins that join the back of each face on an edge to the front of the next."""
-    edge = np.minimum(tail, head) * vertices + np.maximum(tail, head)
-    order = np.lexsort((face, edge))
-    up, down = order[(tail < head)[order]], order[(tail > head)[order]]
-    place, keys = np.arange(len(up)), edge[up]
-    following = np.where(np.append(keys[1:], -1) == keys, place + 1, np.searchsorted(keys, keys))
-    twin = np.empty_like(tail)
-    twin[up], twin[down[following]] = down[following], up
-    return twin
-
-
 def vector_areas(points: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """In R³, the sum of the oriented areas about each vertex."""
-    each = np.cross(*(points[faces[:, 1:]] - points[faces[:, :1]]).transpose(1, 0, 2)) / 2
-    return np.stack(
-        [np.bincount(faces.ravel(), np.repeat(axis, 3), len(points)) for axis in each.T], 1
-    )
+    """In R³, the sum of the faces' oriented areas about each vertex, ``[n, 3]``."""
+    a, b, c = points[faces].transpose(1, 0, 2)
+    of_faces = np.cross(b - a, c - a) / 2
+    sums = [np.bincount(faces.ravel(), np.repeat(axis, 3), len(points)) for axis in of_faces.T]
+    return np.stack(sums, 1)
 
 
 def is_oriented(faces: np.ndarray) -> bool:
     """Whether no two faces run along an edge in the same direction."""
-    directed = faces * (faces.max() + 1) + np.roll(faces, -1, 1)
-    return len(np.unique(directed)) == faces.size
+    directed_edges = faces * (faces.max() + 1) + np.roll(faces, -1, 1)
+    return len(np.unique(directed_edges)) == faces.size

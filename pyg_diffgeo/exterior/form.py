@@ -1,9 +1,9 @@
-"""A differential form on a geometry."""
+"""A differential form on a geometry, and its arithmetic."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from torch import Tensor
 
@@ -12,9 +12,19 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.exterior import _algebra
 
 if TYPE_CHECKING:
-    from pyg_diffgeo.exterior._complex import Complex
-    from pyg_diffgeo.exterior._harmonic import Harmonics
-    from pyg_diffgeo.exterior.hodge import Exterior
+    from pyg_diffgeo.calculus.operators import Operators
+    from pyg_diffgeo.cloud.space import Space
+    from pyg_diffgeo.exterior._harmonic import CloudCohomology
+    from pyg_diffgeo.exterior.complexes.cochains import Complex
+
+
+class _Host(Protocol):
+    """What a form needs of the geometry that made it."""
+
+    ops: Operators
+    space: Space
+
+    def complex(self) -> Complex: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,16 +36,20 @@ class Form:
     """
 
     degree: int
-    _host: Exterior = field(repr=False)
-    _values: Tensor = field(repr=False)  # [n, C]
+    _host: _Host = field(repr=False)
+    # The components at the points, [n, C].
+    _values: Tensor = field(repr=False)
+    # If the form came from a complex: that complex, and the form's coefficients on it.
     _cochain: tuple[Complex, Tensor] | None = field(default=None, repr=False)
-    _harmonic_in: Harmonics | None = field(default=None, repr=False)
+    # If the form is a harmonic one of a cloud: the classes that it is a combination of.
+    _harmonic_in: CloudCohomology | None = field(default=None, repr=False)
 
     __array_ufunc__ = None  # so that array * form comes to __rmul__
 
     @property
     def _pointwise(self) -> Tensor:
-        if self.degree:
+        """The components, or an error if this is a graph on which the form has none."""
+        if self.degree > 0:
             self._host.ops.need_coordinates("The values of a form at nodes")
         return self._values
 
@@ -66,6 +80,7 @@ class Form:
         return self._on_complex()[1]
 
     def _on_complex(self) -> tuple[Complex, Tensor]:
+        """A complex and the form's coefficients on it. A harmonic form stays harmonic there."""
         if self._cochain is not None:
             return self._cochain
         if self._harmonic_in is not None:
@@ -83,20 +98,26 @@ class Form:
             raise InputError(
                 f"A {self.degree}-form adds only to a {self.degree}-form of its geometry."
             )
-        mine, theirs, cochain = self._cochain, other._cochain, None
-        if mine is not None and theirs is not None and mine[0] is theirs[0]:
-            cochain = mine[0], mine[1] + theirs[1]
-        harmonic = self._harmonic_in if self._harmonic_in is other._harmonic_in else None
-        return Form(self.degree, self._host, self._values + other._values, cochain, harmonic)
+        cochain = None
+        if self._cochain is not None and other._cochain is not None:
+            complex_, coefficients = self._cochain
+            other_complex, other_coefficients = other._cochain
+            if complex_ is other_complex:
+                cochain = complex_, coefficients + other_coefficients
+        harmonic_in = self._harmonic_in if self._harmonic_in is other._harmonic_in else None
+        return Form(self.degree, self._host, self._values + other._values, cochain, harmonic_in)
 
     def __mul__(self, factor: float | Array) -> Form:
         scale = as_float(factor, "factor").cpu().double()  # type: ignore[arg-type]
         if scale.dim() == 0:
-            cochain = self._cochain and (self._cochain[0], scale * self._cochain[1])
+            cochain = None
+            if self._cochain is not None:
+                complex_, coefficients = self._cochain
+                cochain = complex_, scale * coefficients
             return replace(self, _values=scale * self._values, _cochain=cochain)
         if scale.dim() > 1:
             raise InputError("A form is multiplied by a number or by one function, shape [N].")
-        function = self._host.space.function(scale, "factor")[0]
+        function, _ = self._host.space.function(scale, "factor")
         return Form(self.degree, self._host, function[:, None] * self._pointwise)
 
     __rmul__ = __mul__

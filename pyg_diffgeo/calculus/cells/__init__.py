@@ -1,1 +1,1 @@
-"""Voronoi cells in charts, and Delaunay triangles on meshes. They give the conductances."""
+"""The Laplacian's conductances and masses: by Voronoi cells in charts, or by Delaunay triangles."""

@@ -1,1 +1,1 @@
-"""Heat, waves and flows in time."""
+"""Partial differential equations in time: heat, waves, and transport along a vector field."""

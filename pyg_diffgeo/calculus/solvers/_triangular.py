@@ -1,4 +1,4 @@
-"""A compiled solve with a sparse factorisation, much faster than SuperLU's on a block."""
+"""Compiled triangular solves with sparse factors, much faster than SuperLU's on many columns."""
 
 from typing import Any
 
@@ -10,24 +10,26 @@ from pyg_diffgeo.kernel.intrinsics import registers, unsigned
 def solve(starts: Any, rows: Any, entries: Any, pivots: Any, x: Any, columns: Any) -> None:
     """Turn ``x`` ``[n, len(columns)]`` into (L·diag(pivots)·Lᵀ)⁻¹x.
 
-    The first three arguments are L in CSC form, without its unit diagonal. ``columns`` is a tuple,
-    so that its length is a constant.
+    The first three arguments are L in compressed sparse column form, without its unit diagonal.
+    Only the length of ``columns`` is used. It is a tuple, so that the compiler knows that length.
     """
     width = len(columns)
-    own = registers(x, columns, (0,))
-    for j in range(len(x)):
+    row = registers(x, columns, (0,))
+    for j in range(len(x)):  # forward substitution
         for c in range(width):
-            own[c] = x[j, c]
+            row[c] = x[j, c]
         for e in range(unsigned(starts[j]), unsigned(starts[j + 1])):
-            i, entry = unsigned(rows[e]), entries[e]
+            i = unsigned(rows[e])
+            entry = entries[e]
             for c in range(width):
-                x[i, c] -= entry * own[c]
-    for j in range(len(x) - 1, -1, -1):
+                x[i, c] -= entry * row[c]
+    for j in range(len(x) - 1, -1, -1):  # division by the pivots, and back substitution
         for c in range(width):
-            own[c] = x[j, c] / pivots[j]
+            row[c] = x[j, c] / pivots[j]
         for e in range(unsigned(starts[j]), unsigned(starts[j + 1])):
-            i, entry = unsigned(rows[e]), entries[e]
+            i = unsigned(rows[e])
+            entry = entries[e]
             for c in range(width):
-                own[c] -= entry * x[i, c]
+                row[c] -= entry * x[i, c]
         for c in range(width):
-            x[j, c] = own[c]
+            x[j, c] = row[c]
