@@ -25,6 +25,16 @@ def test_ellipses_have_the_axes_of_gamma():
     assert np.ptp(rim[:, 0]) / np.ptp(rim[:, 1]) == pytest.approx(2, rel=1e-3)
 
 
+def test_ellipsoids_are_level_sets_of_gamma():
+    matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 0.5]])
+    gamma = pdg.Cometric.from_dense(torch.tensor(matrix[None]))
+    mesh = pdg.plot.ellipses(np.ones((1, 3)), gamma, count=1).data[1]
+    points = np.stack([mesh.x, mesh.y, mesh.z], 1) - 1
+    # A lone ellipsoid is drawn with a longest radius of 0.45.
+    scaled = matrix * 0.45**2 / np.linalg.eigvalsh(matrix).max()
+    np.testing.assert_allclose((points @ np.linalg.inv(scaled) * points).sum(1), 1, atol=1e-5)
+
+
 def test_a_two_form_turns_with_its_sign():
     geo = pdg.Geometry.from_points(pdg.datasets.cube(400).pos)
     for sign in (1, -1):

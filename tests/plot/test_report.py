@@ -1,11 +1,9 @@
 import dataclasses
 import re
 
-import numpy as np
 from browser import rendered
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.plot import _glyphs
 
 
 def test_the_page_draws_offline_and_names_stay_text(analysis, tmp_path):
@@ -30,13 +28,6 @@ def test_a_report_runs_no_network(analysis, tmp_path, monkeypatch):
     analysis.save(tmp_path)
     loaded = pdg.molecules.Analysis.load(tmp_path)
     monkeypatch.setattr(pdg.learn.LearnedCometric, "cometric", None)
-    for number, found in enumerate((analysis, loaded)):
-        pdg.plot.report(found, tmp_path / f"{number}.html")
+    for number, source in enumerate((analysis, loaded)):
+        pdg.plot.report(source, tmp_path / f"{number}.html")
     assert (tmp_path / "0.html").read_bytes() == (tmp_path / "1.html").read_bytes()
-
-
-def test_ellipsoids_are_level_sets():
-    matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 0.5]])
-    mesh = _glyphs.ellipsoids(np.ones((1, 3)), matrix[None], "red")
-    points = np.stack([mesh.x, mesh.y, mesh.z], 1) - 1
-    np.testing.assert_allclose((points @ np.linalg.inv(matrix) * points).sum(1), 1, atol=1e-5)

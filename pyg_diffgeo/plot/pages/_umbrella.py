@@ -9,11 +9,11 @@ from pyg_diffgeo.plot._style import ACCENT, MUTED, as_text, figure
 _TICK_DROP = 0.06  # of the profile's height, from its lowest point to the windows' ticks
 
 
-def profile(along: Profile, umbrella: Umbrella) -> go.Figure:
+def free_energy(profile: Profile, umbrella: Umbrella) -> go.Figure:
     """The free energy with its 95% band, and a tick at each window's centre."""
-    filled = np.isfinite(along.free_energy)
-    x = along.centers[filled]
-    low, high = along.intervals[filled].T
+    is_sampled = np.isfinite(profile.free_energy)
+    x = profile.centers[is_sampled]
+    low, high = profile.intervals[is_sampled].T
     band = go.Scatter(
         x=np.r_[x, x[::-1]],
         y=np.r_[high, low[::-1]],
@@ -23,21 +23,22 @@ def profile(along: Profile, umbrella: Umbrella) -> go.Figure:
         mode="none",
         hoverinfo="skip",
     )
-    curve = go.Scatter(x=along.centers, y=along.free_energy, mode="lines", line_color=ACCENT)
-    centers = [window.centers.get(along.coordinate) for window in umbrella.windows]
+    curve = go.Scatter(x=profile.centers, y=profile.free_energy, mode="lines", line_color=ACCENT)
+    centers = [window.centers.get(profile.coordinate) for window in umbrella.windows]
     ticks = go.Scatter(
         x=centers,
-        y=np.full(len(centers), -_TICK_DROP * np.nanmax(along.free_energy)),
+        y=np.full(len(centers), -_TICK_DROP * np.nanmax(profile.free_energy)),
         mode="markers",
         marker={"symbol": "line-ns-open", "color": MUTED, "size": 10},
         text=[f"Window {number}" for number in range(len(centers))],
         hoverinfo="text+x",
     )
-    titles = {"xaxis_title": as_text(along.coordinate), "yaxis_title": "Free energy (kT)"}
+    titles = {"xaxis_title": as_text(profile.coordinate), "yaxis_title": "Free energy (kT)"}
     return figure([band, curve, ticks], height=340).update_layout(**titles)
 
 
 def overlap(umbrella: Umbrella) -> go.Figure:
+    """The overlap of each pair of windows, as a heat map."""
     cells = go.Heatmap(
         z=100 * umbrella.overlap,
         colorscale=["#ffffff", ACCENT],
