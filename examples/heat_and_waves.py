@@ -1,23 +1,41 @@
-"""Heat and waves on a torus, and on a sphere with a tail, which is no manifold."""
+"""Solve the heat equation and the wave equation on point clouds.
+
+One cloud is a torus. The other is a sphere with a tail, which is not a manifold, and needs no
+special care. The animations go to heat_and_waves.html.
+
+    python examples/heat_and_waves.py
+"""
 
 import torch
-from gallery import arguments, save
+from gallery import parse_options, save_page
 
 import pyg_diffgeo as pdg
 
-options = arguments(__doc__)
-figures = []
-for name, shape, source in [
+options = parse_options(__doc__)
+
+cases = [  # a name, a shape, and the place where the heat and the wave start
     ("a torus", pdg.datasets.torus(5000), [1.4, 1.4, 1.0]),
     ("a sphere with a tail", pdg.datasets.sphere_with_tail(5000), [0.5, 0.5, 0.7]),
-]:
+]
+heat_times = torch.linspace(0.3, 1.5, 20)
+wave_times = 4 * heat_times
+
+figures = []
+for name, shape, source in cases:
+    # 1. Build the geometry from the points, and put a Gaussian bump [N] at the source.
     geo = pdg.Geometry.from_points(shape.pos)
-    bump = (-(geo.pos - torch.tensor(source)).square().sum(1) / 0.1).exp()
-    times = torch.linspace(0.3, 1.5, 20)
-    heat, wave = geo.heat(bump, times), geo.wave(bump, 4 * times)
-    print(
-        f"On {name}, the heat totals {geo.integrate(bump):.4f}, then {geo.integrate(heat[-1]):.4f}."
-    )
-    figures.append(pdg.plot.animation(geo.pos, heat, times, title=f"Heat on {name}"))
-    figures.append(pdg.plot.animation(geo.pos, wave, 4 * times, title=f"A wave on {name}"))
-save(options.out / "heat_and_waves.html", *figures)
+    squared_distance = (geo.pos - torch.tensor(source)).square().sum(1)
+    bump = (-squared_distance / 0.1).exp()
+
+    # 2. Solve u' = −Δu and u'' = −Δu from the bump. Each solution is [times, N].
+    heat = geo.heat(bump, heat_times)
+    wave = geo.wave(bump, wave_times)
+
+    # 3. Heat is conserved, so its integral over the shape should not change.
+    initial_total = geo.integrate(bump)
+    final_total = geo.integrate(heat[-1])
+    print(f"On {name}, the heat totals {initial_total:.4f}, then {final_total:.4f}.")
+
+    figures.append(pdg.plot.animation(geo.pos, heat, heat_times, title=f"Heat on {name}"))
+    figures.append(pdg.plot.animation(geo.pos, wave, wave_times, title=f"A wave on {name}"))
+save_page(options.out / "heat_and_waves.html", *figures)

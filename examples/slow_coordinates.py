@@ -1,24 +1,32 @@
-"""How many frames slow coordinates need: the held-out score of PCA, of TICA, and of Γ's.
+"""Compare how many frames four methods need to find a molecule's slow coordinates.
+
+The baselines are principal component analysis (PCA) and time-lagged independent component analysis
+(TICA). `slow_coordinates` uses the pretrained diffusion tensor Γ, with or without the time order.
+Blocks of time go in turn to training and to testing. The score is the held-out VAMP-2, from the
+variational approach for Markov processes, which is higher for slower coordinates.
 
 With no options it takes the bundled alanine dipeptide. With --data, the folder of public data, it
-takes BPTI and trypsin. Blocks of time go in turn to training and to testing.
+takes trypsin and bovine pancreatic trypsin inhibitor (BPTI). It draws in slow_coordinates.html.
+
+    python examples/slow_coordinates.py
+    python examples/slow_coordinates.py --data $PYG_DIFFGEO_DATA
 """
 
 import dataclasses
 
 import numpy as np
 import torch
-from gallery import arguments, save
+from gallery import parse_options, save_page
 from plotly.subplots import make_subplots
 from scipy import linalg
 from scipy.spatial.transform import Rotation
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo.molecules import read, slow_coordinates
+from pyg_diffgeo.molecules import Trajectory, read, slow_coordinates
 
-options = arguments(__doc__, data=(None, "the folder of public data"))
-COUNT = 4
-COLORS = {
+NUM_COORDINATES = 4
+VARIANCE_CUTOFF = 1e-8  # TICA drops directions with less than this share of the largest variance
+METHOD_COLORS = {
     "PCA": "#9aa5ad",
     "TICA": "#d1495b",
     "Γ, no time order": "#2a9d8f",
@@ -26,84 +34,113 @@ COLORS = {
 }
 
 
-def systems():
-    """Each with its title, its lag, and the length of a block, in frames."""
-    if options.data is None:
-        files, top = pdg.datasets.alanine_dipeptide()
-        return [("Alanine dipeptide", read(files[0], top), 4, 200)]
-    bpti, trypsin = options.data / "md" / "bpti", options.data / "md" / "trypsin"
-    runs = sorted(trypsin.glob("*.xtc"))
+@dataclasses.dataclass
+class System:
+    title: str
+    trajectory: Trajectory
+    lag: int  # in frames
+    block_length: int  # in frames
+
+
+def load_systems(folder):
+    if folder is None:
+        files, topology = pdg.datasets.alanine_dipeptide()
+        return [System("Alanine dipeptide", read(files[0], topology), lag=4, block_length=200)]
+    bpti = read(folder / "md/bpti/run.xtc", folder / "md/bpti/top.pdb")
+    trypsin_files = sorted(folder.glob("md/trypsin/*.xtc"))
+    trypsin = read(trypsin_files, folder / "md/trypsin/top.pdb", select="name CA")
     return [
-        ("BPTI", read(bpti / "run.xtc", bpti / "top.pdb"), 8, 64),
-        ("Trypsin", read(runs, trypsin / "top.pdb", "name CA"), 10, 50),
+        System("BPTI", bpti, lag=8, block_length=64),
+        System("Trypsin", trypsin, lag=10, block_length=50),
     ]
 
 
-def pairs(runs, lag):
-    starts, ends = np.vstack([run[:-lag] for run in runs]), np.vstack([run[lag:] for run in runs])
+def lagged_pairs(runs, lag):
+    """The first and the second frames of all pairs `lag` apart within a run, less their means."""
+    starts = np.vstack([run[:-lag] for run in runs])
+    ends = np.vstack([run[lag:] for run in runs])
     return starts - starts.mean(0), ends - ends.mean(0)
 
 
 def vamp2(runs, lag):
-    """The sum of the squared canonical correlations across the lag; at most ``COUNT``."""
-    starts, ends = map(linalg.orth, pairs(runs, lag))
-    return np.square(starts.T @ ends).sum()
+    """The sum of the squared canonical correlations across the lag; at most NUM_COORDINATES."""
+    starts, ends = lagged_pairs(runs, lag)
+    return np.square(linalg.orth(starts).T @ linalg.orth(ends)).sum()
 
 
-def linear_methods(runs, lag):
-    """PCA and TICA of superposed positions, as functions of conformations."""
+def fit_baselines(runs, lag):
+    """PCA and TICA of superposed positions. Each maps conformations to coordinates."""
     reference = runs[0][0] - runs[0][0].mean(0)
 
     def positions(run):
         centered = run - run.mean(1, keepdims=True)
-        fitted = [Rotation.align_vectors(reference, x)[0].apply(x) for x in centered]
-        return np.reshape(fitted, (len(run), -1))
+        superposed = [Rotation.align_vectors(reference, x)[0].apply(x) for x in centered]
+        return np.reshape(superposed, (len(run), -1))
 
-    starts, ends = pairs([*map(positions, runs)], lag)
-    variances, axes = np.linalg.eigh(starts.T @ starts + ends.T @ ends)
-    kept = variances > 1e-8 * variances[-1]
-    white = axes[:, kept] / variances[kept] ** 0.5
-    slow = white @ np.linalg.eigh(white.T @ (starts.T @ ends + ends.T @ starts) @ white)[1]
-    return {
-        "PCA": lambda run: positions(run) @ axes[:, -COUNT:],
-        "TICA": lambda run: positions(run) @ slow[:, -COUNT:],
+    starts, ends = lagged_pairs([positions(run) for run in runs], lag)
+    covariance = starts.T @ starts + ends.T @ ends
+    lagged_covariance = starts.T @ ends + ends.T @ starts
+
+    # PCA diagonalises the covariance. TICA whitens with it, and diagonalises the lagged one.
+    variances, pca_axes = np.linalg.eigh(covariance)
+    kept = variances > VARIANCE_CUTOFF * variances[-1]
+    whitening = pca_axes[:, kept] / variances[kept] ** 0.5
+    _, whitened_axes = np.linalg.eigh(whitening.T @ lagged_covariance @ whitening)
+    tica_axes = whitening @ whitened_axes
+    return {  # eigh puts the largest eigenvalues last
+        "PCA": lambda run: positions(run) @ pca_axes[:, -NUM_COORDINATES:],
+        "TICA": lambda run: positions(run) @ tica_axes[:, -NUM_COORDINATES:],
     }
 
 
-def scores(trajectory, lag, length):
-    """For each method, its score from every n-th training frame; and the numbers of frames."""
+def fit_methods(trajectory, lag):
+    """All four methods by name. Each maps [frames, atoms, 3] to [frames, NUM_COORDINATES]."""
+    methods = fit_baselines(trajectory.runs, lag)
+    methods["Γ, no time order"] = slow_coordinates(trajectory, NUM_COORDINATES, lag=None)
+    methods["Γ and time"] = slow_coordinates(trajectory, NUM_COORDINATES, lag=lag)
+    return methods
+
+
+@torch.no_grad()
+def learning_curves(system):
+    """The numbers of training frames that were tried, and each method's score at each of them."""
     blocks = [
-        run[start : start + length]
-        for run in trajectory.runs
-        for start in range(0, len(run) - length + 1, length)
+        run[start : start + system.block_length]
+        for run in system.trajectory.runs
+        for start in range(0, len(run) - system.block_length + 1, system.block_length)
     ]
-    curves, sizes = {name: [] for name in COLORS}, []
-    for stride in sorted({1, 2, lag // 2, lag, 2 * lag}):
-        runs, apart = [block[::stride] for block in blocks[::2]], max(lag // stride, 1)
-        training = dataclasses.replace(trajectory, runs=runs)
-        methods = linear_methods(runs, apart) | {
-            "Γ, no time order": slow_coordinates(training, COUNT, lag=None),
-            "Γ and time": slow_coordinates(training, COUNT, lag=apart),
-        }
-        sizes.append(sum(map(len, runs)))
+    train_blocks, test_blocks = blocks[::2], blocks[1::2]
+
+    frame_counts = []
+    scores = {name: [] for name in METHOD_COLORS}
+    for stride in sorted({1, 2, system.lag // 2, system.lag, 2 * system.lag}):
+        # Train on one frame in `stride`, and always test on every frame.
+        runs = [block[::stride] for block in train_blocks]
+        frame_counts.append(sum(len(run) for run in runs))
+        training = dataclasses.replace(system.trajectory, runs=runs)
+        methods = fit_methods(training, lag=max(system.lag // stride, 1))
         for name, method in methods.items():
-            held_out = [np.asarray(method(block), float) for block in blocks[1::2]]
-            curves[name].append(vamp2(held_out, lag))
-    return curves, sizes
+            coordinates = [np.asarray(method(block), float) for block in test_blocks]
+            scores[name].append(vamp2(coordinates, system.lag))
+    return frame_counts, scores
 
 
-chosen = systems()
-figure = make_subplots(1, len(chosen), subplot_titles=[title for title, *_ in chosen])
-for column, (title, *system) in enumerate(chosen, 1):
-    with torch.no_grad():
-        curves, sizes = scores(*system)
-    for name, curve in curves.items():
-        print(f"{title}, {name}, {sizes} frames: {np.round(curve, 2).tolist()}")
-        line = {"line_color": COLORS[name], "name": name, "showlegend": column == 1}
-        figure.add_scatter(x=sizes, y=curve, row=1, col=column, **line)
-    figure.update_xaxes(title="Training frames", type="log", tickvals=sizes, row=1, col=column)
+options = parse_options(__doc__, data=(None, "the folder of public data"))
+systems = load_systems(options.data)
+
+# Score each system, and draw its curves in a panel of its own.
+figure = make_subplots(rows=1, cols=len(systems), subplot_titles=[s.title for s in systems])
+for column, system in enumerate(systems, start=1):
+    frame_counts, scores = learning_curves(system)
+    for name, curve in scores.items():
+        print(f"{system.title}, {name}, {frame_counts} frames: {np.round(curve, 2).tolist()}")
+        style = {"line_color": METHOD_COLORS[name], "name": name, "showlegend": column == 1}
+        figure.add_scatter(x=frame_counts, y=curve, row=1, col=column, **style)
+    figure.update_xaxes(
+        title="Training frames", type="log", tickvals=frame_counts, row=1, col=column
+    )
 figure.update_yaxes(title="Held-out VAMP-2 of four coordinates", rangemode="tozero")
 figure.update_layout(
     template="plotly_white", height=440, legend={"orientation": "h", "y": -0.22}, margin={"t": 50}
 )
-save(options.out / "slow_coordinates.html", figure, columns=1)
+save_page(options.out / "slow_coordinates.html", figure, columns=1)

@@ -1,4 +1,9 @@
-"""Give a dataset of clouds a kernel, local geometry and Betti numbers, and batch it."""
+"""Prepare a dataset of point clouds with PyG transforms, batch it, and pass it to a model.
+
+Each cloud gets a diffusion kernel, features of its local geometry, and its Betti numbers.
+
+    python examples/transform_a_dataset.py
+"""
 
 import torch
 from torch_geometric.data import Data
@@ -8,21 +13,30 @@ from torch_geometric.transforms import Compose
 import pyg_diffgeo as pdg
 from pyg_diffgeo import transforms
 
+# 1. The transforms compose like PyG's own.
 transform = Compose(
     [
-        transforms.DiffusionKernel(k=16),
-        transforms.AddLocalGeometry(cat=True),
-        transforms.AddBettiNumbers(),
+        transforms.DiffusionKernel(k=16),  # sets edge_index, edge_weight and diffusion_time
+        transforms.AddLocalGeometry(cat=True),  # puts Γ's spectrum, dimension and curvature in x
+        transforms.AddBettiNumbers(),  # sets betti: the numbers of pieces, loops and voids
     ]
 )
-shapes = [
-    make(1500, seed=seed) for seed in range(2) for make in (pdg.datasets.sphere, pdg.datasets.torus)
-]
-dataset = [transform(Data(pos=shape.pos)) for shape in shapes]  # or pass it as pre_transform
 
+# 2. Apply them to two spheres and two tori. A dataset on disk would take them as pre_transform.
+dataset = []
+for seed in range(2):
+    for make_shape in (pdg.datasets.sphere, pdg.datasets.torus):
+        shape = make_shape(1500, seed=seed)
+        dataset.append(transform(Data(pos=shape.pos)))
+
+# 3. PyG's own loader batches the new attributes. A sphere has [1, 0, 1], and a torus [1, 2, 1].
 batch = next(iter(DataLoader(dataset, batch_size=4)))
 print("Betti numbers:", batch.betti.tolist())
-model = pdg.nn.CDCNet(batch.x.shape[1], 32, 2, level="graph")
+
+# 4. CDCNet runs on the kernel's edges, and gives one row of logits per cloud. It is not trained.
+model = pdg.nn.CDCNet(
+    in_channels=batch.x.shape[1], hidden_channels=32, out_channels=2, level="graph"
+)
 with torch.no_grad():
     logits = model(
         batch.x, batch.pos, batch.batch, batch.edge_index, batch.edge_weight, batch.diffusion_time
