@@ -41,8 +41,8 @@ def test_frame_numbers_are_no_times(run, kind, tmp_path):
         "no interval": lambda: tmp_path / "c.dcd",
     }[kind]()
     with pytest.warns(DiffGeoWarning, match="times are in frames"):
-        found = read(item, TOP)
-    assert (found.dt, len(found.runs)) == (None, 1)
+        trajectory = read(item, TOP)
+    assert (trajectory.dt, len(trajectory.runs)) == (None, 1)
 
 
 def test_stored_times_survive_in_objects(run, tmp_path):
@@ -62,15 +62,16 @@ def test_a_clock_that_is_too_fast_for_the_atoms(data, tmp_path):
 
 
 def test_swaps_of_replicas_are_found(data):
-    top, rng = data / "md/ala2/ala2.pdb", np.random.default_rng(0)
+    top = data / "md/ala2/ala2.pdb"
+    rng = np.random.default_rng(0)
     runs = np.stack(
         [read(data / f"md/ala2/trajectory-{n}.dcd", top, "all").runs[0][:9000] for n in range(4)]
     )
     replica = np.repeat(rng.integers(4, size=3000), 3)
     with pytest.warns(DiffGeoWarning, match="replica exchange|a jump in the coordinates"):
-        found = read(runs[replica, np.arange(9000)], top, dt=1)
+        trajectory = read(runs[replica, np.arange(9000)], top, dt=1)
     cuts, swaps = (
-        set(np.cumsum([*map(len, found.runs)])[:-1]),
+        set(np.cumsum([*map(len, trajectory.runs)])[:-1]),
         set(np.flatnonzero(np.diff(replica)) + 1),
     )
     assert len(swaps - cuts) <= 0.002 * len(swaps)

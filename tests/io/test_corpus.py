@@ -66,17 +66,19 @@ def opened(names):
 
 @pytest.mark.parametrize("names", RUNS)
 def test_trajectories(names):
-    found = opened(names)
-    (run,), bonds = found.runs, np.array(found.molecule.bonds)
-    assert (len(residues(found.molecule)[1]), len(run), found.dt) == RUNS[names]
-    assert not {"H", ""} & set(found.molecule.elements)
+    trajectory = opened(names)
+    (run,) = trajectory.runs
+    bonds = np.array(trajectory.molecule.bonds)
+    assert (len(residues(trajectory.molecule)[1]), len(run), trajectory.dt) == RUNS[names]
+    assert not {"H", ""} & set(trajectory.molecule.elements)
     assert np.linalg.norm(run[:, bonds[:, 0]] - run[:, bonds[:, 1]], axis=2).max() < 2.8
 
 
 @pytest.mark.parametrize("pattern", STRUCTURES.split())
 def test_each_residue_of_a_structure_has_one_alpha_carbon(pattern):
     for path in sorted(DATA.glob(pattern)):
-        molecule, universe = read(path).molecule, MDAnalysis.Universe(str(path), to_guess=())
+        molecule = read(path).molecule
+        universe = MDAnalysis.Universe(str(path), to_guess=())
         peer = universe.select_atoms("name CA and same residue as name N").residues
         owners = residues(molecule)[0][alpha_carbons(molecule)]
         assert len(owners) == len(set(owners)) == len(peer), path

@@ -46,7 +46,8 @@ def test_the_users_files_stay(command, tmp_path):
 
 def test_a_folder_of_format_1_is_replaced_around_the_users_files(tmp_path):
     folder = shutil.copytree(OLD, tmp_path / "a")
-    intact, analysis = planted(folder), Analysis.load(folder)
+    intact = planted(folder)
+    analysis = Analysis.load(folder)
     pdg.plot.report(analysis, folder / "report.html")
     analysis.save(folder, overwrite=True)
     assert (intact(), (folder / "report.html").exists()) == (True, False)
@@ -67,7 +68,10 @@ def test_a_second_writer_is_refused(tmp_path):
 
 @pytest.mark.parametrize("moves", [0, 3, 8])
 def test_a_delivery_that_was_cut_short_is_finished_on_opening(tmp_path, monkeypatch, moves):
-    folder, analysis, done, move = tmp_path / "a", Analysis.load(OLD), [], Path.replace
+    folder = tmp_path / "a"
+    analysis = Analysis.load(OLD)
+    done = []
+    move = Path.replace
     analysis.save(folder)
     analysis.features["weight"][0] = analysis.summary["seed"] = 7
 
@@ -81,8 +85,8 @@ def test_a_delivery_that_was_cut_short_is_finished_on_opening(tmp_path, monkeypa
         patch.setattr(Path, "replace", failing)
         with pytest.raises(KeyboardInterrupt):
             analysis.save(folder, overwrite=True)
-    found = Analysis.load(folder)
-    assert found.features["weight"][0] == found.summary["seed"] == 7
+    reopened = Analysis.load(folder)
+    assert reopened.features["weight"][0] == reopened.summary["seed"] == 7
 
 
 def test_a_full_disk_leaves_the_last_whole_checkpoint(command, monkeypatch):

@@ -37,9 +37,12 @@ def made(residues, **attributes):
 
 def test_virtual_sites_and_carbons_named_like_chlorine():
     atoms = {"CL": (0, 0, 0), "CLP": (1.52, 0, 0), "OL": (2.1, 1.1, 0), "MCB1": (-0.3, 0.3, 0)}
-    found = read(made([("ALAD", atoms | {"CL1": (-1.0, -1.45, 0), "LP1": (2.3, 1.3, 0)})]))
-    assert (found.molecule.elements, len(found.molecule.bonds)) == (("C", "C", "O", "Cl"), 3)
-    assert "2 virtual sites" in found.selection
+    trajectory = read(made([("ALAD", atoms | {"CL1": (-1.0, -1.45, 0), "LP1": (2.3, 1.3, 0)})]))
+    assert (trajectory.molecule.elements, len(trajectory.molecule.bonds)) == (
+        ("C", "C", "O", "Cl"),
+        3,
+    )
+    assert "2 virtual sites" in trajectory.selection
 
 
 @pytest.mark.parametrize("elastic", [False, True])
@@ -49,9 +52,9 @@ def test_a_martini_protein(elastic):
         for n in range(6)
     ]
     net = {"bonds": [(0, 3), (0, 9), (3, 15)], "charges": [0] * 19} if elastic else {}
-    found = read(made([*chain, ("W", {"W": (0, 0, 9)})], **net)).molecule
+    molecule = read(made([*chain, ("W", {"W": (0, 0, 9)})], **net)).molecule
     sides = {(a, a + 1) for a in range(18) if a % 3 < 2}
-    assert (set(found.elements), set(found.bonds)) == (
+    assert (set(molecule.elements), set(molecule.bonds)) == (
         {""},
         sides | {(a, a + 3) for a in range(0, 15, 3)},
     )
@@ -63,8 +66,11 @@ def test_lipids_of_three_residues_are_dropped():
         for n in range(1, 25)
         for part, name in enumerate(["PA", "PC", "OL"])
     ]
-    found = read(made([("GLY", {"N": (0, 0, 0), "CA": (1.45, 0, 0)}), *lipids]))
-    assert (len(found.molecule), "Dropped 24 PA, 24 PC, 24 OL" in found.selection) == (2, True)
+    trajectory = read(made([("GLY", {"N": (0, 0, 0), "CA": (1.45, 0, 0)}), *lipids]))
+    assert (len(trajectory.molecule), "Dropped 24 PA, 24 PC, 24 OL" in trajectory.selection) == (
+        2,
+        True,
+    )
 
 
 def test_an_array_in_nanometres_is_refused():
@@ -76,20 +82,22 @@ def test_an_mdcrd_in_a_truncated_octahedron(tmp_path):
     universe = MDAnalysis.Universe(
         datafiles.PRMncdf.replace("bala.prmtop", "tz2.truncoct.parm7.bz2"), datafiles.NCDFtruncoct
     )
-    exact, lines = read(universe).runs[0][0], ["wrapped"]
+    exact = read(universe).runs[0][0]
+    lines = ["wrapped"]
     x = apply_PBC(universe.atoms.positions - exact.mean(0), universe.dimensions).ravel()
     lines += ["".join(f"{value:8.3f}" for value in x[n : n + 10]) for n in range(0, len(x), 10)]
     lines.append("".join(f"{value:8.3f}" for value in universe.dimensions[:3]))
     (tmp_path / "a.mdcrd").write_text("\n".join([*lines, *lines[1:], ""]))
-    found = read(tmp_path / "a.mdcrd", universe.filename).runs[0][0]
-    np.testing.assert_allclose(found - found.mean(0), exact - exact.mean(0), atol=0.01)
+    positions = read(tmp_path / "a.mdcrd", universe.filename).runs[0][0]
+    np.testing.assert_allclose(positions - positions.mean(0), exact - exact.mean(0), atol=0.01)
     universe.atoms.write(tmp_path / "a.pdb", bonds=None)
     with pytest.raises(InputError, match="angles"):
         read(tmp_path / "a.mdcrd", tmp_path / "a.pdb")
 
 
 def test_chains_codes_and_large_values_survive_a_pdb(tmp_path):
-    chains, codes = ["PROA"] * 2 + ["MEMA"] * 2, ["", "A", "", "B"]
+    chains = ["PROA"] * 2 + ["MEMA"] * 2
+    codes = ["", "A", "", "B"]
     molecule = Molecule("CCCC", [], ["CA"] * 4, ["GLY"] * 4, [52] * 4, chains, codes)
     sizes = np.array([1.0, 1234.5, 5.0, 20_000.0])
     write_pdb(

@@ -87,10 +87,12 @@ def test_plumeds_own_columns_and_a_changing_bias(tmp_path):
     values = np.c_[np.arange(300), np.random.default_rng(0).normal(size=(300, 6)).cumsum(0)]
     fields = "time d opes.bias opes.rct opes.zed opes.neff metad.work"
     (tmp_path / "COLVAR").write_text(colvar(fields, values))
-    found = pdg.molecules.read(tmp_path / "COLVAR")
-    assert (found.columns, len(found.warnings)) == (["d"], 5)
+    trajectory = pdg.molecules.read(tmp_path / "COLVAR")
+    assert (trajectory.columns, len(trajectory.warnings)) == (["d"], 5)
     assert "the run is biased" in pdg.molecules.read(tmp_path / "COLVAR", select="d").warnings[0]
-    assert "biased" in " ".join(pdg.molecules.analyze(found, geometry="none").summary["warnings"])
+    assert "biased" in " ".join(
+        pdg.molecules.analyze(trajectory, geometry="none").summary["warnings"]
+    )
 
 
 def test_merged_walkers_are_named():

@@ -88,13 +88,13 @@ def test_colvar_angles_restarts_and_biases(tmp_path):
     part = "".join(f" {t / 2} {3.1 * (-1) ** t} {t % 3} {t}\n" for t in range(6))
     (tmp_path / "COLVAR").write_text(head + part + head + part + " 3.0 1")
     with pytest.warns(DiffGeoWarning, match="cut off"):
-        found = pdg.molecules.read(tmp_path / "COLVAR")
-    assert (found.columns, found.dt, [*map(len, found.runs)]) == (
+        trajectory = pdg.molecules.read(tmp_path / "COLVAR")
+    assert (trajectory.columns, trajectory.dt, [*map(len, trajectory.runs)]) == (
         ["cos phi", "sin phi", "d"],
         0.5,
         [6, 6],
     )
-    assert np.linalg.norm(found.runs[0][1, :2] - found.runs[0][0, :2]) == pytest.approx(
+    assert np.linalg.norm(trajectory.runs[0][1, :2] - trajectory.runs[0][0, :2]) == pytest.approx(
         2 * np.pi - 6.2, rel=1e-3
     )
 

@@ -60,9 +60,11 @@ def test_universes_mdtraj_objects_and_arrays(short, tmp_path):
         (10 * short.xyz, TOP),
         (10 * short.xyz, None),
     ]:
-        found = read(item, top, None if top is None and hasattr(item, "shape") else "all", dt=1)
-        np.testing.assert_allclose(found.runs[0], exact.runs[0], atol=1e-4)
-        assert found.molecule.bonds == exact.molecule.bonds
+        trajectory = read(
+            item, top, None if top is None and hasattr(item, "shape") else "all", dt=1
+        )
+        np.testing.assert_allclose(trajectory.runs[0], exact.runs[0], atol=1e-4)
+        assert trajectory.molecule.bonds == exact.molecule.bonds
     assert universe.trajectory.frame == 7
     assert read(universe.select_atoms("resname ALA")).molecule.names == ("N", "CA", "CB", "C", "O")
 
@@ -73,12 +75,12 @@ def test_universes_mdtraj_objects_and_arrays(short, tmp_path):
 def test_one_run_in_many_formats(data, ending):
     folder = data / "formats" / "ala2_many_formats"
     exact = 10 * mdtraj.load(folder / "frame0.xtc", top=folder / "native.pdb").xyz
-    found = quietly(folder / f"frame0.{ending}", folder / "native.pdb", "all")
-    run = found.runs[0]
+    trajectory = quietly(folder / f"frame0.{ending}", folder / "native.pdb", "all")
+    run = trajectory.runs[0]
     if ending == "lammpstrj":  # MDAnalysis moves the box's corner to the origin
         run = run - run[:, :1] + exact[:, :1]
     np.testing.assert_allclose(run, exact, atol=0.011)
-    assert found.dt == (1.0 if ending in ("xtc", "trr", "nc", "gro", "h5") else None)
+    assert trajectory.dt == (1.0 if ending in ("xtc", "trr", "nc", "gro", "h5") else None)
 
 
 def test_hdf5_without_mdtraj_says_what_to_install(short, tmp_path, monkeypatch):
@@ -123,9 +125,12 @@ def test_force_field_names_and_a_calcium_called_ca(short, tmp_path):
 
 @pytest.mark.parametrize("select", [None, "not element H", "not type H"])
 def test_a_pdb_with_no_elements_or_bonds(data, select):
-    found = read(data / "md/ala2/trajectory-0.dcd", data / "md/ala2/ala2.pdb", select)
-    assert ("".join(found.molecule.elements), len(found.molecule.bonds)) == ("CCONCCCONC", 9)
-    assert found.dt == 1.0
+    trajectory = read(data / "md/ala2/trajectory-0.dcd", data / "md/ala2/ala2.pdb", select)
+    assert ("".join(trajectory.molecule.elements), len(trajectory.molecule.bonds)) == (
+        "CCONCCCONC",
+        9,
+    )
+    assert trajectory.dt == 1.0
 
 
 def test_a_bounding_box_is_not_taken_for_a_cell(data):
@@ -156,8 +161,8 @@ def test_restarts_split_runs(short, tmp_path):
     frames = short[np.r_[0:10, 9:39]]
     path = saved(frames, tmp_path / "a.xtc", 2 * np.r_[0:10, 9:19, 50:60, 0:10])
     with pytest.warns(DiffGeoWarning, match="repeated frame at frame 10; a gap.*20; a reset.*30"):
-        found = read(path, TOP)
-    assert ([len(run) for run in found.runs], found.dt) == ([10] * 4, 2.0)
+        trajectory = read(path, TOP)
+    assert ([len(run) for run in trajectory.runs], trajectory.dt) == ([10] * 4, 2.0)
 
 
 @pytest.mark.parametrize("ending", ["xtc", "trr", "dcd", "gro", "xyz"])
@@ -167,8 +172,8 @@ def test_a_file_cut_off_in_its_last_frame(short, tmp_path, ending, kept):
     path = tmp_path / f"a.{ending}"
     path.write_bytes(path.read_bytes()[: int(sizes[0] + kept * (sizes[1] - sizes[0]))])
     with pytest.warns(DiffGeoWarning, match="39 whole frames"):
-        found = read(path, TOP, "all", dt=1)
-    np.testing.assert_allclose(found.runs[0], 10 * short.xyz[:39], atol=0.011)
+        trajectory = read(path, TOP, "all", dt=1)
+    np.testing.assert_allclose(trajectory.runs[0], 10 * short.xyz[:39], atol=0.011)
 
 
 def test_topologies_that_do_not_fit(short, tmp_path):
