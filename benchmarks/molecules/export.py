@@ -1,7 +1,7 @@
-"""Exported slow coordinates: ``plumed driver`` against the torch module, in periodic boxes.
+"""Measure the difference between exported slow coordinates in ``plumed driver`` and in torch.
 
-Each box is 20 Å wider than the atoms, and each frame is moved at random before it is wrapped.
-It needs PYG_DIFFGEO_DATA, and `plumed` on the PATH.
+Each periodic box is 20 Å wider than the atoms, and each frame is moved at random before it is
+wrapped. The script needs PYG_DIFFGEO_DATA, and `plumed` on the PATH.
 """
 
 import tempfile

@@ -1,4 +1,9 @@
-"""Flexibility from one structure, on proteins that the pretrained model never saw, beside ProDy."""
+"""Measure how well flexibility predicted from one structure agrees with simulations and crystals.
+
+Fluctuations, couplings, B-factors and domain motions are scored on proteins that the pretrained
+model was not trained on. The peers are ProDy's anisotropic network model (ANM) and the weighted
+contact number.
+"""
 
 import csv
 import tempfile

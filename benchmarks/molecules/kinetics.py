@@ -1,4 +1,8 @@
-"""Timescales, states and paths: alanine dipeptide beside deeptime, and Müller–Brown dynamics."""
+"""Measure timescales, states and transition paths of alanine dipeptide and of a made-up process.
+
+Alanine dipeptide's slowest timescale is compared with deeptime's TICA, Markov model and VAMPnet.
+The committor and path of Müller–Brown dynamics are compared with a grid solution and the saddles.
+"""
 
 import numpy as np
 import torch
@@ -13,6 +17,7 @@ from benchmarks.support.harness import header, public_data, row
 from benchmarks.support.muller_brown_truth import errors
 from pyg_diffgeo.molecules import analyze, dihedrals, distances, read
 
+SEED = 7000  # of our analyses, the clusters, the VAMPnet and the made-up dynamics
 PHI, PSI = [1, 3, 4, 6], [3, 4, 6, 8]
 
 
@@ -22,11 +27,11 @@ def peers(runs, lag):
     features = [np.c_[np.cos(run), np.sin(run)] for run in angles]
     tica = TICA(lag, dim=4).fit_fetch(features)
     reduced = [tica.transform(run) for run in features]
-    clusters = KMeans(100, max_iter=30, fixed_seed=1, n_jobs=1).fit_fetch(
+    clusters = KMeans(100, max_iter=30, fixed_seed=SEED, n_jobs=1).fit_fetch(
         np.concatenate(reduced)[::5]
     )
     msm = MaximumLikelihoodMSM(lagtime=lag).fit_fetch([clusters.transform(run) for run in reduced])
-    torch.manual_seed(0)
+    torch.manual_seed(SEED)
     layers = (
         torch.nn.BatchNorm1d(4),
         torch.nn.Linear(4, 64),
@@ -53,7 +58,7 @@ def peers(runs, lag):
 def alanine():
     folder = public_data() / "md" / "ala2"
     trajectory = read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
-    found = analyze(trajectory, progress=False)
+    found = analyze(trajectory, seed=SEED, progress=False)
     scan = {each.lag: each.timescales for each in found.kinetics.implied_timescales}
     print(found.summary["findings"][0])
     header("Lag (ps)", "Ours", "TICA", "MSM", "VAMPnet")
@@ -86,9 +91,9 @@ def alanine():
 
 if __name__ == "__main__":
     alanine()
-    process = pdg.datasets.muller_brown()
+    process = pdg.datasets.muller_brown(seed=SEED)
     header("Müller–Brown", "Error, or distance of the path")
     for check, value in errors(
-        process, analyze(read(list(process.runs), dt=process.dt), progress=False)
+        process, analyze(read(list(process.runs), dt=process.dt), seed=SEED, progress=False)
     ).items():
         row(check, value)

@@ -1,4 +1,7 @@
-"""The pentapeptide beside deeptime on backbone torsions: timescales, states and passage times."""
+"""Compare our kinetic model of a pentapeptide with deeptime's Markov model on backbone torsions.
+
+The script prints timescales, populations, passage times and held-out VAMP-2 scores.
+"""
 
 import mdtraj
 import numpy as np
@@ -9,6 +12,7 @@ from deeptime.markov.msm import MaximumLikelihoodMSM
 from benchmarks.support.harness import header, public_data, row
 from pyg_diffgeo.molecules import analyze, read
 
+SEED = 7000  # of our analysis and of deeptime's clusters
 FOLDER = public_data() / "md" / "pentapeptide"
 FILES, TOP = sorted(FOLDER.glob("*.xtc")), FOLDER / "top.pdb"
 
@@ -27,7 +31,7 @@ def peer(angles, lag):
 
     tica = TICA(lag, var_cutoff=0.95).fit_fetch(features(angles))
     points = np.concatenate([*map(tica.transform, features(angles))])
-    clusters = KMeans(75, max_iter=50, fixed_seed=1, n_jobs=1).fit_fetch(points[::10])
+    clusters = KMeans(75, max_iter=50, fixed_seed=SEED, n_jobs=1).fit_fetch(points[::10])
 
     def assign(runs):
         return [clusters.transform(tica.transform(run)) for run in features(runs)]
@@ -52,7 +56,7 @@ def held_out_scores(angles, lag):
         (slice(0, None, 2), slice(1, None, 2)),
         (slice(1, None, 2), slice(0, None, 2)),
     ):
-        found = analyze(read(FILES[known], TOP), geometry="none")
+        found = analyze(read(FILES[known], TOP), geometry="none", seed=SEED)
         ours = np.split(
             found.apply(read(FILES[unseen], TOP))["slow"][:, :4].astype(float), len(FILES[unseen])
         )
@@ -65,7 +69,7 @@ def held_out_scores(angles, lag):
 
 if __name__ == "__main__":
     trajectory, angles = read(FILES, TOP), torsions()
-    analyses = {"Ours": analyze(trajectory, progress=False)}
+    analyses = {"Ours": analyze(trajectory, seed=SEED, progress=False)}
     header(
         "Pentapeptide",
         "Lag (ns)",
@@ -95,7 +99,7 @@ if __name__ == "__main__":
             np.round(100 * np.array(flipped)),
             f"{min(ratios):.2f} to {max(ratios):.2f}",
         )
-    sides = analyze(trajectory, geometry="none", side_chains=True).summary
+    sides = analyze(trajectory, geometry="none", side_chains=True, seed=SEED).summary
     for time, process in zip(sides["timescales_ps"][:5], sides["processes"], strict=False):
         print(f"With side chains: {time / 1000:.1f} ns, {process['description']}")
     header("Held-out VAMP-2", "Ours", "deeptime")

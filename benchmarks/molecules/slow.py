@@ -1,6 +1,7 @@
-"""Held-out VAMP-2 of four slow coordinates, over that of deeptime's TICA on all training frames.
+"""Measure the held-out VAMP-2 score of four slow coordinates, from all, few or shuffled frames.
 
-Blocks of time go in turn to training and to testing, and each row is run both ways round.
+Each score is divided by that of deeptime's TICA on all training frames. Blocks of time go
+alternately to training and to testing, and each system is run again with the two sets swapped.
 """
 
 import dataclasses
@@ -15,6 +16,7 @@ from benchmarks.support.systems import trajectory
 from pyg_diffgeo.molecules import analyze, slow_coordinates
 from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
+SEED = 7000  # of the shuffle
 SYSTEMS = {  # the options of `read`, the lag, and the length of a block
     "BPTI": ("bpti", {}, 8, 64),
     "Trypsin's C-alpha atoms": ("trypsin", {"select": "name CA"}, 10, 50),
@@ -62,7 +64,7 @@ def analysed(runs, unseen):
 
 def ratios(whole, known, unseen, lag):
     frames = np.concatenate(known)
-    shuffled = with_runs(whole, [np.random.default_rng(0).permutation(frames)])
+    shuffled = with_runs(whole, [np.random.default_rng(SEED).permutation(frames)])
     tenth = with_runs(whole, [block[::10] for block in known], 10)
     functions = [
         slow_coordinates(with_runs(whole, known), lag=lag),

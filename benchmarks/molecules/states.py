@@ -1,6 +1,8 @@
-"""States of folded proteins beside deeptime, the barrier test on made-up wells, and stability.
+"""Measure the states and timescales of BPTI and trypsin, and compare them with deeptime's.
 
-The argument is the first of the 20 seeds. Measured kinetics do not depend on Γ, so none is used.
+The script also counts how often made-up wells get the right number of states, and checks that the
+timescales of six systems survive reordering, thinning and trimming of the runs. No Γ is used. An
+optional argument gives the first of the 20 seeds of the made-up wells.
 """
 
 import dataclasses
@@ -21,11 +23,12 @@ from pyg_diffgeo.kinetics import estimate
 from pyg_diffgeo.molecules import analyze
 from pyg_diffgeo.structure.rigid import mean_structure, superpose
 
-SEEDS = 20
+SEED = 7000  # of the intervals, of deeptime's clusters, and of the first made-up run
+REPEATS = 20
 
 
 def kinetics(runs):
-    return analyze(runs, geometry="none", progress=False).kinetics
+    return analyze(runs, geometry="none", seed=SEED, progress=False).kinetics
 
 
 def peer(runs, lag, seed):
@@ -55,9 +58,11 @@ def bpti(data):
     times = (model.timescales[:3] / 1e6).round(1)
     row("Ours", model.lag_time / 1e6, times, purity(model.assignments[0]))
     for lag in (5, model.lag):
-        msm, (discrete,) = peer(runs.runs, lag, seed=1)
+        msm, (discrete,) = peer(runs.runs, lag, seed=SEED)
         states = msm.pcca(len(model.states)).assignments[discrete]
         row("deeptime", lag / 4, (msm.timescales(3) / 4).round(1), purity(states))
+    low, high = model.timescale_intervals[0] / 1e6
+    print(f"\nThe 95% interval of our slowest timescale is {low:.3g} to {high:.4g} µs.")
 
 
 def trypsin(data):
@@ -69,25 +74,27 @@ def trypsin(data):
         pure = [n for n in np.unique(label[label >= 0]) if (distance[label == n] > 10).mean() < 0.1]
         return float(np.isin(label[distance < 6], pure).mean())
 
-    analysis = analyze(runs, geometry="none", progress=False)
+    analysis = analyze(runs, geometry="none", seed=SEED, progress=False)
     protein = dataclasses.replace(runs, runs=[run[:, :-9] for run in runs.runs])
     header("Trypsin", "Clusters", "Pocket frames in pure ones", "The protein's timescales (ns)")
     pose = analysis.features["pose"][:, 0]
     model = analysis.kinetics
     row("Ours, poses", pose.max() + 1, in_pure_clusters(pose), (model.timescales[:3] / 1e3).round())
-    microstates = np.concatenate(peer(runs.runs, model.lag, seed=1)[1])
-    times = peer(protein.runs, model.lag, seed=1)[0].timescales(3).round()
+    microstates = np.concatenate(peer(runs.runs, model.lag, seed=SEED)[1])
+    times = peer(protein.runs, model.lag, seed=SEED)[0].timescales(3).round()
     row("deeptime, microstates", 60, in_pure_clusters(microstates), times)
+    low, high = model.timescale_intervals[0] / 1e3
+    print(f"\nThe 95% interval of our slowest timescale is {low:.0f} to {high:.0f} ns.")
 
 
 def wells(first):
     header("Made-up runs", "Frames", "Right number of states, of 20")
-    generators = [np.random.default_rng(seed) for seed in range(first, first + SEEDS)]
+    generators = [np.random.default_rng(seed) for seed in range(first, first + REPEATS)]
     for memory in (2, 20, 200, 2000, 20_000):
         counts = [len(estimate([one_well(rng, 10_000, 3, memory)]).states) for rng in generators]
         row(f"One well, a memory of {memory} frames", 10_000, counts.count(1))
     for frames, dt in ((10_000, 0.2), (10_000, 0.05), (10_000, 0.01), (5000, 0.01)):
-        paths = two_wells(generators[0], SEEDS, frames, dt)
+        paths = two_wells(generators[0], REPEATS, frames, dt)
         counts = [
             len(estimate([np.c_[x, one_well(rng, frames, 2, 5)]]).states)
             for x, rng in zip(paths, generators, strict=True)
@@ -122,5 +129,5 @@ if __name__ == "__main__":
     warnings.filterwarnings("ignore", ".*between frames")
     bpti(public_data())
     trypsin(public_data())
-    wells(int(sys.argv[1]) if len(sys.argv) > 1 else 1000)
+    wells(int(sys.argv[1]) if len(sys.argv) > 1 else SEED)
     stability(public_data())
