@@ -1,4 +1,4 @@
-"""Layers for GNN models, and the back-bones of learned cometrics."""
+"""Layers for graph neural networks (GNNs), and the backbone networks of learned cometrics."""
 
 import importlib
 import sys
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from pyg_diffgeo.nn.spectral.operators import Operators as Operators
     from pyg_diffgeo.nn.spectral.wave_step import WaveStep as WaveStep
 
-# Each loads on first use, since the back-bones do without PyG, which takes seconds to import.
+# The module of each public class. It is imported on first use, because the backbones do not need
+# PyTorch Geometric (PyG), which takes seconds to import.
 _HOMES = {
     "CarreDuChamp": "conv.carre_du_champ",
     "CDCConv": "conv.cdc_conv",
@@ -60,9 +61,16 @@ class _ReleasedPath(ModuleType):
         return __getattr__(name)
 
 
-for _home in _HOMES.values():
-    _file = _home.partition(".")[2]
-    globals()[_file] = sys.modules[f"{__name__}.{_file}"] = _ReleasedPath(f"{__name__}.{_file}")
+def _register_released_paths() -> None:
+    """Make each layer's module importable directly under ``nn``, where it was first released."""
+    for home in _HOMES.values():
+        stem = home.partition(".")[2]
+        module = _ReleasedPath(f"{__name__}.{stem}")
+        sys.modules[module.__name__] = module
+        globals()[stem] = module
+
+
+_register_released_paths()
 
 
 def __getattr__(name: str) -> Any:

@@ -1,3 +1,5 @@
+"""The backbones for points and images, called without a ``LearnedCometric``."""
+
 import pytest
 import torch
 

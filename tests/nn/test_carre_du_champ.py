@@ -1,3 +1,5 @@
+"""The carré du champ layer, against the dense formula."""
+
 import pytest
 import torch
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
@@ -44,7 +46,9 @@ def test_bipartite_values_and_derivatives(center, device):
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_every_route_gives_the_same_answer():
     p, edges, weight = graph(9, 9)
-    f, h, layer = randn(9, 3), randn(9, 3), CarreDuChamp()
+    f = randn(9, 3)
+    h = randn(9, 3)
+    layer = CarreDuChamp()
     exact = dense_gamma(p, 0.5, f, h, f, h)
     close(layer(f, h, to_torch_csr_tensor(edges.flip(0), weight, 9)), exact)
     close(CarreDuChamp(diagonal=True)(f, h, edges, weight), exact.diagonal(dim1=1, dim2=2))
@@ -56,7 +60,10 @@ def test_every_route_gives_the_same_answer():
 
 def test_the_fused_path_runs_and_saves_nothing_per_edge_and_channel():
     _, edges, weight = graph(60, 60)
-    f, layer, fused, saved = randn(60, 8).requires_grad_(), CarreDuChamp("mean"), [], []
+    f = randn(60, 8).requires_grad_()
+    layer = CarreDuChamp("mean")
+    fused = []
+    saved = []
     layer.register_message_and_aggregate_forward_hook(lambda *_: fused.append(1))
     with torch.autograd.graph.saved_tensors_hooks(
         lambda x: saved.append(x.numel()) or x, lambda x: x

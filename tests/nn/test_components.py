@@ -38,7 +38,8 @@ def meshes():
 def together(parts):
     """As one shape with its nodes shuffled, and the order that they were put in."""
     batch = Batch.from_data_list(parts)
-    order, name = torch.randperm(batch.num_nodes), "face" if "face" in batch else "edge_index"
+    order = torch.randperm(batch.num_nodes)
+    name = "face" if "face" in batch else "edge_index"
     pos = None if batch.pos is None else batch.pos[order]
     return Data(pos=pos, num_nodes=len(order), **{name: order.argsort()[batch[name]]}), order
 
@@ -46,13 +47,15 @@ def together(parts):
 @pytest.mark.parametrize("make", [graphs, meshes])
 def test_each_component_gets_what_it_gets_alone(make):
     whole, order = together(make())
-    signature, operators = AddHeatKernelSignature(3, COUNT), AddOperators(COUNT)
+    signature = AddHeatKernelSignature(3, COUNT)
+    operators = AddOperators(COUNT)
     alone = Batch.from_data_list([operators(signature(part)) for part in make()])
     whole = operators(signature(whole))
     mixed = Batch.from_data_list([alone[0], whole, alone[1], whole])
     close(whole.hks, alone.hks[order], 1e-4)
-    x, net = randn(len(order), 2), nn.OperatorNet(2, 8, 2, 2).double()
-    layers = [nn.HeatDiffusion(2, method=how).double() for how in ("spectral", "implicit")]
+    x = randn(len(order), 2)
+    net = nn.OperatorNet(2, 8, 2, 2).double()
+    layers = [nn.HeatDiffusion(2, method=method).double() for method in ("spectral", "implicit")]
     for layer in (*layers, net):
         exact = layer(x, alone)[order]
         close(layer(x[order], whole), exact, 1e-4)
@@ -67,12 +70,14 @@ def dense_laplacian(data):
 
 def test_heat_on_a_graph_is_exact_in_value_and_slope_at_any_time():
     whole = together([*graphs(), from_networkx(nx.barabasi_albert_graph(80, 2, seed=0))])[0]
-    data, x = AddOperators(COUNT)(whole), randn(whole.num_nodes, 5).requires_grad_()
+    data = AddOperators(COUNT)(whole)
+    x = randn(whole.num_nodes, 5).requires_grad_()
     layer = nn.HeatDiffusion(5, (1e-3, 1e4), relative=False).double()
     flows = torch.matrix_exp(-layer.log_time.exp()[:, None, None] * dense_laplacian(whole).double())
-    exact, found = torch.einsum("cij,jc->ic", flows, x), layer(x, data)
-    close(found, exact, 1e-5)
-    slopes = [torch.autograd.grad(y.sin().sum(), (x, layer.log_time)) for y in (found, exact)]
+    exact = torch.einsum("cij,jc->ic", flows, x)
+    result = layer(x, data)
+    close(result, exact, 1e-5)
+    slopes = [torch.autograd.grad(y.sin().sum(), (x, layer.log_time)) for y in (result, exact)]
     for ours, theirs in zip(*slopes, strict=True):
         close(ours, theirs, 1e-4)
     close(torch.func.jvp(lambda u: layer(u, data), (x,), (x,))[1], exact, 1e-5)
@@ -80,7 +85,8 @@ def test_heat_on_a_graph_is_exact_in_value_and_slope_at_any_time():
 
 def test_the_stored_eigenpairs_are_true_ones_and_not_all_zero():
     whole = together(graphs())[0]
-    data, laplacian = AddOperators(COUNT)(whole), dense_laplacian(whole)
+    data = AddOperators(COUNT)(whole)
+    laplacian = dense_laplacian(whole)
     assert (data.eigenvalues[0, 1:] > 0).all()
     close(laplacian @ data.eigenvectors, data.eigenvectors * data.eigenvalues, 1e-4)
     close(data.eigenvectors.T @ data.eigenvectors, torch.eye(COUNT), 1e-5)

@@ -20,21 +20,27 @@ LAYERS = {
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_flow_turns_the_edges_round(name):
-    (make, call), x, edges = LAYERS[name], randn(12, 4), torch.randint(12, (2, 40))
-    usual, turned = make().double(), make(flow="target_to_source").double()
-    turned.load_state_dict(usual.state_dict())
-    close(call(turned, x, edges), call(usual, x, edges.flip(0)))
+    make, call = LAYERS[name]
+    x = randn(12, 4)
+    edges = torch.randint(12, (2, 40))
+    default = make().double()
+    reversed_flow = make(flow="target_to_source").double()
+    reversed_flow.load_state_dict(default.state_dict())
+    close(call(reversed_flow, x, edges), call(default, x, edges.flip(0)))
     mask = randn(40)
-    for layer in (usual, turned):
+    for layer in (default, reversed_flow):
         set_masks(layer, mask, edges)
-    close(call(turned, x, edges), call(usual, x, edges.flip(0)))
+    close(call(reversed_flow, x, edges), call(default, x, edges.flip(0)))
 
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_an_edge_mask_scales_the_messages(name):
-    layer, call = LAYERS[name][0]().double(), LAYERS[name][1]
-    x, edges = randn(12, 4), torch.randint(12, (2, 40))
-    whole, alone = call(layer, x, edges), call(layer, x, edges[:, :0])
+    layer = LAYERS[name][0]().double()
+    call = LAYERS[name][1]
+    x = randn(12, 4)
+    edges = torch.randint(12, (2, 40))
+    whole = call(layer, x, edges)
+    alone = call(layer, x, edges[:, :0])
     for level, expected in ((1.0, whole), (0.0, alone)):
         set_masks(layer, torch.full((40,), level).double(), edges, apply_sigmoid=False)
         close(call(layer, x, edges), expected)
@@ -48,7 +54,8 @@ def test_an_explainer_finds_edges():
 
 
 def test_targets_with_no_features():
-    layer, x = CDCConv(4, 5, 3).double(), randn(7, 4)
+    layer = CDCConv(4, 5, 3).double()
+    x = randn(7, 4)
     edges = torch.cartesian_prod(torch.arange(7), torch.arange(2)).T
     a, b = layer.lin_pairs(x - x.mean(0)).chunk(2, 1)
     exact = layer.lin_root.bias + layer.lin_diffused(x.mean(0))
@@ -58,10 +65,11 @@ def test_targets_with_no_features():
     close(heat((x, None), edges, size=(7, 2)), heat.lin(x.mean(0)).expand(2, 5))
 
 
-class Two(torch.nn.Module):
+class TwoLayers(torch.nn.Module):
     def __init__(self):
         super().__init__()
-        self.first, self.second = CDCConv(-1, 8), HeatConv(-1, 2)
+        self.first = CDCConv(-1, 8)
+        self.second = HeatConv(-1, 2)
 
     def forward(self, x, edge_index):
         return self.second(self.first(x, edge_index).relu(), edge_index)
@@ -70,7 +78,8 @@ class Two(torch.nn.Module):
 def test_to_hetero():
     x = {"a": torch.randn(5, 3), "b": torch.randn(9, 6)}
     kinds = [("a", "to", "b"), ("b", "to", "a"), ("b", "to", "b")]
-    model, edges = to_hetero(Two(), (list(x), kinds)), torch.randint(5, (2, 12))
+    model = to_hetero(TwoLayers(), (list(x), kinds))
+    edges = torch.randint(5, (2, 12))
     out = model(x, dict.fromkeys(kinds, edges))
     assert (out["a"].shape, out["b"].shape) == ((5, 2), (9, 2))
     assert not torch.equal(model(x | {"a": -x["a"]}, dict.fromkeys(kinds, edges))["b"], out["b"])
@@ -78,9 +87,12 @@ def test_to_hetero():
 
 @pytest.mark.parametrize("scale", [1e-3, 1e3])
 def test_a_default_heat_conv_suits_a_cloud_of_any_size(scale):
-    kernel, x = pdg.MarkovKernel.from_points(scale * torch.rand(200, 3), 8), torch.randn(200, 4)
-    layer, graph = HeatConv(4, 8), (kernel.edge_index, kernel.edge_weight, kernel.diffusion_time)
-    (out := layer(x, *graph)).square().mean().backward()
+    kernel = pdg.MarkovKernel.from_points(scale * torch.rand(200, 3), 8)
+    x = torch.randn(200, 4)
+    layer = HeatConv(4, 8)
+    graph = (kernel.edge_index, kernel.edge_weight, kernel.diffusion_time)
+    out = layer(x, *graph)
+    out.square().mean().backward()
     assert layer.log_time.grad.abs().max() > 1e-3
     loaded = HeatConv(4, 8)
     loaded.load_state_dict(layer.state_dict())
@@ -99,19 +111,19 @@ def test_with_a_radius_the_model_is_continuous():
 
 @pytest.mark.parametrize("radius", [None, 2.0])
 def test_vector_outputs_turn_and_edge_features_count(radius):
-    model, edges = (
-        CDCNet(0, 8, 2, radius=radius, edge_dim=3, out_vectors=2).double(),
-        pdg.kernel.knn_graph(POS, 5),
-    )
+    model = CDCNet(0, 8, 2, radius=radius, edge_dim=3, out_vectors=2).double()
+    edges = pdg.kernel.knn_graph(POS, 5)
     features = randn(60, 3)
     scalars, vectors = model(None, POS, None, edges, edge_attr=features)
-    turned = model(None, POS @ rotation(), None, edges, edge_attr=features)
-    close(turned[0], scalars)
-    close(turned[1], vectors @ rotation())
+    rotated = model(None, POS @ rotation(), None, edges, edge_attr=features)
+    close(rotated[0], scalars)
+    close(rotated[1], vectors @ rotation())
     assert (model(None, POS, None, edges, edge_attr=-features)[0] - scalars).abs().max() > 1e-3
 
 
 def test_the_model_takes_a_graph_with_no_positions():
-    model, x, edges = CDCNet(4, 8, 2).double(), randn(12, 4), torch.randint(12, (2, 40))
+    model = CDCNet(4, 8, 2).double()
+    x = randn(12, 4)
+    edges = torch.randint(12, (2, 40))
     order = torch.randperm(12)
     close(model(x[order], None, None, order.argsort()[edges]), model(x, None, None, edges)[order])

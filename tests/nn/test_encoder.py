@@ -1,3 +1,5 @@
+"""The pretrained encoder of atoms: batching, symmetries and fine-tuning."""
+
 import pytest
 import torch
 from MDAnalysisTests.datafiles import PDB_small
@@ -14,10 +16,11 @@ NUMBERS = {"H": 1, "C": 6, "N": 7, "O": 8, "S": 16}
 
 
 def protein(select):
-    found = read_structure(PDB_small, select).atoms
-    z = torch.tensor([NUMBERS[element] for element in found.molecule.elements])
-    bonds, types = torch.tensor(found.molecule.bonds).T, residue_types(found.molecule)
-    return Data(z=z, pos=torch.tensor(found.pos), edge_index=bonds, residue_type=types)
+    atoms = read_structure(PDB_small, select).atoms
+    z = torch.tensor([NUMBERS[element] for element in atoms.molecule.elements])
+    bonds = torch.tensor(atoms.molecule.bonds).T
+    types = residue_types(atoms.molecule)
+    return Data(z=z, pos=torch.tensor(atoms.pos), edge_index=bonds, residue_type=types)
 
 
 def small(z, pos, bonds):
@@ -42,10 +45,10 @@ def encoder():
     return pdg.molecules.encoder()
 
 
-@pytest.mark.parametrize("given", [(), ("edge_index", "residue_type")], ids=["bare", "in full"])
-def test_a_batch_gives_what_a_loop_gives(encoder, graphs, given):
+@pytest.mark.parametrize("keywords", [(), ("edge_index", "residue_type")], ids=["bare", "in full"])
+def test_a_batch_gives_what_a_loop_gives(encoder, graphs, keywords):
     def features(data):
-        return encoder(data.z, data.pos, data.batch, **{name: data[name] for name in given})
+        return encoder(data.z, data.pos, data.batch, **{name: data[name] for name in keywords})
 
     together = features(Batch.from_data_list(graphs))
     assert together.shape[1] == encoder.out_channels
@@ -55,10 +58,12 @@ def test_a_batch_gives_what_a_loop_gives(encoder, graphs, given):
 def test_it_is_invariant_but_tells_mirror_images_apart(encoder, graphs):
     data = graphs[0]
     order = torch.randperm(len(data.z))
-    plain = encoder(data.z, data.pos, residue_type=data.residue_type)
+    original = encoder(data.z, data.pos, residue_type=data.residue_type)
     moved = (data.pos @ rotation().float() + 30)[order]
-    close(encoder(data.z[order], moved, residue_type=data.residue_type[order]), plain[order], 1e-3)
-    assert (encoder(data.z, -data.pos, residue_type=data.residue_type) - plain).abs().max() > 0.1
+    close(
+        encoder(data.z[order], moved, residue_type=data.residue_type[order]), original[order], 1e-3
+    )
+    assert (encoder(data.z, -data.pos, residue_type=data.residue_type) - original).abs().max() > 0.1
 
 
 def test_residue_types_count_as_names_or_numbers(encoder, graphs):
@@ -70,12 +75,14 @@ def test_residue_types_count_as_names_or_numbers(encoder, graphs):
 
 
 def test_it_trains_and_leaves_the_shipped_weights_alone(encoder, graphs):
-    batch, labels = Batch.from_data_list(graphs), torch.arange(5.0) / 4
+    batch = Batch.from_data_list(graphs)
+    labels = torch.arange(5.0) / 4
     before = encoder(batch.z, batch.pos, batch.batch).detach()
-    optimizer, losses = torch.optim.Adam(encoder.parameters(), 1e-3), []
+    optimizer = torch.optim.Adam(encoder.parameters(), 1e-3)
+    losses = []
     for _ in range(15):
-        guess = global_mean_pool(encoder(batch.z, batch.pos, batch.batch), batch.batch)[:, 0]
-        losses.append((guess - labels).square().mean())
+        prediction = global_mean_pool(encoder(batch.z, batch.pos, batch.batch), batch.batch)[:, 0]
+        losses.append((prediction - labels).square().mean())
         optimizer.zero_grad()
         losses[-1].backward()
         optimizer.step()

@@ -17,7 +17,7 @@ from pyg_diffgeo import nn
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.transforms import AddOperators
 
-ADDED_LATER = ("operator_", "component")  # the attributes that commit 17c80eb did not store
+ADDED_LATER = ("operator_", "component")  # the attributes that the first release did not store
 
 
 def mesh(points, faces):
@@ -26,7 +26,7 @@ def mesh(points, faces):
     return Data(pos=bent, face=torch.tensor(np.array(faces).T))
 
 
-def plain(name):
+def raw_shape(name):
     if name == "cloud":
         return Data(pos=pdg.datasets.sphere(200).pos.double() * torch.tensor([1, 0.8, 1.3]))
     if name == "sheet":
@@ -42,11 +42,12 @@ TRANSFORM = AddOperators(10, forms=[1, 2], oriented=True)
 
 @functools.cache
 def prepared(name):
-    return TRANSFORM(plain(name))
+    return TRANSFORM(raw_shape(name))
 
 
 def moved(data, mirror=False, scale=2.5):
-    data, turn = copy.copy(data), rotation()
+    data = copy.copy(data)
+    turn = rotation()
     data.pos = scale * data.pos @ (turn * turn.det() * (-1 if mirror else 1)) + 3
     return data
 
@@ -60,8 +61,9 @@ def network(oriented):
     return nn.OperatorNet(2, 8, 3, 2, oriented=oriented).double()
 
 
-def everything(data):
-    ops, times = nn.Operators(data), (0.05, 0.5)
+def all_outputs(data):
+    ops = nn.Operators(data)
+    times = (0.05, 0.5)
     x = data.pos[:, :2].sin()
     v = x[..., None] * data.pos.cos()[:, None]
     w = v[..., None] * data.pos[:, None, None]
@@ -69,7 +71,7 @@ def everything(data):
     return [
         *(ops.grad(x), ops.div(v), ops.curl(v), ops.laplacian(x), ops.time_unit),
         *ops.hodge_decomposition(v),
-        *(ops.cochains(each) for each in (x, v, w)),
+        *(ops.cochains(form) for form in (x, v, w)),
         ops.values(ops.codifferential(ops.cochains(w), 2), 1),
         nn.HeatDiffusion(2, times, relative=False).double()(x, ops),
         nn.FormDiffusion(2, 1, times, relative=False).double()(v, ops),
@@ -83,9 +85,9 @@ def everything(data):
 )
 def test_operators_follow_a_similarity(name, mirror):
     followed = moved(prepared(name), mirror)
-    fresh = TRANSFORM(moved(plain(name), mirror))
-    for found, exact in zip(everything(followed), everything(fresh), strict=True):
-        torch.testing.assert_close(found, exact, rtol=1e-4, atol=1e-5)
+    fresh = TRANSFORM(moved(raw_shape(name), mirror))
+    for result, exact in zip(all_outputs(followed), all_outputs(fresh), strict=True):
+        torch.testing.assert_close(result, exact, rtol=1e-4, atol=1e-5)
     x = randn(fresh.num_nodes, 2)
     close(network(True)(x, followed), network(True)(x, fresh), 1e-5)
 
@@ -103,7 +105,8 @@ def test_each_shape_of_a_batch_follows_its_own_augmentation():
 
 @pytest.mark.parametrize("name", ["torus", "sheet", "cloud"])
 def test_a_dataset_with_no_copy_of_its_points_follows_too(name):
-    data, x = prepared(name), randn(prepared(name).num_nodes, 2)
+    data = prepared(name)
+    x = randn(prepared(name).num_nodes, 2)
     assert torch.equal(nn.Operators(as_released(data)).grad(x), nn.Operators(data).grad(x))
     data = moved(data, mirror=True)
     close(nn.Operators(as_released(data)).grad(x), nn.Operators(data).grad(x), 1e-3)
@@ -130,27 +133,32 @@ def test_any_other_change_is_refused_by_name(change, message):
 
 @pytest.mark.parametrize("name", ["torus", "cloud"])
 def test_only_an_oriented_network_tells_a_mirror_image(name):
-    data, x = prepared(name), randn(prepared(name).num_nodes, 2)
+    data = prepared(name)
+    x = randn(prepared(name).num_nodes, 2)
     close(network(False)(x, moved(data, mirror=True)), network(False)(x, data))
     close(network(True)(x, moved(data)), network(True)(x, data))
     assert (network(True)(x, moved(data, mirror=True)) - network(True)(x, data)).abs().max() > 1e-5
 
 
 def test_oriented_features_are_the_formula():
-    data, layer = prepared("torus"), nn.GradientFeatures(2, oriented=True).double()
-    geo, x = pdg.Geometry.from_data(data), randn(data.num_nodes, 2)
+    data = prepared("torus")
+    layer = nn.GradientFeatures(2, oriented=True).double()
+    geo = pdg.Geometry.from_data(data)
+    x = randn(data.num_nodes, 2)
     turned = torch.linalg.cross(geo.normals()[:, None], geo.grad(layer.lin_turned(x)))
     products = geo.dot(geo.grad(x), geo.grad(layer.lin(x)) + turned)
     close(layer(x, data), (geo.measure().sum() / 100 * products).tanh())
     with pytest.raises(InputError, match=r"AddOperators\(oriented=True\)"):
-        layer(randn(200, 2), AddOperators(4)(plain("cloud")))
+        layer(randn(200, 2), AddOperators(4)(raw_shape("cloud")))
 
 
 def test_the_network_is_a_normal_module():
-    data, x = prepared("two pieces"), randn(prepared("two pieces").num_nodes, 2)
+    data = prepared("two pieces")
+    x = randn(prepared("two pieces").num_nodes, 2)
     single = data.clone().apply(lambda x: x.float() if x.is_floating_point() else x)
     double = copy.deepcopy(network(True)).eval()
-    before, exact = copy.deepcopy(double.state_dict()), double(x, data)
+    before = copy.deepcopy(double.state_dict())
+    exact = double(x, data)
     net = copy.deepcopy(double).float()
     for model, shapes in ((double, single), (net, data), (net, single)):
         assert model(x, shapes).dtype == model.head.weight.dtype

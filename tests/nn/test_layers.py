@@ -49,12 +49,16 @@ def test_gradients_to_features_and_positions(run):
 
 
 def test_permutation_and_rigid_motion(run):
-    x, pos, order = randn(30, 4), randn(30, 3), torch.randperm(30)
+    x = randn(30, 4)
+    pos = randn(30, 3)
+    order = torch.randperm(30)
     close(run(x[order], pos[order] @ rotation() + 5), run(x, pos)[order], 1e-8)
 
 
 def test_each_cloud_gets_what_it_gets_alone(run):
-    x, pos, sizes = randn(36, 4), randn(36, 3), [1, 5, 30]
+    x = randn(36, 4)
+    pos = randn(36, 3)
+    sizes = [1, 5, 30]
     alone = [run(*cloud) for cloud in zip(x.split(sizes), pos.split(sizes), strict=True)]
     close(run(x, pos, torch.repeat_interleave(torch.tensor(sizes))), torch.cat(alone), 1e-8)
 
@@ -67,7 +71,8 @@ def test_repeated_points_have_finite_second_derivatives(run):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_lazy_width_reset_and_autocast(kind, device):
-    layer, pos = kind[0](-1).to(device), torch.randn(40, 3, device=device)
+    layer = kind[0](-1).to(device)
+    pos = torch.randn(40, 3, device=device)
     inputs = torch.randn(40, 7, device=device), pos, graph_of(pos), None
     exact = kind[1](layer, *inputs)
     with torch.autocast(device, torch.bfloat16):
@@ -86,14 +91,17 @@ def test_lazy_width_reset_and_autocast(kind, device):
 
 @pytest.mark.parametrize("name", ["CDCConv", "HeatConv", "GradDivConv", "CDCNet"])
 def test_compiles_without_a_graph_break(name):
-    layer, pos = LAYERS[name][0](4), torch.randn(20, 3)
+    layer = LAYERS[name][0](4)
+    pos = torch.randn(20, 3)
     inputs = torch.randn(20, 4), pos, graph_of(pos), None
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     close(LAYERS[name][1](compiled, *inputs), LAYERS[name][1](layer, *inputs), 1e-5)
 
 
 def test_cdc_conv_is_its_formula_on_a_bipartite_graph():
-    layer, source, target = CDCConv((4, 2), 5, 3).double(), randn(7, 4), randn(3, 2)
+    layer = CDCConv((4, 2), 5, 3).double()
+    source = randn(7, 4)
+    target = randn(3, 2)
     edges = torch.cartesian_prod(torch.arange(7), torch.arange(3)).T
     p = torch.rand(7, 3).double()
     t = randn(3).exp()
@@ -118,7 +126,9 @@ def test_heat_conv_follows_the_heat_equation():
 
 
 def test_heat_conv_fixes_its_unit_of_time_in_training_alone():
-    layer, x, edges = HeatConv(4, 2).double(), randn(30, 4), graph_of(randn(30, 3))[0]
+    layer = HeatConv(4, 2).double()
+    x = randn(30, 4)
+    edges = graph_of(randn(30, 3))[0]
     evaluated = layer.eval()(x, edges, None, 1e4)
     assert layer.unit == 1
     close(layer.train()(x, edges, None, 1e4), evaluated)
@@ -126,7 +136,10 @@ def test_heat_conv_fixes_its_unit_of_time_in_training_alone():
 
 
 def test_vectors_turn_and_reflect_with_the_points():
-    layer, x, v, pos = GradDivConv(4, 5, 2, 3).double(), randn(30, 4), randn(30, 2, 3), randn(30, 3)
+    layer = GradDivConv(4, 5, 2, 3).double()
+    x = randn(30, 4)
+    v = randn(30, 2, 3)
+    pos = randn(30, 3)
     edges = graph_of(pos)[0]
     scalars, vectors = layer(x, v, pos, edges)
     moved = layer(x, v @ -rotation(), 7 * pos @ -rotation(), edges)
@@ -148,7 +161,8 @@ def test_in_a_sequential_model_on_a_plain_graph():
 
 
 def test_the_model_pools_each_graph():
-    model, pos = CDCNet(0, 8, 2, level="graph", k=6).double(), randn(30, 3)
+    model = CDCNet(0, 8, 2, level="graph", k=6).double()
+    pos = randn(30, 3)
     close(
         model(None, pos, torch.arange(30) // 20),
         torch.cat([model(None, p) for p in pos.split(20)]),
@@ -157,15 +171,17 @@ def test_the_model_pools_each_graph():
 
 
 def test_forward_mode_and_torch_func_agree_with_the_backward_pass(kind):
-    layer, x, pos = kind[0](4).double(), randn(12, 4), randn(12, 3)
+    layer = kind[0](4).double()
+    x = randn(12, 4)
+    pos = randn(12, 3)
 
     def run(x, pos):
         return kind[1](layer, x, pos, graph_of(pos), None)
 
     exact = torch.autograd.functional.jacobian(run, (x, pos))
     for transform in (torch.func.jacfwd, torch.func.jacrev):
-        for found, known in zip(transform(run, (0, 1))(x, pos), exact, strict=True):
-            close(found, known, 1e-8)
+        for jacobian, expected in zip(transform(run, (0, 1))(x, pos), exact, strict=True):
+            close(jacobian, expected, 1e-8)
     with torch.autograd.forward_ad.dual_level():
         dual = run(x, torch.autograd.forward_ad.make_dual(pos, pos.sin()))
         close(

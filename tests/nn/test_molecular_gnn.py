@@ -1,3 +1,5 @@
+"""The symmetries of the molecular backbones, with random weights."""
+
 import pytest
 import torch
 from truth import DEVICES, close, randn, rotation
@@ -19,12 +21,13 @@ def chain(atoms, frames=3):
 @pytest.mark.parametrize("atoms", [2, 10, 45, 110])
 def test_rotating_moving_and_renumbering(kind, atoms, dtype, tolerance, device):
     x, molecule = chain(atoms)
-    network, order = kind().to(device, dtype), torch.randperm(atoms)
+    network = kind().to(device, dtype)
+    order = torch.randperm(atoms)
     gamma = network(x.to(device, dtype), molecule).dense().cpu().double()
     moved = (x @ rotation().T + 20)[:, order]
     change = torch.kron(torch.eye(atoms).double()[order], rotation())
-    found = network(moved.to(device, dtype), molecule.take(order)).dense().cpu().double()
-    close(found, change @ gamma @ change.T, tolerance)
+    moved_gamma = network(moved.to(device, dtype), molecule.take(order)).dense().cpu().double()
+    close(moved_gamma, change @ gamma @ change.T, tolerance)
     rigid = torch.linalg.cross(randn(1, 1, 3), x) + randn(3)
     assert (gamma @ rigid.reshape(3, -1, 1)).norm() < tolerance * gamma.norm() * rigid.norm()
     assert torch.linalg.eigvalsh(gamma).min() > -tolerance
@@ -46,6 +49,8 @@ def test_a_flat_molecule_can_leave_its_plane_collectively(kind):
 
 def test_tied_neighbours_do_not_break_renumbering(kind):
     x = 1.5 * torch.cartesian_prod(*[torch.arange(3.0)] * 3).double()[None]
-    molecule, network, order = Molecule(["C"] * 27, []), kind().double(), torch.randperm(27)
+    molecule = Molecule(["C"] * 27, [])
+    network = kind().double()
+    order = torch.randperm(27)
     blocks = network(x, molecule).diagonal_blocks(3)
     close(network(x[:, order], molecule).diagonal_blocks(3), blocks[:, order], 1e-8)

@@ -26,14 +26,14 @@ def mesh(shape):
 @functools.cache
 def prepared(name):
     ball = pdg.datasets.sphere(500).pos.double()
-    plain = {
+    raw = {
         "mesh": lambda: mesh(trimesh.creation.torus(2, 1, 20, 12)),
         "cloud": lambda: Data(pos=pdg.datasets.torus(1200).pos.double()),
         "copies": lambda: Data(pos=30 * torch.cat([ball, ball[:40]])),
     }[name]()
-    data = AddOperators(24, forms=[1, 2])(plain)
+    data = AddOperators(24, forms=[1, 2])(raw)
     data.face = None
-    return data, pdg.Geometry.from_data(plain)
+    return data, pdg.Geometry.from_data(raw)
 
 
 @pytest.fixture(params=["mesh", "cloud", "copies"])
@@ -43,7 +43,9 @@ def shape(request):
 
 def test_derivatives_are_those_of_geometry(shape):
     data, geo = shape
-    ops, f, v = nn.Operators(data), randn(data.num_nodes, 2), randn(data.num_nodes, 2, 3)
+    ops = nn.Operators(data)
+    f = randn(data.num_nodes, 2)
+    v = randn(data.num_nodes, 2, 3)
     close(ops.grad(f), geo.grad(f))
     close(ops.div(v), geo.div(v))
     close(ops.laplacian(f), geo.laplacian(f, weak=True))
@@ -64,8 +66,10 @@ def test_the_curl_of_a_turning_sphere():
 
 def test_cochains_are_those_of_geometry(shape):
     data, geo = shape
-    ops, v = nn.Operators(data), data.pos.sin()
-    c, form = ops.cochains(v[:, None]), geo.flat(v)
+    ops = nn.Operators(data)
+    v = data.pos.sin()
+    c = ops.cochains(v[:, None])
+    form = geo.flat(v)
     close(c[:, 0], form.coefficients(), 1e-5)
     close(ops.values(ops.d(c, 1), 2)[:, 0], geo.d(form).dense(), 1e-5)
     close(ops.values(ops.codifferential(c, 1), 0)[:, 0], geo.codifferential(form).dense(), 1e-5)
@@ -74,8 +78,11 @@ def test_cochains_are_those_of_geometry(shape):
 
 def test_heat_and_waves_are_those_of_geometry(shape):
     data, geo = shape
-    t, rough, v = 0.01 * float(data.time_unit), randn(data.num_nodes, 1), randn(data.num_nodes, 1)
-    rough, v = rough[data.site], v[data.site]
+    t = 0.01 * float(data.time_unit)
+    rough = randn(data.num_nodes, 1)
+    v = randn(data.num_nodes, 1)
+    rough = rough[data.site]
+    v = v[data.site]
     smooth = data.eigenvectors @ randn(24, 1)
     heat, wave = (
         functools.partial(kind, 1, relative=False) for kind in (nn.HeatDiffusion, nn.WaveStep)
@@ -95,10 +102,8 @@ def test_heat_and_waves_are_those_of_geometry(shape):
 def test_forms_diffuse_as_in_geometry(shape, degree):
     data, geo = shape
     t = 20 / float(data[f"eigenvalues{degree}"].max())  # by when all beyond the basis has faded
-    layer, x = (
-        nn.FormDiffusion(1, degree, (t, t), False).double(),
-        randn(data.num_nodes, *[3] * degree),
-    )
+    layer = nn.FormDiffusion(1, degree, (t, t), False).double()
+    x = randn(data.num_nodes, *[3] * degree)
     x = x + data.pos.sin() if degree == 1 else x - x.mT
     (exact,) = geo.form_heat(geo.form(x), [t])
     assert (layer(x[:, None], data)[:, 0] - exact.dense()).abs().max() < 1e-4
@@ -134,7 +139,8 @@ LAYERS = {
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", LAYERS)
 def test_a_batch_in_float32_gives_what_its_shapes_give(name, device):
-    layer, call = LAYERS[name][0]().to(device), LAYERS[name][1]
+    layer = LAYERS[name][0]().to(device)
+    call = LAYERS[name][1]
     samples = [prepared(kind)[0].clone() for kind in ("mesh", "copies", "cloud")]
     for data in samples:
         data.apply(lambda x: x.float() if x.is_floating_point() else x).to(device)
@@ -150,8 +156,11 @@ def test_a_batch_in_float32_gives_what_its_shapes_give(name, device):
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_derivatives_in_both_modes(name):
-    layer, call, data = LAYERS[name][0]().double(), LAYERS[name][1], prepared("mesh")[0]
-    x, names = randn(data.num_nodes, 3), dict(layer.named_parameters())
+    layer = LAYERS[name][0]().double()
+    call = LAYERS[name][1]
+    data = prepared("mesh")[0]
+    x = randn(data.num_nodes, 3)
+    names = dict(layer.named_parameters())
     first = next(key for key in names if "time" in key or "lin" in key)
 
     def run(x, weight):
@@ -163,7 +172,8 @@ def test_derivatives_in_both_modes(name):
     ahead, behind = (
         run(*(a + h * b for a, b in zip(inputs, steps, strict=True))) for h in (1e-4, -1e-4)
     )
-    slope, probe = ((ahead - behind) / 2e-4).detach(), torch.randn_like(ahead)
+    slope = ((ahead - behind) / 2e-4).detach()
+    probe = torch.randn_like(ahead)
     close(torch.func.jvp(run, inputs, steps)[1], slope, 1e-3)
     pulled = torch.autograd.functional.vjp(run, inputs, probe)[1]
     close(
@@ -174,12 +184,15 @@ def test_derivatives_in_both_modes(name):
 
 
 def test_a_basis_that_ends_among_repeated_values_does_not_matter():
-    plain, order = mesh(trimesh.creation.icosphere(2)), torch.randperm(162)
-    moved = Data(pos=1000 * plain.pos[order] @ rotation(), face=order.argsort()[plain.face])
-    first, second = (AddOperators(7, forms=[1])(data) for data in (plain, moved))
-    x, v = randn(162, 3), randn(162, 3, 3)
+    raw = mesh(trimesh.creation.icosphere(2))
+    order = torch.randperm(162)
+    moved = Data(pos=1000 * raw.pos[order] @ rotation(), face=order.argsort()[raw.face])
+    first, second = (AddOperators(7, forms=[1])(data) for data in (raw, moved))
+    x = randn(162, 3)
+    v = randn(162, 3, 3)
     for name in ("heat", "wave"):
-        layer, call = LAYERS[name][0]().double(), LAYERS[name][1]
+        layer = LAYERS[name][0]().double()
+        call = LAYERS[name][1]
         close(call(layer, x[order], second), call(layer, x, first)[order], 1e-6)
     close(nn.OperatorNet.signature(second), nn.OperatorNet.signature(first)[order], 1e-6)
     layer = nn.FormDiffusion(3).double()
@@ -191,12 +204,14 @@ def test_graphs_with_no_positions():
     batch = AddOperators(8, forms=[1])(Batch.from_data_list(graphs))
     saved = io.BytesIO()
     torch.save(batch[0].to_dict(), saved)
-    ring, u = Data(**torch.load(io.BytesIO(saved.getvalue()), weights_only=True)), torch.randn(9, 1)
+    ring = Data(**torch.load(io.BytesIO(saved.getvalue()), weights_only=True))
+    u = torch.randn(9, 1)
     heat = nn.HeatDiffusion(1, (2, 2), False, "implicit")
     close(heat(u, ring), pdg.Geometry.from_data(graphs[0]).heat(u, [2.0])[0], 1e-3)
     flow = nn.FormDiffusion(1, 1, (100, 100), False)(torch.eye(21)[:, :1], batch).detach()
     close(flow.abs()[:, 0], torch.cat([torch.full((9,), 1 / 9), torch.zeros(12)]), 1e-4)
-    layer, steps = nn.GradientFeatures(1), torch.stack([u.roll(1, 0) - u, u.roll(-1, 0) - u])
+    layer = nn.GradientFeatures(1)
+    steps = torch.stack([u.roll(1, 0) - u, u.roll(-1, 0) - u])
     close(layer(u, ring), (layer.lin.weight * steps.square().sum(0) / 4).tanh(), 1e-5)
     with pytest.raises(InputError, match="positions"):
         nn.Operators(ring).grad(u)

@@ -1,1 +1,1 @@
-"""The networks that a learned cometric is built on."""
+"""The backbone networks of learned cometrics, which map points, images or molecules to Γ."""

@@ -1,4 +1,4 @@
-"""The equivariant message passing that every molecular network starts with."""
+"""The equivariant graph neural network (GNN) that is the trunk of every molecular backbone."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.nn.backbones._chemistry import ATOM_CODES, MAX_HOPS, Chemistry
 from pyg_diffgeo.nn.backbones._messages import (
     EDGE_CHANNELS,
+    SCALARS_PER_VECTOR,
     Graph,
     Interaction,
     at_neighbors,
@@ -21,35 +22,47 @@ from pyg_diffgeo.nn.backbones._messages import (
 from pyg_diffgeo.nn.backbones._surroundings import BURIAL_SCALES, Surroundings, surroundings
 
 _RADIAL_RANGE = (0.9, 16.0)  # Å, from a bond to hydrogen to the far neighbours in a C-alpha trace
-_RADIAL_SIZE = 24
-_BOND_ROUNDS = 3
-_ROUNDING = 0.02  # of the usual size of vectors; those of real atoms are over five times this
+_RADIAL_SIZE = 24  # Gaussians in the radial basis
+_RADIAL_CUTOFF = 5  # standard deviations; further out the values become slow subnormal numbers
+_LENGTH_SMOOTHING = 1e-2  # Å², so that the length is smooth at an atom's edge to itself
+_BOND_ROUNDS = 3  # of message passing along the bonds alone
+_BOND_GAIN = 2  # on the update of each such round
+# Vectors below this share of their molecule's usual size are rounding errors. Those of real atoms
+# are over five times as large.
+_ROUNDING_SHARE = 0.02
+_TINY = 1e-30  # avoids 0 / 0
 
 
 @dataclass(frozen=True)
 class AtomFeatures:
-    """Invariant ``scalar`` ``[M, atoms, channels]`` and ``vector`` ``[M, atoms, 3, vectors]``."""
+    """What ``AtomGNN`` computes for M conformations."""
 
-    scalar: Tensor
-    vector: Tensor
+    scalar: Tensor  # [M, atoms, channels], invariant
+    vector: Tensor  # [M, atoms, 3, vectors], equivariant
     graph: Graph
-    around: Surroundings
+    surroundings: Surroundings
 
 
 class AtomGNN(nn.Module):
-    """Features of atoms, from their elements, residue types, bonds and ``k`` nearest neighbours."""
+    """Computes features of atoms from their elements, residue types, bonds and nearest neighbours.
+
+    Args:
+        channels: scalar channels per atom; a quarter as many are vectors.
+        layers: rounds of message passing.
+        k: neighbours per atom, itself included.
+    """
 
     options: dict[str, Any]
-    _sees_burial = True
+    _sees_burial = True  # whether the densities of atoms about each atom are inputs too
 
     def __init__(self, channels: int, layers: int, k: int) -> None:
         super().__init__()
         self.options = {
-            "channels": as_count(channels, "channels", least=4),
+            "channels": as_count(channels, "channels", least=SCALARS_PER_VECTOR),
             "layers": as_count(layers, "layers"),
             "k": as_count(k, "k", least=3),
         }
-        vectors = channels // 4
+        vectors = channels // SCALARS_PER_VECTOR
         self.atom_codes = nn.ModuleList(nn.Embedding(count, channels) for count in ATOM_CODES)
         self.bond_rounds = nn.ModuleList(
             nn.Linear(2 * channels, channels) for _ in range(_BOND_ROUNDS)
@@ -66,41 +79,51 @@ class AtomGNN(nn.Module):
     def atom_features(
         self, pos: Tensor, chemistry: Chemistry, extra: Tensor | float = 0.0
     ) -> AtomFeatures:
-        """At ``pos`` ``[M, atoms, 3]``. ``extra`` is added to the scalars that go in."""
-        around = surroundings(pos, chemistry, self.options["k"], burial=self._sees_burial)
-        kinds = self._atom_kinds(chemistry)
-        graph = self._graph(around, chemistry, kinds)
-        scalar = kinds.expand(len(pos), -1, -1) + extra
-        vector = (around.pos / around.radius)[..., None] * self.offset_gate(kinds)[:, None]
+        """Compute the features at ``pos`` ``[M, atoms, 3]``, in Å.
+
+        ``extra`` is added to the scalar channels before the first layer.
+        """
+        environment = surroundings(pos, chemistry, self.options["k"], burial=self._sees_burial)
+        embedding = self._embed_atoms(chemistry)
+        graph = self._graph(environment, chemistry, embedding)
+        scalar = embedding.expand(len(pos), -1, -1) + extra
+        vector = (environment.pos / environment.radius)[..., None] * self.offset_gate(embedding)[
+            :, None
+        ]
         if self._sees_burial:
-            scalar = scalar + self.burial(around.depth)
-            vector = vector + self.inward(around.inward)
+            scalar = scalar + self.burial(environment.depth)
+            vector = vector + self.inward(environment.inward)
         for layer in self.layers:
             scalar, vector = layer(scalar, vector, graph)
             vector = _without_rounding(vector, graph.batch)
-        return AtomFeatures(normalized(scalar), vector, graph, around)
+        return AtomFeatures(normalized(scalar), vector, graph, environment)
 
-    def _atom_kinds(self, chemistry: Chemistry) -> Tensor:
-        """Each atom's place in the bond graph, ``[atoms, channels]``; the same in every frame."""
+    def _embed_atoms(self, chemistry: Chemistry) -> Tensor:
+        """Embed each atom's place in the bond graph, ``[atoms, channels]``, once for all frames."""
         parts = zip(self.atom_codes, chemistry.codes.T, strict=True)
-        kinds = torch.stack([embed(code) for embed, code in parts]).mean(0)
+        embedding = torch.stack([embed(code) for embed, code in parts]).mean(0)
         source, target = chemistry.bonds
         for linear in self.bond_rounds:
-            bonded = torch.zeros_like(kinds).index_add(0, target, kinds[source])
-            kinds = normalized(kinds + 2 * silu(linear(torch.cat([kinds, bonded], 1))))
-        return kinds
+            bonded = torch.zeros_like(embedding).index_add(0, target, embedding[source])
+            embedding = normalized(
+                embedding + _BOND_GAIN * silu(linear(torch.cat([embedding, bonded], 1)))
+            )
+        return embedding
 
-    def _graph(self, around: Surroundings, chemistry: Chemistry, kinds: Tensor) -> Graph:
-        pos, neighbors = around.pos, around.neighbors
+    def _graph(self, environment: Surroundings, chemistry: Chemistry, embedding: Tensor) -> Graph:
+        """Describe each edge by its length, its two atoms, and the number of bonds between them."""
+        pos = environment.pos
+        neighbors = environment.neighbors
         first_rows = pos.shape[1] * torch.arange(len(pos), device=pos.device)
         rows = (neighbors + first_rows[:, None, None]).flatten()
         step = at_neighbors(pos, rows) - pos[:, :, None]
         length2 = step.square().sum(3, keepdim=True)
-        length = (length2 + 1e-2).sqrt()  # smooth at an atom's edge to itself
-        own, other = self.edge_ends(kinds).chunk(2, 1)
-        ends = self.hop_code(chemistry.hops(neighbors)).add_(own[:, None])
-        ends.add_(nn.functional.embedding(neighbors, other))
-        edge = silu(self.radial(_radial_basis(length)) + ends) * around.weight
+        length = (length2 + _LENGTH_SMOOTHING).sqrt()
+
+        as_target, as_source = self.edge_ends(embedding).chunk(2, 1)
+        pair = self.hop_code(chemistry.hops(neighbors)).add_(as_target[:, None])
+        pair.add_(nn.functional.embedding(neighbors, as_source))
+        edge = silu(self.radial(_radial_basis(length)) + pair) * environment.weight
         return Graph(rows, edge, step / length, length2, chemistry.batch)
 
 
@@ -110,13 +133,14 @@ def _without_rounding(vector: Tensor, batch: Tensor | None) -> Tensor:
     They hold only rounding errors, which the next normalisation would raise to full size.
     """
     size2 = vector.square().mean((2, 3))[..., None]
-    least2 = _ROUNDING**2 * molecule_mean(size2, batch) + 1e-30
+    least2 = _ROUNDING_SHARE**2 * molecule_mean(size2, batch) + _TINY
     return vector * (size2 / least2.maximum(size2))[..., None]
 
 
 def _radial_basis(length: Tensor) -> Tensor:
-    """Gaussians of the log of a length, cut off before they become slow subnormal numbers."""
+    """Expand lengths in Gaussians of height 2, evenly spaced in the log of the length."""
     low, high = map(math.log, _RADIAL_RANGE)
-    place = (length.log() - low) * ((_RADIAL_SIZE - 1) / (high - low))
-    gaps = (place - torch.arange(_RADIAL_SIZE, device=length.device)).clamp(-5, 5)
-    return gaps.square().mul_(-0.5).add_(math.log(2)).exp_()
+    position = (length.log() - low) * ((_RADIAL_SIZE - 1) / (high - low))
+    centers = torch.arange(_RADIAL_SIZE, device=length.device)
+    deviation = (position - centers).clamp(-_RADIAL_CUTOFF, _RADIAL_CUTOFF)
+    return deviation.square().mul_(-0.5).add_(math.log(2)).exp_()

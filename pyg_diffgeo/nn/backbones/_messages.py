@@ -1,4 +1,8 @@
-"""The equivariant messages and the read-out of modes that the molecular networks share."""
+"""The equivariant message passing layer and the read-out that the molecular networks share.
+
+Scalar channels are ``[M, atoms, channels]`` and vector channels ``[M, atoms, 3, vectors]``, for M
+conformations. The fixed gains here are part of the architecture: trained weights depend on them.
+"""
 
 from dataclasses import dataclass
 
@@ -7,27 +11,38 @@ from torch import Tensor, nn
 from torch.nn.functional import layer_norm, silu, softplus
 
 EDGE_CHANNELS = 32
-_SENT_VECTORS, _VECTOR_FILTERS = 6, 4  # every sent vector meets every filter, in one matrix product
+SCALARS_PER_VECTOR = 4  # scalar channels for each vector channel
+# Every vector that an atom sends meets every edge filter, in one matrix product.
+_SENT_VECTORS = 6
+_VECTOR_FILTERS = 4
+
+_NORM_FLOOR = 0.1  # added to the mean squared length before vectors are divided by its root
+_DIRECTION_GAIN = 2  # on messages along the edges' directions
+_DOT_GAIN = 8  # on inner products of vector channels
+_TRIPLE_GAIN = 16  # on their triple products
+_CROSS_GAIN = 2  # on their cross products
+_LOGIT_GAIN = 3  # on outputs that go into a softmax or a softplus
+_FLOOR_BIAS = -3  # so that the isotropic part of each atom's block starts small
 
 
 @dataclass(frozen=True)
 class Graph:
-    """K neighbours per atom. ``rows`` numbers them across frames."""
+    """The edges from each atom's K nearest neighbours, in M conformations."""
 
-    rows: Tensor
-    edge: Tensor  # [M, atoms, K, edge channels]
+    rows: Tensor  # [M · atoms · K], the neighbours, numbered through all conformations
+    edge: Tensor  # [M, atoms, K, edge channels], invariant features
     direction: Tensor  # [M, atoms, K, 3]
-    length2: Tensor  # [M, atoms, K, 1]
+    length2: Tensor  # [M, atoms, K, 1], in Å²
     batch: Tensor | None  # the molecule of each atom, if there are several
 
 
 def at_neighbors(values: Tensor, rows: Tensor) -> Tensor:
-    """Values ``[M, atoms, ...]`` at the neighbours, ``[M, atoms, K, ...]``."""
+    """Gather ``[M, atoms, ...]`` at each atom's neighbours, which gives ``[M, atoms, K, ...]``."""
     return values.flatten(0, 1).index_select(0, rows).view(*values.shape[:2], -1, *values.shape[2:])
 
 
 def molecule_mean(values: Tensor, batch: Tensor | None) -> Tensor:
-    """The mean of ``[M, atoms, channels]`` over each atom's molecule, broadcastable to that."""
+    """Average ``[M, atoms, channels]`` over each atom's molecule; the result broadcasts to that."""
     if batch is None:
         return values.mean(1, keepdim=True)
     sizes = batch.bincount()[:, None]
@@ -36,19 +51,22 @@ def molecule_mean(values: Tensor, batch: Tensor | None) -> Tensor:
 
 
 def normalized(scalar: Tensor) -> Tensor:
+    """Apply a layer norm with no parameters."""
     return layer_norm(scalar, scalar.shape[-1:])
 
 
 def unit_size(vector: Tensor) -> Tensor:
-    return vector * (3 * vector.square().mean((2, 3), keepdim=True) + 0.1).rsqrt()
+    """Scale each atom's vector channels together, to a root mean square length of up to 1."""
+    mean_length2 = 3 * vector.square().mean((2, 3), keepdim=True)
+    return vector * (mean_length2 + _NORM_FLOOR).rsqrt()
 
 
 class Interaction(nn.Module):
-    """Messages along edges, then products of vector channels within each atom."""
+    """One residual layer: messages along the edges, then products of each atom's own vectors."""
 
     def __init__(self, channels: int, vectors: int) -> None:
         super().__init__()
-        self.sizes = (channels // 2, vectors)
+        self.sizes = (channels // 2, vectors)  # of the messages: scalars, and gains on directions
         self.send = nn.Linear(channels, channels // 2 + vectors)
         self.send_vector = nn.Linear(vectors, _SENT_VECTORS, bias=False)
         self.filters = nn.ModuleList(
@@ -60,26 +78,47 @@ class Interaction(nn.Module):
         self.update = nn.Linear(2 * channels, channels + 3 * vectors)
 
     def forward(self, scalar: Tensor, vector: Tensor, graph: Graph) -> tuple[Tensor, Tensor]:
-        normal = normalized(scalar)
-        sent, push = self.send(normal).split(self.sizes, 2)
-        for_scalar, for_push, for_vector = (linear(graph.edge) for linear in self.filters)
-        heard = (for_scalar * at_neighbors(sent, graph.rows)).sum(2)
-        pushed = graph.direction.mT @ (for_push * at_neighbors(push, graph.rows))
-        passed = at_neighbors(self.send_vector(vector).flatten(2), graph.rows).mT @ for_vector
-        passed = passed.view(*vector.shape[:3], -1)
-        a, b, c, d = self.mix(unit_size(torch.cat([vector, 2 * pushed, passed], 3))).chunk(4, 3)
+        normed = normalized(scalar)
+        scalar_messages, direction_messages, vector_messages = self._messages(normed, vector, graph)
+        stacked = torch.cat([vector, _DIRECTION_GAIN * direction_messages, vector_messages], 3)
+        a, b, c, d = self.mix(unit_size(stacked)).chunk(4, 3)
         # Cross products let a planar group leave its plane, and tell mirror images apart.
-        turned = torch.linalg.cross(a, b, dim=2)
-        invariants = [normal, heard, 8 * (a * c).sum(2), 16 * (turned * d).sum(2)]
-        context = self.context(molecule_mean(normal, graph.batch))
-        hidden = self.hidden(torch.cat(invariants, 2)) + context
+        cross = torch.linalg.cross(a, b, dim=2)
+        dot_products = _DOT_GAIN * (a * c).sum(2)
+        triple_products = _TRIPLE_GAIN * (cross * d).sum(2)
+
+        context = self.context(molecule_mean(normed, graph.batch))
+        invariants = torch.cat([normed, scalar_messages, dot_products, triple_products], 2)
+        hidden = self.hidden(invariants) + context
         change, gates = self.update(silu(hidden)).split([scalar.shape[2], 3 * self.sizes[1]], 2)
-        keep, first, second = gates[:, :, None].chunk(3, 3)
-        return scalar + change, vector * (1 + keep) + c * (1 + first) + 2 * turned * (1 + second)
+        old_gate, mix_gate, cross_gate = gates[:, :, None].chunk(3, 3)
+        return (
+            scalar + change,
+            vector * (1 + old_gate) + c * (1 + mix_gate) + _CROSS_GAIN * cross * (1 + cross_gate),
+        )
+
+    def _messages(
+        self, scalar: Tensor, vector: Tensor, graph: Graph
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Sum three messages over each atom's neighbours, each filtered by the edge's features.
+
+        They are the neighbours' scalars, the edges' directions, and the neighbours' vectors.
+        """
+        sent_scalars, gains = self.send(scalar).split(self.sizes, 2)
+        scalar_filter, gain_filter, vector_filter = (linear(graph.edge) for linear in self.filters)
+        scalars = (scalar_filter * at_neighbors(sent_scalars, graph.rows)).sum(2)
+        directions = graph.direction.mT @ (gain_filter * at_neighbors(gains, graph.rows))
+        sent_vectors = at_neighbors(self.send_vector(vector).flatten(2), graph.rows)
+        vectors = (sent_vectors.mT @ vector_filter).view(*vector.shape[:3], -1)
+        return scalars, directions, vectors
 
 
 class Readout(nn.Module):
-    """The factor ``[M, rank, 3 * atoms]`` and the blocks ``[M, atoms, 3, 3]``."""
+    """Maps atom features to collective modes, and to a positive definite 3×3 block per atom.
+
+    Each mode is the sum of two gated vector channels, and of a rotation of a softly chosen group of
+    atoms about an axis through a pivot. Attention over the atoms gives the axis and the pivot.
+    """
 
     def __init__(self, channels: int, vectors: int, rank: int) -> None:
         super().__init__()
@@ -90,14 +129,21 @@ class Readout(nn.Module):
         self.vectors = nn.Linear(vectors, 3 * rank + 3, bias=False)
 
     def forward(self, scalar: Tensor, vector: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the modes ``[M, rank, 3 · atoms]`` and the blocks ``[M, atoms, 3, 3]``.
+
+        ``offset`` ``[M, atoms, 3]`` is the position about the centre, over the radius of gyration.
+        """
         rank = self.rank
         gates = self.scalars(normalized(scalar))[:, :, None].split([rank] * 5 + [3, 1], 3)
-        first, second, member, on_axis, on_pivot, sizes, floor = gates
-        u, v, axes, local = self.vectors(unit_size(vector)).split([rank, rank, rank, 3], 3)
-        axis = ((3 * on_axis).softmax(1) * axes).sum(1, keepdim=True)
-        pivot = ((3 * on_pivot).softmax(1) * offset[..., None]).sum(1, keepdim=True)
-        turn = torch.linalg.cross(axis, offset[..., None] - pivot, dim=2)
-        factor = (first * u + second * v + 2 * member * turn).flatten(1, 2).mT
-        local = local * sizes
-        blocks = local @ local.mT + softplus(3 * floor - 3) * torch.eye(3).to(local)
-        return factor, blocks
+        u_gate, v_gate, membership, axis_logits, pivot_logits, block_gates, floor = gates
+        u, v, axes, block_axes = self.vectors(unit_size(vector)).split([rank, rank, rank, 3], 3)
+
+        axis = ((_LOGIT_GAIN * axis_logits).softmax(1) * axes).sum(1, keepdim=True)
+        pivot = ((_LOGIT_GAIN * pivot_logits).softmax(1) * offset[..., None]).sum(1, keepdim=True)
+        rotation = torch.linalg.cross(axis, offset[..., None] - pivot, dim=2)
+        modes = (u_gate * u + v_gate * v + _CROSS_GAIN * membership * rotation).flatten(1, 2).mT
+
+        block_axes = block_axes * block_gates
+        anisotropic = block_axes @ block_axes.mT
+        isotropic = softplus(_LOGIT_GAIN * floor + _FLOOR_BIAS) * torch.eye(3).to(block_axes)
+        return modes, anisotropic + isotropic

@@ -1,4 +1,4 @@
-"""A network on a protein's C-alpha trace, whichever other atoms are given beside it."""
+"""A graph neural network on a protein's C-alpha trace, whichever other atoms the molecule has."""
 
 import functools
 from dataclasses import dataclass
@@ -13,15 +13,25 @@ from pyg_diffgeo.nn.backbones._surroundings import BEAD_SPACING
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.trace import steps_to_end, trace_of
 
-_END_REACHES = (0.7, 2.0, 5.0, 15.0)  # residues, over which a chain's end is felt
-_USUAL_RESIDUES = 150
+_END_DECAY_LENGTHS = (0.7, 2.0, 5.0, 15.0)  # residues, over which a chain's end is felt
+_END_GAIN = 2  # on those input features
+_USUAL_RESIDUES = 150  # the length of a protein is given to the network relative to this
 # The network's share rises from none, for a peptide, to all, for the smallest folded proteins.
-_PEPTIDE_RESIDUES, _PROTEIN_RESIDUES = 10, 20
+_PEPTIDE_RESIDUES = 10
+_PROTEIN_RESIDUES = 20
 
 
 @dataclass(frozen=True)
 class Residues:
-    """The tensors of a ``Trace``, with each residue's ``place`` in its chain and its ``share``."""
+    """A molecule's C-alpha trace, as the tensors that ``ResidueGNN`` takes.
+
+    Attributes:
+        atoms: the indices of the C-alpha atoms in the molecule.
+        owner: the residue of each atom of the molecule, or −1 if it is bonded to no protein.
+        chemistry: that of the trace alone.
+        place: each residue's closeness to an end of its chain, and the log of the protein's length.
+        share: ``[residues, 1]``, from 0 in a peptide to 1 in a protein.
+    """
 
     atoms: Tensor
     owner: Tensor
@@ -46,23 +56,27 @@ class ResidueFeatures:
 def residues_of(
     molecule: Molecule, device: torch.device, batch: Tensor | None = None, peptides: bool = False
 ) -> Residues | None:
-    """None if there is no protein. With ``peptides``, those count as the smallest proteins do."""
+    """Extract the C-alpha trace, or return None if there is no protein.
+
+    With ``peptides``, a peptide counts as the smallest proteins do.
+    """
     trace = trace_of(molecule)
-    members = np.zeros(len(molecule), int) if batch is None else batch.cpu().numpy()
-    members = np.unique(members[trace.atoms], return_inverse=True)[1]
-    count = np.bincount(members)[members]
+    atom_batch = np.zeros(len(molecule), int) if batch is None else batch.cpu().numpy()
+    residue_batch = np.unique(atom_batch[trace.atoms], return_inverse=True)[1]
+    length = np.bincount(residue_batch)[residue_batch]  # of each residue's molecule
     if peptides:
-        count = np.where(count > 1, count.clip(min=_PROTEIN_RESIDUES), count)
-    if not (count > _PEPTIDE_RESIDUES).any():
+        length = np.where(length > 1, length.clip(min=_PROTEIN_RESIDUES), length)
+    if not (length > _PEPTIDE_RESIDUES).any():
         return None
-    ends = np.exp(-steps_to_end(trace.chain)[:, None] / _END_REACHES)
-    share = (count - _PEPTIDE_RESIDUES) / (_PROTEIN_RESIDUES - _PEPTIDE_RESIDUES)
+    end_closeness = np.exp(-steps_to_end(trace.chain)[:, None] / _END_DECAY_LENGTHS)
+    share = (length - _PEPTIDE_RESIDUES) / (_PROTEIN_RESIDUES - _PEPTIDE_RESIDUES)
     tensor = functools.partial(torch.tensor, device=device)
+    trace_batch = None if batch is None else tensor(residue_batch)
     return Residues(
         atoms=tensor(trace.atoms),
         owner=tensor(trace.owner),
-        chemistry=chemistry_of(trace.chain, device, None if batch is None else tensor(members)),
-        place=tensor(np.c_[2 * ends, np.log(count / _USUAL_RESIDUES)]),
+        chemistry=chemistry_of(trace.chain, device, trace_batch),
+        place=tensor(np.c_[_END_GAIN * end_closeness, np.log(length / _USUAL_RESIDUES)]),
         share=tensor(share.clip(0, 1)[:, None]),
     )
 
@@ -70,24 +84,24 @@ def residues_of(
 @functools.lru_cache(maxsize=32)
 @torch.inference_mode(False)
 def encode_residues(molecule: Molecule, device: torch.device) -> Residues | None:
-    """The residues of one molecule, which are kept for its next conformations."""
+    """Extract the trace of one molecule, and cache it for the next conformations."""
     return residues_of(molecule, device)
 
 
 class ResidueGNN(AtomGNN):
-    """Features of each residue, which it hands to the residue's atoms.
+    """Computes features of each residue, and copies them to the residue's atoms.
 
-    It reads the C-alpha atoms alone. So what it learns from traces holds for heavy atoms too.
+    It reads the C-alpha atoms alone, so what it learns from traces holds for heavy atoms too.
     """
 
     def __init__(self, channels: int, layers: int, k: int) -> None:
         super().__init__(channels, layers, k)
-        self.place = nn.Linear(len(_END_REACHES) + 1, channels)
+        self.place = nn.Linear(len(_END_DECAY_LENGTHS) + 1, channels)
 
     def forward(self, pos: Tensor, residues: Residues | None) -> ResidueFeatures:
         if residues is None:
-            nothing = pos.new_zeros(*pos.shape[:2], self.options["channels"])
-            return ResidueFeatures(scalar=nothing, share=nothing[..., :1])
+            zeros = pos.new_zeros(*pos.shape[:2], self.options["channels"])
+            return ResidueFeatures(scalar=zeros, share=zeros[..., :1])
         place = self.place(residues.place.to(pos.dtype))
         features = self.atom_features(pos[:, residues.atoms], residues.chemistry, place)
         # An alkane has the bonds of a trace, but not its spacing.

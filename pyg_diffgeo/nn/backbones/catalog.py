@@ -1,4 +1,4 @@
-"""The networks that a saved model can name."""
+"""The backbone classes by name, from which a saved model's network is built again."""
 
 from torch import nn
 

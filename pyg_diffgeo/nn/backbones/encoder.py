@@ -1,4 +1,4 @@
-"""The pretrained network's features of atoms, for batches of different molecules."""
+"""The pretrained network as an encoder of atoms, for PyG batches of different molecules."""
 
 from __future__ import annotations
 
@@ -41,7 +41,7 @@ class Encoder(AtomGNN):
 
     @classmethod
     def of(cls, network: ProteinGNN) -> Encoder:
-        """With a copy of the weights that the features depend on."""
+        """Build an encoder with a copy of those weights of ``network`` that the features need."""
         names = ("channels", "layers", "k", "residue_layers", "residue_k")
         with torch.random.fork_rng(devices=[]):
             encoder = cls(**{name: network.options[name] for name in names})
@@ -63,7 +63,7 @@ class Encoder(AtomGNN):
         edge_index: Tensor | None = None,
         residue_type: Tensor | Sequence[str] | None = None,
     ) -> Tensor:
-        """The features of each atom.
+        """Compute the features of each atom.
 
         Args:
             z: atomic numbers; 6 for the beads of a C-alpha trace, and 0 if unknown.
@@ -79,18 +79,21 @@ class Encoder(AtomGNN):
         molecule = _joined(MolecularGraph.of(z, points, edge_index, residue_type), batch)
         frame = points[None].to(self.radial.weight.dtype)
         atoms = self.atom_features(frame, chemistry_of(molecule, points.device, batch))
-        residues = self.residues(atoms.around.pos, residues_of(molecule, points.device, batch))
+        residues = self.residues(
+            atoms.surroundings.pos, residues_of(molecule, points.device, batch)
+        )
         return torch.cat([atoms.scalar, residues.scalar], 2)[0]
 
 
 def _joined(graph: MolecularGraph, batch: Tensor | None) -> Molecule:
-    """The atoms of all the graphs, with the bonds that each graph has when it is read alone."""
+    """Join a batch into one molecule, with the bonds that each graph has when it is read alone."""
     if batch is None:
         return graph.molecule("pos")
-    members = batch.cpu().numpy()
-    elements, bonds = np.empty(len(members), object), []
-    for number in np.unique(members):
-        nodes = np.flatnonzero(members == number)
+    atom_batch = batch.cpu().numpy()
+    elements = np.empty(len(atom_batch), object)
+    bonds = []
+    for number in np.unique(atom_batch):
+        nodes = np.flatnonzero(atom_batch == number)
         try:
             molecule = graph.take(nodes).molecule("pos")
         except InputError as error:

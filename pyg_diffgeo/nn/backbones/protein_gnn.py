@@ -22,18 +22,27 @@ from pyg_diffgeo.structure.molecule import Molecule
 
 LABELS = ("simulation", "nmr", "crystal")  # the kinds of evidence, with an output each
 _CRYSTAL = LABELS.index("crystal")
-B_PER_MOBILITY = 8 * math.pi**2 / 3
-_EMPHASIS = 3.0  # of the few inputs that matter most, beside the many features
+B_PER_MOBILITY = 8 * math.pi**2 / 3  # a B-factor over the mean squared fluctuation
+_EMPHASIS = 3.0  # a gain on the few inputs that matter most, beside the many features
 # In ps. The labels are of slow motions, so the factors set in between these two lags.
 _SLOW_LAGS = (10.0, 1000.0)
-_MOST_CHANGE = 4.0  # of the log of a stiffness, so that G stays well conditioned
+_MOST_LOG_FACTOR = 4.0  # bounds the change of a stiffness, so that G stays well conditioned
 
 
 class ProteinGNN(StiffnessGNN):
     """A ``StiffnessGNN`` whose local stiffnesses are each multiplied by a learned factor.
 
     The factors follow from a ``ResidueGNN``, which predicts how mobile each residue is. Γ keeps
-    its form, so it stays a covariance. What is no protein gets the Γ of ``StiffnessGNN``.
+    its form, so it stays a covariance. Any other molecule gets the Γ of ``StiffnessGNN``.
+
+    Args:
+        channels, layers, rank, k: as in ``StiffnessGNN``.
+        residue_layers: rounds of message passing on the C-alpha trace.
+        residue_k: neighbours per residue, itself included.
+
+    Shapes:
+        - **input:** conformations ``[M, atoms, 3]`` in Å, their ``Molecule``, and the lag in ps.
+        - **output:** a ``Cometric`` on ``3 * atoms`` coordinates, in Å².
     """
 
     def __init__(
@@ -57,57 +66,64 @@ class ProteinGNN(StiffnessGNN):
         )
 
     def forward(self, pos: Tensor, molecule: Molecule, lag: float = USUAL_LAG) -> Cometric:
-        """The covariance at each conformation."""
+        """Compute the covariance of a step over ``lag`` ps at each conformation."""
         atoms = self._features(pos, molecule)
         gamma = self.unadjusted(atoms, lag)
         if lag <= _SLOW_LAGS[0] or encode_residues(molecule, pos.device) is None:
             return gamma
-        return self.adjusted(gamma, atoms, self._of_residues(atoms, molecule), lag)
+        return self.adjusted(gamma, atoms, self._residue_features(atoms, molecule), lag)
 
     def unadjusted(self, atoms: AtomFeatures, lag: float) -> SparseCometric:
-        """The covariance that ``StiffnessGNN`` gives."""
+        """Compute the covariance that ``StiffnessGNN`` gives."""
         return self._cometric(atoms, lag)
 
     def adjusted(
         self, gamma: SparseCometric, atoms: AtomFeatures, residues: ResidueFeatures, lag: float
     ) -> SparseCometric:
-        """``gamma`` with its local terms multiplied by the learned factors."""
+        """Multiply the local terms of ``gamma`` by the learned factors."""
         return self.adjustment(gamma, atoms, residues, self.log_mobility(residues), lag)
 
     def embed(self, pos: Tensor, molecule: Molecule) -> Tensor:
-        """Invariant features ``[M, atoms, 2·channels]``: each atom's own, and its residue's."""
+        """Compute invariant features ``[M, atoms, 2·channels]``: the atom's, then its residue's."""
         return torch.cat([part.scalar for part in self.features(pos, molecule)], 2)
 
     def b_factors(self, pos: Tensor, molecule: Molecule) -> Tensor:
-        """In Å², as a crystal would show them, ``[M, atoms]``."""
+        """Predict crystallographic B-factors ``[M, atoms]``, in Å²."""
         atoms = self._features(pos, molecule)
         # Γ of a peptide needs no residues, but B-factors were learned from them alone.
         trace = residues_of(molecule, pos.device, peptides=True)
-        residues = self.residues(atoms.around.pos, trace)
+        residues = self.residues(atoms.surroundings.pos, trace)
         if trace is not None and len(trace.atoms) == len(molecule):  # each atom is a residue
             return B_PER_MOBILITY * self.log_mobility(residues)[..., _CRYSTAL].exp()
         return B_PER_MOBILITY * self.log_crystal_mobility(atoms.scalar, residues).exp()
 
     def features(self, pos: Tensor, molecule: Molecule) -> tuple[AtomFeatures, ResidueFeatures]:
+        """Run the network on the atoms, and the one on the C-alpha trace."""
         atoms = self._features(pos, molecule)
-        return atoms, self._of_residues(atoms, molecule)
+        return atoms, self._residue_features(atoms, molecule)
 
     def log_mobility(self, residues: ResidueFeatures) -> Tensor:
-        """The log of a residue's mean squared fluctuation in Å², by each of the ``LABELS``."""
+        """Predict the log of the mean squared fluctuation in Å² of each atom's residue.
+
+        The result is ``[M, atoms, 3]``, with one value for each of the ``LABELS``.
+        """
         return residues.share * self.mobility(residues.scalar)
 
     def log_crystal_mobility(self, scalar: Tensor, residues: ResidueFeatures) -> Tensor:
-        """That of each atom in a crystal: its residue's, and a difference of its own."""
+        """Predict each atom's log mobility in a crystal: its residue's, plus its own difference."""
         difference = self.crystal(torch.cat([scalar, residues.scalar, residues.share], 2))
         return self.log_mobility(residues)[..., _CRYSTAL] + difference[..., 0]
 
-    def _of_residues(self, atoms: AtomFeatures, molecule: Molecule) -> ResidueFeatures:
-        pos = atoms.around.pos
+    def _residue_features(self, atoms: AtomFeatures, molecule: Molecule) -> ResidueFeatures:
+        pos = atoms.surroundings.pos
         return self.residues(pos, encode_residues(molecule, pos.device))
 
 
 class _Adjustment(nn.Module):
-    """A factor for each local term of G and for each atom's part in U. All start as 1."""
+    """Multiplies each local term of the stiffness G, and each atom's part of the modes U.
+
+    The factors are learned, and all start at 1.
+    """
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -131,26 +147,29 @@ class _Adjustment(nn.Module):
         log_mobility: Tensor,
         lag: float,
     ) -> SparseCometric:
-        told = atoms.scalar.new_tensor(lag_code(lag)[1]).expand(*atoms.scalar.shape[:2], -1)
-        inputs = [atoms.scalar, residues.scalar, _EMPHASIS * log_mobility, _EMPHASIS * told]
+        lag_features = atoms.scalar.new_tensor(lag_code(lag)[1])
+        lag_features = lag_features.expand(*atoms.scalar.shape[:2], -1)
+        inputs = [atoms.scalar, residues.scalar, _EMPHASIS * log_mobility, _EMPHASIS * lag_features]
         hidden = self.atom_hidden(torch.cat(inputs, 2))
-        own, other = self.ends(hidden).chunk(2, 2)
-        ends = own[:, :, None] + at_neighbors(other, atoms.graph.rows)
+        as_target, as_source = self.ends(hidden).chunk(2, 2)
+        ends = as_target[:, :, None] + at_neighbors(as_source, atoms.graph.rows)
         edge_logs = self.edge_logs(silu(self.edge_hidden(atoms.graph.edge) + ends))
-        slowness = math.log(lag / _SLOW_LAGS[0]) / math.log(_SLOW_LAGS[1] / _SLOW_LAGS[0])
-        share = residues.share * min(slowness, 1.0)
-        springs, fits = _factors(edge_logs * share[:, :, None]).split([2, 1], 3)
-        strains, modes = _factors(self.atom_logs(hidden) * share).unbind(2)
-        before = gamma.stiffness
+
+        onset = math.log(lag / _SLOW_LAGS[0]) / math.log(_SLOW_LAGS[1] / _SLOW_LAGS[0])
+        strength = residues.share * min(onset, 1.0)
+        springs, fits = _bounded_factors(edge_logs * strength[:, :, None]).split([2, 1], 3)
+        strains, modes = _bounded_factors(self.atom_logs(hidden) * strength).unbind(2)
+
+        original = gamma.stiffness
         stiffness = replace(
-            before,
-            springs=before.springs * springs,
-            weights=before.weights * fits[:, :, : before.weights.shape[3]].mT,
-            strains=before.strains * strains.sqrt()[:, :, None, None, None],
+            original,
+            springs=original.springs * springs,
+            weights=original.weights * fits[:, :, : original.weights.shape[3]].mT,
+            strains=original.strains * strains.sqrt()[:, :, None, None, None],
         )
         factor = gamma.factor * modes.rsqrt().repeat_interleave(3, 1)[:, None]
         return SparseCometric(stiffness, factor, gamma.null)
 
 
-def _factors(logs: Tensor) -> Tensor:
-    return (_MOST_CHANGE * (logs / _MOST_CHANGE).tanh()).exp()
+def _bounded_factors(logs: Tensor) -> Tensor:
+    return (_MOST_LOG_FACTOR * (logs / _MOST_LOG_FACTOR).tanh()).exp()

@@ -1,4 +1,4 @@
-"""A small U-Net from images to Γ."""
+"""A small U-Net that predicts Γ at images."""
 
 import torch
 from torch import Tensor, nn
@@ -7,15 +7,25 @@ from torch.nn.functional import interpolate, silu, softplus
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.metric import Cometric
 
+_COORDINATE_PLANES = 2  # input channels that hold each pixel's row and column
+_SHIFT_ROWS = 2  # output images that make the shift: an offset, and a gain on the input
+
 
 class UNet(nn.Module):
-    r"""Γ = UᵀU + cI for images of any size. Each row of U is an image.
+    r"""Predicts Γ at images of any size, with a U-Net of three resolutions.
+
+    $$
+    \Gamma(x) = U(x)^T U(x) + c(x) I
+    $$
+
+    Each row of U is an image, and c is one number for each input.
 
     Args:
         colors: the images' own channels.
         channels: the width at full resolution; it grows at a half and a quarter.
         rank: the rows of U.
-        noisy: add what RMM needs.
+        noisy: add the noise level as an input and the shift to the data as an output, which
+            Riemannian metric matching (RMM) needs; see ``denoising``.
 
     Shapes:
         - **input:** images ``[M, colors, H, W]``, or ``[M, H, W]`` with one colour.
@@ -32,10 +42,18 @@ class UNet(nn.Module):
             "rank": as_count(rank, "rank"),
             "noisy": noisy,
         }
-        full, half, quarter = channels, 3 * channels // 2, 2 * channels
-        self.stem = nn.Conv2d(colors + 2 + noisy, full, 5, padding=2)
+        # The widths at full, half and quarter resolution.
+        full = channels
+        half = 3 * channels // 2
+        quarter = 2 * channels
+        in_planes = colors + _COORDINATE_PLANES
+        out_images = rank
+        if noisy:
+            in_planes += 1  # the noise level
+            out_images += _SHIFT_ROWS
+        self.stem = nn.Conv2d(in_planes, full, 5, padding=2)
         self.down = nn.ModuleList(
-            nn.Conv2d(a, b, 3, 2, 1) for a, b in ((full, half), (half, quarter))
+            nn.Conv2d(a, b, 3, stride=2, padding=1) for a, b in ((full, half), (half, quarter))
         )
         self.middle = nn.ModuleList(
             nn.Conv2d(quarter, quarter, 3, padding=n, dilation=n) for n in (1, 2)
@@ -45,29 +63,27 @@ class UNet(nn.Module):
             nn.Conv2d(a, b, 1) for a, b in ((quarter, half), (half, 2 * full))
         )
         self.up = nn.ModuleList([nn.Conv2d(half, half, 3, padding=1), nn.Conv2d(full, 2 * full, 1)])
-        self.head = nn.Conv2d(full, (rank + 2 * noisy) * colors, 3, padding=1)
+        self.head = nn.Conv2d(full, out_images * colors, 3, padding=1)
         self.floor = nn.Linear(quarter, 1)
 
     def forward(self, x: Tensor) -> Cometric:
-        """Γ at each image."""
+        """Compute Γ at each image."""
         if self.options["noisy"]:
             return self.denoising(x, x.new_zeros(len(x)))[0]
         return Cometric(*self._outputs(x, []))
 
     def denoising(self, x: Tensor, level: Tensor) -> tuple[Cometric, Tensor]:
-        """Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
+        """Compute Γ and the shift ``[M, D]`` towards the data, at the log noise levels ``[M]``."""
         rows, floor = self._outputs(x, [level.view(-1, 1, 1, 1)])
         shift = self.options["rank"] ** 0.5 * torch.addcmul(rows[:, 0], rows[:, 1], x.flatten(1))
-        return Cometric(rows[:, 2:], floor), shift
+        return Cometric(rows[:, _SHIFT_ROWS:], floor), shift
 
     def _outputs(self, x: Tensor, extra: list[Tensor]) -> tuple[Tensor, Tensor]:
-        count, (height, width) = len(x), x.shape[-2:]
-        # Coordinates let a convolution make fields such as a rotation about the centre.
-        grid = torch.meshgrid(
-            *(torch.linspace(-1, 1, n).to(x) for n in (height, width)), indexing="ij"
-        )
-        planes = [part.expand(count, 1, height, width) for part in (*grid, *extra)]
-        image = torch.cat([x.reshape(count, -1, height, width), *planes], 1)
+        """Return the flattened output images ``[M, images, D]`` and c ``[M]``.
+
+        Each of ``extra`` is broadcast to a further input plane.
+        """
+        image = _with_planes(x, extra)
         full = self.stem(image.contiguous(memory_format=torch.channels_last))
         half = self.down[0](silu(full))
         quarter = self.down[1](silu(half))
@@ -75,9 +91,22 @@ class UNet(nn.Module):
             quarter = quarter + conv(silu(quarter))
         summary = silu(quarter).mean((2, 3))
         quarter = quarter + self.context(summary)[..., None, None]
+
+        # Back up to full resolution, with a skip connection at each level.
         half = half + interpolate(self.narrow[0](silu(quarter)), half.shape[2:], mode="bilinear")
         half = half + self.up[0](silu(half))
-        coarse = interpolate(self.narrow[1](silu(half)), (height, width), mode="bilinear")
+        coarse = interpolate(self.narrow[1](silu(half)), x.shape[-2:], mode="bilinear")
         value, gate = (coarse + self.up[1](full)).chunk(2, 1)
-        rows = self.head(value * silu(gate + 1)).reshape(count, -1, x[0].numel())
+        rows = self.head(value * silu(gate + 1)).reshape(len(x), -1, x[0].numel())
         return rows / self.options["rank"] ** 0.5, softplus(self.floor(summary)[:, 0] - 1)
+
+
+def _with_planes(x: Tensor, extra: list[Tensor]) -> Tensor:
+    """Append the pixels' coordinates and the ``extra`` values to the images' channels.
+
+    Coordinates let a convolution make fields such as a rotation about the centre.
+    """
+    height, width = x.shape[-2:]
+    grid = torch.meshgrid(*(torch.linspace(-1, 1, n).to(x) for n in (height, width)), indexing="ij")
+    planes = [plane.expand(len(x), 1, height, width) for plane in (*grid, *extra)]
+    return torch.cat([x.reshape(len(x), -1, height, width), *planes], 1)

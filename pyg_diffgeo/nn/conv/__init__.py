@@ -1,1 +1,1 @@
-"""Layers that pass messages on a diffusion graph."""
+"""Message passing layers on the weighted edges of a diffusion kernel."""

@@ -1,4 +1,4 @@
-"""Γ as a message passing layer."""
+"""The carré du champ Γ(f, h) of node features, as a message passing layer."""
 
 from typing import Any
 
@@ -12,12 +12,12 @@ from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import CENTERS, centers
 from pyg_diffgeo.kernel.unfused import transformed
-from pyg_diffgeo.nn._graph import Diffusing, Features
+from pyg_diffgeo.nn._graph import DiffusionLayer, Features, difference_products
 
-_Ends = tuple[Tensor, OptTensor, int]
+_NodeFeatures = tuple[Tensor, OptTensor, int]  # at the sources, at the targets; how many targets
 
 
-class CarreDuChamp(Diffusing):
+class CarreDuChamp(DiffusionLayer):
     r"""The carré du champ of node features: the local covariance of one diffusion step.
 
     $$
@@ -53,7 +53,8 @@ class CarreDuChamp(Diffusing):
     ) -> None:
         check_choice(center, "center", CENTERS)
         super().__init__(flow)
-        self.center, self.diagonal = center, diagonal
+        self.center = center
+        self.diagonal = diagonal
 
     def forward(
         self,
@@ -64,24 +65,26 @@ class CarreDuChamp(Diffusing):
         diffusion_time: Tensor | float | None = None,
         size: Size = None,
     ) -> Tensor:
-        """Γ(f, h) at the target nodes."""
-        ends = self._receivers(f, size), self._receivers(h, size)
-        f_source, f_target, h_source, h_target = _features(*ends, self.diagonal)
+        """Compute Γ(f, h) at the target nodes."""
+        f_nodes = self._node_features(f, size)
+        h_nodes = self._node_features(h, size)
+        f_source, f_target, h_source, h_target = _checked_features(f_nodes, h_nodes, self.diagonal)
         edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, f_target)
-        rate = ops.normalize(edges, weight, 0.5 / time, f_source.shape[0])
-        first, second = ("mean" if each[1] is None else self.center for each in ends)
+        rate = ops.normalize(edges, weight, 0.5 / time, f_source.shape[0])  # p̂ / 2t
+
+        # Targets with no features of their own are centred on the local mean.
+        f_center = "mean" if f_nodes[1] is None else self.center
+        h_center = "mean" if h_nodes[1] is None else self.center
         inputs: dict[str, Any] = {
             "rate": self._masked(rate),
-            "f": (f_source, centers(edges, weight, f_source, f_target, first)),
-            "h": (h_source, centers(edges, weight, h_source, h_target, second)),
+            "f": (f_source, centers(edges, weight, f_source, f_target, f_center)),
+            "h": (h_source, centers(edges, weight, h_source, h_target, h_center)),
         }
-        size = (f_source.shape[0], f_target.shape[0])
         if self.explain or torch.compiler.is_compiling() or transformed():
             return self.message_and_aggregate(edges, **inputs)  # PyG's dispatch would not fuse
-        targets = edges[1].numpy() if edges.is_cpu else edges[1]  # NumPy compares twice as fast
-        if (targets[1:] < targets[:-1]).any():
-            order = edges[1].argsort(stable=True)
-            edges, inputs["rate"] = edges[:, order], inputs["rate"][order]
+
+        edges, inputs["rate"] = _sorted_by_target(edges, inputs["rate"])
+        size = (f_source.shape[0], f_target.shape[0])
         index = EdgeIndex(edges.contiguous(), sparse_size=size, sort_order="col")
         # propagate_type: (rate: Tensor, f: PairTensor, h: PairTensor)
         return self.propagate(index, size=size, **inputs)
@@ -90,31 +93,47 @@ class CarreDuChamp(Diffusing):
         self, edge_index: Tensor, rate: Tensor, f: PairTensor, h: PairTensor
     ) -> Tensor:
         edges = edge_index.as_tensor() if isinstance(edge_index, EdgeIndex) else edge_index
-        return ops.outer(edges, rate, f[0], f[1], h[0], h[1], self.diagonal)
+        return difference_products(edges, rate, f, h, diagonal=self.diagonal)
 
     def message(self, rate: Tensor, f_j: Tensor, f_i: Tensor, h_j: Tensor, h_i: Tensor) -> Tensor:
-        """Single messages, which the layer itself never stores."""
-        df, dh = rate[:, None] * (f_j - f_i), h_j - h_i
+        """Compute the message on each edge. The layer itself uses the fused sum instead."""
+        df = rate[:, None] * (f_j - f_i)
+        dh = h_j - h_i
         return df * dh if self.diagonal else df[:, :, None] * dh[:, None]
 
     def __repr__(self) -> str:
-        return self._arguments(f"center={self.center!r}", f"diagonal={self.diagonal}")
+        return self._format_repr(f"center={self.center!r}", f"diagonal={self.diagonal}")
 
 
-def _features(f: _Ends, h: _Ends, diagonal: bool) -> list[Tensor]:
-    parts = []
-    for source, target, count in (f, h):
-        parts += [source, source.new_zeros(count, *source.shape[1:]) if target is None else target]
-    shapes = [list(part.shape) for part in parts]
+def _sorted_by_target(edges: Tensor, rate: Tensor) -> tuple[Tensor, Tensor]:
+    targets = edges[1].numpy() if edges.is_cpu else edges[1]  # NumPy compares twice as fast
+    if (targets[1:] < targets[:-1]).any():
+        order = edges[1].argsort(stable=True)
+        return edges[:, order], rate[order]
+    return edges, rate
+
+
+def _checked_features(f: _NodeFeatures, h: _NodeFeatures, diagonal: bool) -> list[Tensor]:
+    """Return f and h at the sources and at the targets, in one precision of float32 or better.
+
+    Missing target features become zeros.
+    """
+    features = []
+    for source, target, num_targets in (f, h):
+        if target is None:
+            target = source.new_zeros(num_targets, *source.shape[1:])
+        features += [source, target]
+    shapes = [list(values.shape) for values in features]
+    f_source, f_target, h_source, h_target = shapes
     if (
         any(len(shape) != 2 for shape in shapes)
-        or [shapes[0][0], shapes[1][0]] != [shapes[2][0], shapes[3][0]]
-        or [shapes[0][1], shapes[2][1]] != [shapes[1][1], shapes[3][1]]
-        or (diagonal and shapes[0] != shapes[2])
+        or [f_source[0], f_target[0]] != [h_source[0], h_target[0]]  # numbers of nodes
+        or [f_source[1], h_source[1]] != [f_target[1], h_target[1]]  # numbers of channels
+        or (diagonal and f_source != h_source)
     ):
         raise InputError(
             f"f and h must have shapes [N, F] and [N, {'F' if diagonal else 'H'}], but have "
             f"{shapes[:2]} and {shapes[2:]} at (sources, targets)."
         )
-    wide = any(part.dtype == torch.float64 for part in parts)
-    return [part.to(torch.float64 if wide else torch.float32) for part in parts]
+    has_double = any(values.dtype == torch.float64 for values in features)
+    return [values.to(torch.float64 if has_double else torch.float32) for values in features]

@@ -1,4 +1,4 @@
-"""A graph convolution through Γ and through diffusion."""
+"""A graph convolution built from the carré du champ (CDC) Γ and one diffusion step."""
 
 from torch import Tensor
 from torch_geometric.nn import Linear
@@ -7,12 +7,12 @@ from torch_geometric.typing import Adj, OptTensor, Size
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
-from pyg_diffgeo.nn._graph import Features, at_least_float
+from pyg_diffgeo.nn._graph import Features, at_least_float, difference_products
 from pyg_diffgeo.nn.conv.carre_du_champ import CarreDuChamp
 
 
 class CDCConv(CarreDuChamp):
-    r"""Learned channels pass through the carré du champ and through one diffusion step.
+    r"""A graph convolution that adds the carré du champ Γ of learned channels to their diffusion.
 
     $$
     x'_i = W_1 x_i + \sum_j \hat p_{ij} W_2 x_j + W_3\, \mathrm{asinh}\,\Gamma(Ax, Bx)_i
@@ -51,18 +51,20 @@ class CDCConv(CarreDuChamp):
         flow: str = "source_to_target",
     ) -> None:
         super().__init__(diagonal=True, flow=flow)
-        self.in_channels, self.out_channels = in_channels, as_count(out_channels, "out_channels")
-        self.gamma_channels = as_count(
-            out_channels if gamma_channels is None else gamma_channels, "gamma_channels"
-        )
-        source, target = self._ends(in_channels)
-        self.lin_pairs = Linear(source, 2 * self.gamma_channels, bias=False)
-        separate = not isinstance(in_channels, int)
+        self.in_channels = in_channels
+        self.out_channels = as_count(out_channels, "out_channels")
+        if gamma_channels is None:
+            gamma_channels = out_channels
+        self.gamma_channels = as_count(gamma_channels, "gamma_channels")
+        source_width, target_width = self._source_and_target(in_channels)
+        pair_width = 2 * self.gamma_channels  # A and B, stacked
+        is_bipartite = not isinstance(in_channels, int)
+        self.lin_pairs = Linear(source_width, pair_width, bias=False)
         self.lin_target_pairs = (
-            Linear(target, 2 * self.gamma_channels, bias=False) if separate else None
+            Linear(target_width, pair_width, bias=False) if is_bipartite else None
         )
-        self.lin_diffused = Linear(source, out_channels, bias=False)
-        self.lin_root = Linear(target, out_channels, bias=bias)
+        self.lin_diffused = Linear(source_width, out_channels, bias=False)
+        self.lin_root = Linear(target_width, out_channels, bias=bias)
         self.lin_gamma = Linear(self.gamma_channels, out_channels, bias=False)
 
     def reset_parameters(self) -> None:
@@ -78,33 +80,47 @@ class CDCConv(CarreDuChamp):
         diffusion_time: Tensor | float | None = None,
         size: Size = None,
     ) -> Tensor:
-        """New features at the target nodes."""
-        source, target, count = self._receivers(x, size)
-        pairs, sent = self.lin_pairs(source), self.lin_diffused(source)
-        wide = at_least_float(pairs)
-        zeros, bias = wide.new_zeros(count, self.out_channels), self.lin_root.bias
+        """Compute the new features at the target nodes."""
+        source, target, num_targets = self._node_features(x, size)
+        pairs = self.lin_pairs(source)
+        sent = self.lin_diffused(source)
+        pairs = at_least_float(pairs)
+        zeros = pairs.new_zeros(num_targets, self.out_channels)
         edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, zeros)
-        weight = normalize_rows(weight, edges, source.shape[0], count)
+        weight = normalize_rows(weight, edges, source.shape[0], num_targets)
+
         if target is None:
+            bias = self.lin_root.bias
             root = (zeros if bias is None else zeros + bias).to(sent.dtype)
         else:
             root = self.lin_root(target)
-        if target is source and self.lin_target_pairs is None:
-            own = wide
-        elif target is not None and self.lin_target_pairs is not None:
-            own = at_least_float(self.lin_target_pairs(target))
-        elif target is not None and target.shape[1] == source.shape[1]:
-            own = at_least_float(self.lin_pairs(target))
-        else:  # the targets have no features of the sources' kind, so the mean stands in
-            own = ops.mean_step(edges, weight, wide, wide.new_zeros(count, wide.shape[1]))
+
+        target_pairs = self._target_pairs(source, target, pairs)
+        if target_pairs is None:  # the local mean stands in
+            origin = pairs.new_zeros(num_targets, pairs.shape[1])
+            target_pairs = ops.mean_step(edges, weight, pairs, origin)
         weight = self._masked(weight)
-        a, b = (half.contiguous() for half in wide.chunk(2, 1))
-        own_a, own_b = (a, b) if own is wide else own.chunk(2, 1)
-        gamma = ops.outer(edges, weight, a, own_a, b, own_b, True)
-        gamma = gamma if diffusion_time is None else gamma / (2 * time[:, None])
-        mean = ops.mean_step(edges, weight, at_least_float(sent), zeros)
-        return root + mean.to(root.dtype) + self.lin_gamma(gamma.asinh().to(root.dtype))
+        a, b = (half.contiguous() for half in pairs.chunk(2, 1))
+        target_a, target_b = (a, b) if target_pairs is pairs else target_pairs.chunk(2, 1)
+        gamma = difference_products(edges, weight, (a, target_a), (b, target_b), diagonal=True)
+        if diffusion_time is not None:
+            gamma = gamma / (2 * time[:, None])
+
+        diffused = ops.mean_step(edges, weight, at_least_float(sent), zeros)
+        return root + diffused.to(root.dtype) + self.lin_gamma(gamma.asinh().to(root.dtype))
+
+    def _target_pairs(self, source: Tensor, target: OptTensor, source_pairs: Tensor) -> OptTensor:
+        """Return Ax and Bx at the targets, or None if those have no features that A and B take."""
+        if target is None:
+            return None
+        if self.lin_target_pairs is not None:
+            return at_least_float(self.lin_target_pairs(target))
+        if target is source:
+            return source_pairs
+        if target.shape[1] == source.shape[1]:
+            return at_least_float(self.lin_pairs(target))
+        return None
 
     def __repr__(self) -> str:
         gamma = f"gamma_channels={self.gamma_channels}"
-        return self._arguments(self.in_channels, self.out_channels, gamma)
+        return self._format_repr(self.in_channels, self.out_channels, gamma)

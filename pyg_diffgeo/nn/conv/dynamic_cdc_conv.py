@@ -1,4 +1,4 @@
-"""``CDCConv`` on a kernel that is built in the forward pass."""
+"""``CDCConv`` on a k-nearest-neighbour (kNN) kernel that is built in each forward pass."""
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +24,12 @@ class DynamicCDCConv(nn.Module):
     Gradients reach the positions through the weights and the times.
 
     Args:
-        in_channels, out_channels, gamma_channels, bias: as in ``CDCConv``.
+        in_channels: the input's width, or a pair for a bipartite graph; −1 to take it from the
+            first input.
+        out_channels: the output's width.
         k: neighbours per point, itself included.
+        gamma_channels: how many values of Γ are formed; by default ``out_channels``.
+        bias: whether to add a learned bias.
 
     Shapes:
         - **input:** ``x`` ``[N, in_channels]``; ``pos`` ``[N, D]``, by default ``x``; ``batch``
@@ -54,25 +58,31 @@ class DynamicCDCConv(nn.Module):
     def forward(
         self, x: Features, pos: Features | None = None, batch: Tensor | PairTensor | None = None
     ) -> Tensor:
-        """New features at the target points."""
+        """Compute the new features at the target points."""
         return self.conv(x, *self._kernel(x if pos is None else pos, batch))
 
     @full_precision
     def _kernel(
         self, pos: Features, batch: Tensor | PairTensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        clouds = (batch, batch) if batch is None or isinstance(batch, Tensor) else batch
-        if isinstance(pos, Tensor):
-            source = target = at_least_float(pos)  # the search checks it
-            edges = knn_graph(source, self.k, clouds[0])
+        """Return the kNN edges, their normalised weights, and each target's diffusion time."""
+        if batch is None or isinstance(batch, Tensor):
+            source_batch = target_batch = batch
         else:
-            source, target = (as_points(part, "pos") for part in pos)
-            edges = knn_graph(source, self.k, clouds[0], query=target, query_batch=clouds[1])
+            source_batch, target_batch = batch
+        if isinstance(pos, Tensor):
+            source = target = at_least_float(pos)  # the neighbour search checks it
+            edges = knn_graph(source, self.k, source_batch)
+        else:
+            source, target = (as_points(points, "pos") for points in pos)
+            edges = knn_graph(source, self.k, source_batch, query=target, query_batch=target_batch)
+
         star = Star(edges, source, target)
         length2 = star.squared_lengths()
-        spread = _or_one(star.sum(length2) / star.sum(torch.ones_like(length2)))
+        spread = _positive_or_one(star.sum(length2) / star.sum(torch.ones_like(length2)))
         weight = star.softmax(-length2 / (star.at_target(spread) * self.log_bandwidth.exp()))
-        return edges, weight, _or_one(star.sum(weight * length2)) / 2
+        time = _positive_or_one(star.sum(weight * length2)) / 2
+        return edges, weight, time
 
     def __repr__(self) -> str:
         return (
@@ -80,6 +90,6 @@ class DynamicCDCConv(nn.Module):
         )
 
 
-def _or_one(size: Tensor) -> Tensor:
-    """A point whose neighbours all lie on top of it has no scale of its own."""
+def _positive_or_one(size: Tensor) -> Tensor:
+    """Replace 0 by 1: a point whose neighbours all coincide with it has no scale of its own."""
     return torch.where(size > 0, size, 1.0)

@@ -1,4 +1,4 @@
-"""An equivariant layer between scalar and vector channels."""
+"""An equivariant layer that couples scalar and vector channels by gradient and divergence."""
 
 import torch
 from torch import Tensor
@@ -9,11 +9,17 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kernel import ops
 from pyg_diffgeo.kernel.gamma import normalize_rows
-from pyg_diffgeo.nn._graph import Diffusing, at_least_float
+from pyg_diffgeo.nn._graph import DiffusionLayer, at_least_float, difference_products
+
+# Fixed gains on the inputs of the linear maps. Trained weights depend on them.
+_DRIFT_GAIN = 4
+_INNER_PRODUCT_GAIN = 4
+_NORM_GAIN = 2
+_NORM_SMOOTHING = 1e-2  # added to a squared norm, so that its root is smooth at 0
 
 
-class GradDivConv(Diffusing):
-    r"""Scalars make vectors through the gradient, and vectors make scalars through the divergence.
+class GradDivConv(DiffusionLayer):
+    r"""An equivariant layer that maps scalars to their gradients and vectors to their divergences.
 
     $$
     \nabla f = \Gamma(\mathrm{pos}, f), \qquad
@@ -27,8 +33,10 @@ class GradDivConv(Diffusing):
     does the same to the new vectors, and leaves the new scalars alone.
 
     Args:
-        in_channels, out_channels: scalar widths; −1 takes the first from the first input.
-        in_vectors, out_vectors: vector widths; ``in_vectors`` may be −1 too, or 0 for none.
+        in_channels: the number of scalar input channels; −1 to take it from the first input.
+        out_channels: the number of scalar output channels.
+        in_vectors: the number of vector input channels; −1 as above, or 0 for none.
+        out_vectors: the number of vector output channels.
         flow: the direction of the messages, as in PyG.
 
     Shapes:
@@ -47,9 +55,11 @@ class GradDivConv(Diffusing):
         flow: str = "source_to_target",
     ) -> None:
         super().__init__(flow)
-        self.in_channels, self.out_channels = in_channels, as_count(out_channels, "out_channels")
-        self.in_vectors, width = in_vectors, as_count(out_vectors, "out_vectors")
-        self.out_vectors = width
+        self.in_channels = in_channels
+        self.out_channels = as_count(out_channels, "out_channels")
+        self.in_vectors = in_vectors
+        self.out_vectors = as_count(out_vectors, "out_vectors")
+        width = self.out_vectors
         self.lin_scalar = Linear(in_channels, out_channels + 2 * width)
         self.lin_vector = Linear(in_vectors, width, bias=False) if in_vectors else None
         self.lin_mix = Linear(3 * width + 1, 3 * width, bias=False)
@@ -69,7 +79,57 @@ class GradDivConv(Diffusing):
         edge_weight: OptTensor = None,
         diffusion_time: Tensor | float | None = None,
     ) -> tuple[Tensor, Tensor]:
-        """The new scalars and vectors."""
+        """Compute the new scalars and vectors."""
+        self._check_inputs(x, v, pos)
+        width = self.out_vectors
+        root, f, gate = self.lin_scalar(x).split([self.out_channels, width, width], 1)
+        f = at_least_float(f)
+        pos = pos.to(f.dtype)
+        edges, weight, rate = self._step_weights(pos, edge_index, edge_weight, diffusion_time)
+
+        # From here on, vector channels have the shape [N, D, width].
+        gradient = difference_products(edges, rate, (pos, pos), (f, f), diagonal=False)
+        drift = ops.mean_step(edges, rate, pos, pos)[..., None]
+        if self.lin_vector is None or v is None:
+            vectors = gradient + drift
+        else:
+            vectors = self.lin_vector(v.mT).to(f.dtype)
+        components = vectors.flatten(1)
+        coordinates = pos.repeat_interleave(width, 1)  # the one that each component lies along
+        diffusion = ops.mean_step(edges, weight, components, components).view_as(vectors)
+        partials = difference_products(
+            edges, rate, (coordinates, coordinates), (components, components), diagonal=True
+        )
+        divergence = partials.view_as(vectors).sum(1)
+
+        stacked = torch.cat([gradient, vectors, diffusion, _DRIFT_GAIN * drift], 2)
+        a, b, new_vectors = self.lin_mix(stacked.to(root.dtype)).chunk(3, 2)
+        norm = (a.square().sum(1) + _NORM_SMOOTHING).sqrt()
+        invariants = torch.cat(
+            [divergence.to(a.dtype), _INNER_PRODUCT_GAIN * (a * b).sum(1), _NORM_GAIN * norm], 1
+        )
+        scalars, gate_shift = self.lin_invariants(invariants).split([self.out_channels, width], 1)
+        return root + scalars, (2 * torch.sigmoid(gate + gate_shift)[:, None] * new_vectors).mT
+
+    def _step_weights(
+        self,
+        pos: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor,
+        diffusion_time: Tensor | float | None,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Return the edges, their normalised weights p̂, and p̂ / √(2t)."""
+        num_nodes = pos.shape[0]
+        edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, pos)
+        weight = normalize_rows(weight, edges, num_nodes, num_nodes)
+        if diffusion_time is None:
+            moments = weight * ops.squared_lengths(edges, pos, pos)
+            time = ops.row_sum(moments, edges, num_nodes) / 2
+        weight = self._masked(weight)
+        inverse_step = torch.where(time > 0, 2 * time, 1.0).rsqrt()
+        return edges, weight, weight * inverse_step.index_select(0, edges[1])
+
+    def _check_inputs(self, x: Tensor, v: OptTensor, pos: Tensor) -> None:
         if not isinstance(x, Tensor) or not isinstance(pos, Tensor):
             raise InputError(
                 "GradDivConv needs x and pos of one set of nodes. Between two, use CDCConv."
@@ -85,34 +145,7 @@ class GradDivConv(Diffusing):
             raise InputError(
                 f"pos must have shape [{x.shape[0]}, D] to match x, not {list(pos.shape)}."
             )
-        width = self.out_vectors
-        root, f, gate = self.lin_scalar(x).split([self.out_channels, width, width], 1)
-        f = at_least_float(f)
-        pos = pos.to(f.dtype)
-        edges, weight, time = self._graph(edge_index, edge_weight, diffusion_time, f)
-        weight = normalize_rows(weight, edges, f.shape[0], f.shape[0])
-        if diffusion_time is None:
-            moments = weight * ops.squared_lengths(edges, pos, pos)
-            time = ops.row_sum(moments, edges, f.shape[0]) / 2
-        weight = self._masked(weight)
-        rate = weight * torch.where(time > 0, 2 * time, 1.0).rsqrt().index_select(0, edges[1])
-        gradient = ops.outer(edges, rate, pos, pos, f, f, False)  # [N, D, width]
-        drift = ops.mean_step(edges, rate, pos, pos)[..., None]
-        given = None if self.lin_vector is None or v is None else self.lin_vector(v.mT)
-        old = gradient + drift if given is None else given.to(f.dtype)
-        flat, along = old.flatten(1), pos.repeat_interleave(width, 1)
-        change = ops.mean_step(edges, weight, flat, flat).view_as(old)
-        divergence = ops.outer(edges, rate, along, along, flat, flat, True).view_as(old).sum(1)
-        a, b, new = self.lin_mix(
-            torch.cat([gradient, old, change, 4 * drift], 2).to(root.dtype)
-        ).chunk(3, 2)
-        size = (a.square().sum(1) + 1e-2).sqrt()
-        invariants = [divergence.to(a.dtype), 4 * (a * b).sum(1), 2 * size]
-        scalar, more = self.lin_invariants(torch.cat(invariants, 1)).split(
-            [self.out_channels, width], 1
-        )
-        return root + scalar, (2 * torch.sigmoid(gate + more)[:, None] * new).mT
 
     def __repr__(self) -> str:
         vectors = f"in_vectors={self.in_vectors}, out_vectors={self.out_vectors}"
-        return self._arguments(self.in_channels, self.out_channels, vectors)
+        return self._format_repr(self.in_channels, self.out_channels, vectors)

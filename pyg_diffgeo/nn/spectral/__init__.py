@@ -1,1 +1,1 @@
-"""Layers on the operators of a whole shape."""
+"""Layers on the Laplacian, gradient and eigenbasis that ``AddOperators`` precomputes."""

@@ -1,4 +1,4 @@
-"""Block-diagonal sparse matrices in torch: products, and solves by conjugate gradients."""
+"""Block-diagonal sparse matrices in torch, with differentiable products and linear solves."""
 
 from __future__ import annotations
 
@@ -12,10 +12,14 @@ from torch import Tensor
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.kernel.unfused import transformed
 
-_TOLERANCE, _STEPS, _CHECK = 1e-9, 20_000, 8
+# Conjugate gradients:
+_TOLERANCE = 1e-9  # on the preconditioned residual, relative to its initial norm
+_MOST_ITERATIONS = 20_000
+_CHECK_INTERVAL = 8  # iterations between tests for convergence
 
 
-def _compressed(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+def _csr_tensor(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Build a compressed sparse row (CSR) tensor from entries that are sorted by row."""
     starts = torch.searchsorted(row, torch.arange(shape[0] + 1, device=row.device))
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # that CSR is in beta
         return torch.sparse_csr_tensor(
@@ -23,8 +27,8 @@ def _compressed(row: Tensor, column: Tensor, values: Tensor, shape: tuple[int, i
         )
 
 
-def _times(matrix: Tensor, x: Tensor) -> Tensor:
-    """A CSR matrix times ``[n, C]``. In float32 on a CPU, a bag of embeddings is twice as fast."""
+def _csr_product(matrix: Tensor, x: Tensor) -> Tensor:
+    """Multiply a CSR matrix by ``[n, C]``. In CPU float32, ``embedding_bag`` is twice as fast."""
     if not (x.is_cpu and x.dtype == torch.float32 and x.numel()):
         return matrix @ x
     return torch.nn.functional.embedding_bag(
@@ -38,52 +42,67 @@ def _times(matrix: Tensor, x: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Matrix:
-    """A matrices with one pattern: entries sorted by ``row``, and ``values`` ``[nnz, A]``."""
+class SparseMatrix:
+    """A stack of sparse matrices with one sparsity pattern, such as the components of a gradient.
+
+    Attributes:
+        row: the row of each entry, in ascending order.
+        column: the column of each entry.
+        values: ``[entries, A]``, with one column for each of the A matrices.
+        shape: the size (m, n) of each matrix.
+    """
 
     row: Tensor
     column: Tensor
     values: Tensor
     shape: tuple[int, int]
-    _made: dict[Any, Any] = field(default_factory=dict)
+    _cache: dict[Any, Any] = field(default_factory=dict)
 
-    def each(self, x: Tensor, transposed: bool = False) -> Tensor:
-        """Each matrix times ``[n, C]``: ``[A, m, C]``."""
-        return torch.stack([self.times(x, transposed, a) for a in range(self.values.shape[1])])
+    def times_each(self, x: Tensor) -> Tensor:
+        """Multiply ``[n, C]`` by each matrix, which gives ``[A, m, C]``."""
+        return torch.stack([self.times(x, index=index) for index in range(self.values.shape[1])])
 
-    def summed(self, x: Tensor, transposed: bool = False) -> Tensor:
-        """The sum of each matrix times its own part of ``[A, n, C]``."""
-        products = [self.times(part, transposed, a) for a, part in enumerate(x)]
+    def times_summed(self, x: Tensor, *, transposed: bool = False) -> Tensor:
+        """Multiply each matrix by its own slice of ``[A, n, C]``, and sum the products."""
+        products = [
+            self.times(part, transposed=transposed, index=index) for index, part in enumerate(x)
+        ]
         return sum(products[1:], products[0])
 
-    def times(self, x: Tensor, transposed: bool = False, part: int = 0) -> Tensor:
+    def times(self, x: Tensor, *, transposed: bool = False, index: int = 0) -> Tensor:
+        """Multiply ``[n, C]`` by the matrix at ``index`` of the stack, or by its transpose."""
         if not transformed():
-            return _Product.apply(x, self, transposed, part)
-        i, j = (self.column, self.row) if transposed else (self.row, self.column)
-        terms = self.values[:, part, None].to(x.dtype) * x[j]
-        return x.new_zeros(self.shape[transposed], x.shape[1]).index_add(0, i, terms)
+            return _Product.apply(x, self, transposed, index)
+        # Under torch.func transforms, the product is made of ordinary dense operations.
+        row, column = (self.column, self.row) if transposed else (self.row, self.column)
+        num_rows = self.shape[1] if transposed else self.shape[0]
+        terms = self.values[:, index, None].to(x.dtype) * x[column]
+        return x.new_zeros(num_rows, x.shape[1]).index_add(0, row, terms)
 
-    def _stored(self, transposed: bool, part: int, dtype: torch.dtype) -> Tensor:
-        key = transposed, part, dtype
-        if key not in self._made:
-            row, column, values = self.row, self.column, self.values[:, part].to(dtype)
+    def _as_csr(self, transposed: bool, index: int, dtype: torch.dtype) -> Tensor:
+        key = transposed, index, dtype
+        if key not in self._cache:
+            values = self.values[:, index].to(dtype)
             if transposed:
-                order = self._by_column()
-                row, column, values = (x.index_select(0, order) for x in (column, row, values))
-            shape = self.shape[::-1] if transposed else self.shape
-            self._made[key] = _compressed(row, column, values, shape)
-        return self._made[key]
+                order = self._transpose_order()
+                entries = (x.index_select(0, order) for x in (self.column, self.row, values))
+                row, column, values = entries
+                self._cache[key] = _csr_tensor(row, column, values, self.shape[::-1])
+            else:
+                self._cache[key] = _csr_tensor(self.row, self.column, values, self.shape)
+        return self._cache[key]
 
-    def _by_column(self) -> Tensor:
+    def _transpose_order(self) -> Tensor:
         """The order of the entries in the transpose."""
-        if "order" not in self._made:
-            self._made["order"] = self.column.int().argsort(stable=True)
-        return self._made["order"]
+        if "order" not in self._cache:
+            self._cache["order"] = self.column.int().argsort(stable=True)
+        return self._cache["order"]
 
     def solve(self, b: Tensor, diagonal: Tensor, block: Tensor) -> Tensor:
-        """(this + diagonal)⁻¹ b, for columns ``[n, C]`` that each have a diagonal of their own.
+        """Solve (M + diag(d)) x = b for the first matrix M and each column of ``b`` ``[n, C]``.
 
-        The sum must be positive definite. ``block`` ``[n]`` numbers the independent systems.
+        Each column has its own d in ``diagonal``, and the sum must be positive definite.
+        ``block`` ``[n]`` numbers the independent systems.
         """
         return _Solve.apply(
             b, diagonal.expand_as(b), self.row, self.column, self.values[:, 0], block
@@ -91,29 +110,37 @@ class Matrix:
 
 
 class _Product(torch.autograd.Function):
-    """Torch's own backward pass would transpose the matrix every time."""
+    """A sparse product whose backward pass reuses the transpose, which torch's would rebuild."""
 
     @staticmethod
-    def forward(ctx: Any, x: Tensor, matrix: Matrix, transposed: bool, part: int) -> Tensor:
-        ctx.adjoint = matrix, not transposed, part
+    def forward(ctx: Any, x: Tensor, matrix: SparseMatrix, transposed: bool, index: int) -> Tensor:
+        ctx.matrix = matrix
+        ctx.transposed = transposed
+        ctx.index = index
         with torch.autocast(x.device.type, enabled=False):
-            return _times(matrix._stored(transposed, part, x.dtype), x.contiguous())
+            return _csr_product(matrix._as_csr(transposed, index, x.dtype), x.contiguous())
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        return ctx.adjoint[0].times(grad, *ctx.adjoint[1:]), None, None, None
+        grad_x = ctx.matrix.times(grad, transposed=not ctx.transposed, index=ctx.index)
+        return grad_x, None, None, None
 
 
 class _Solve(torch.autograd.Function):
-    """The derivatives are more solves, so no iterate is kept."""
+    """A linear solve with implicit differentiation.
+
+    Its derivatives are further solves with the same matrix, so no iterate is kept.
+    """
 
     @staticmethod
     def forward(
         b: Tensor, diagonal: Tensor, row: Tensor, column: Tensor, values: Tensor, block: Tensor
     ) -> Tensor:
-        matrix = _compressed(row, column, values.double(), (len(b), len(b)))
-        own = values.new_zeros(len(b)).index_add(0, row, values * (row == column))
-        return _conjugate_gradients(matrix, diagonal.double(), own, b.double(), block).to(b.dtype)
+        matrix = _csr_tensor(row, column, values.double(), (len(b), len(b)))
+        matrix_diagonal = values.new_zeros(len(b)).index_add(0, row, values * (row == column))
+        return _conjugate_gradients(
+            matrix, diagonal.double(), matrix_diagonal, b.double(), block
+        ).to(b.dtype)
 
     @staticmethod
     def setup_context(ctx: Any, inputs: tuple[Tensor, ...], output: Tensor) -> None:
@@ -141,24 +168,36 @@ class _Solve(torch.autograd.Function):
 
 
 def _conjugate_gradients(
-    matrix: Tensor, diagonal: Tensor, own: Tensor, b: Tensor, block: Tensor
+    matrix: Tensor, shift: Tensor, matrix_diagonal: Tensor, b: Tensor, block: Tensor
 ) -> Tensor:
-    """Each block and column takes its own steps, so a batch gives what its shapes give alone."""
-    rows = torch.arange(len(b), device=b.device)
-    summing = _compressed(
-        block, rows, b.new_ones(len(b)), (int(block.max()) + 1 if len(b) else 0, len(b))
-    )
-    inverse, tiny = 1 / (diagonal + own[:, None]), torch.finfo(b.dtype).tiny
-    x, residual, direction = torch.zeros_like(b), b.clone(), inverse * b
-    size = summing @ (residual * direction)
-    goal = _TOLERANCE**2 * size
-    for count in range(_STEPS):
-        if count % _CHECK == 0 and not bool((size > goal).any()):
-            return x + 0 * size[block]  # so that NaN in gives NaN out
-        image = torch.addmm(diagonal * direction, matrix, direction)
-        step = ((size > goal) * size / (summing @ (direction * image)).clamp(min=tiny))[block]
+    """Solve (matrix + diag(shift)) x = b by conjugate gradients with a Jacobi preconditioner.
+
+    Each block and column has its own step sizes, so a batch gives what its shapes give alone.
+    """
+    size = len(b)
+    num_blocks = int(block.max()) + 1 if size else 0
+    rows = torch.arange(size, device=b.device)
+    block_sum = _csr_tensor(block, rows, b.new_ones(size), (num_blocks, size))
+    preconditioner = 1 / (shift + matrix_diagonal[:, None])
+    tiny = torch.finfo(b.dtype).tiny
+
+    x = torch.zeros_like(b)
+    residual = b.clone()
+    direction = preconditioner * b
+    norm2 = block_sum @ (residual * direction)  # of the preconditioned residual, [blocks, C]
+    goal = _TOLERANCE**2 * norm2
+    for iteration in range(_MOST_ITERATIONS):
+        if iteration % _CHECK_INTERVAL == 0 and not bool((norm2 > goal).any()):
+            return x + 0 * norm2[block]  # so that NaN in gives NaN out
+        image = torch.addmm(shift * direction, matrix, direction)
+        curvature = (block_sum @ (direction * image)).clamp(min=tiny)
+        is_unconverged = norm2 > goal
+        step = (is_unconverged * norm2 / curvature)[block]
         x.addcmul_(step, direction)
-        scaled, previous = inverse * residual.addcmul_(step, image, value=-1), size
-        size = summing @ (residual * scaled)
-        direction = scaled.addcmul_((size / previous.clamp(min=tiny))[block], direction)
+        residual.addcmul_(step, image, value=-1)
+        preconditioned = preconditioner * residual
+        previous_norm2 = norm2
+        norm2 = block_sum @ (residual * preconditioned)
+        ratio = (norm2 / previous_norm2.clamp(min=tiny))[block]
+        direction = preconditioned.addcmul_(ratio, direction)
     raise ConvergenceError("A layer's linear solve did not converge. Use method='spectral'.")

@@ -1,4 +1,4 @@
-"""A learned time for each channel."""
+"""The base class of the layers that learn a diffusion time, or a wave speed, for each channel."""
 
 import math
 
@@ -12,12 +12,16 @@ from pyg_diffgeo.nn.spectral.operators import Operators
 METHODS = ("spectral", "implicit")
 
 
-class Timed(nn.Module):
-    """The parameter ``log_time`` starts evenly spread between the logs of ``initial``."""
+class LearnedTimes(nn.Module):
+    """Holds the parameter ``log_time``, which starts evenly spread between the logs of ``initial``.
+
+    With ``relative``, the values are measured in each shape's ``time_unit``.
+    """
 
     def __init__(self, channels: int, initial: tuple[float, float], relative: bool) -> None:
         super().__init__()
-        self.channels, self.relative = as_count(channels, "channels"), relative
+        self.channels = as_count(channels, "channels")
+        self.relative = relative
         self.initial = tuple(as_positive(value, "The initial values") for value in initial)
         self.log_time = nn.Parameter(torch.empty(channels))
         self.reset_parameters()
@@ -28,13 +32,16 @@ class Timed(nn.Module):
         with torch.no_grad():
             self.log_time.copy_(torch.linspace(low, high, self.channels, dtype=torch.float64))
 
-    def _times(self, x: Tensor, operators: Operators, power: float = 1.0) -> Tensor:
-        """``[shapes, channels]``."""
+    def _check_channels(self, x: Tensor) -> None:
         if x.dim() < 2 or x.shape[1] != self.channels:
             raise InputError(
                 f"The features must have {self.channels} channels, but have shape {list(x.shape)}."
             )
-        return self.log_time.exp() * operators.time_unit[:, None] ** (power * self.relative)
+
+    def _times(self, operators: Operators, *, power: float = 1.0) -> Tensor:
+        """Return the learned values ``[shapes, channels]``, whose unit is time to the ``power``."""
+        exponent = power if self.relative else 0.0
+        return self.log_time.exp() * operators.time_unit[:, None] ** exponent
 
     def extra_repr(self) -> str:
         return f"{self.channels}, relative={self.relative}"

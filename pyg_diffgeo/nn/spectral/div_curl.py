@@ -1,4 +1,4 @@
-"""From vector channels to their divergences and curls."""
+"""A layer that maps vector channels to their divergences and curls."""
 
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
@@ -14,8 +14,8 @@ class DivCurl(nn.Module):
     x' = \mathrm{div}(A v), \qquad \omega' = d (B v)
     $$
 
-    The curl is a 2-form, so ``omega @ u[..., None]`` turns a vector channel u with no normal
-    needed.
+    A and B are learned. The curl ω' is a 2-form, so ``omega @ u[..., None]`` rotates a vector
+    channel u, and no normal is needed.
 
     Args:
         in_vectors: the input's width; −1 to take it from the first input.
@@ -36,6 +36,7 @@ class DivCurl(nn.Module):
         self.lin.reset_parameters()
 
     def forward(self, v: Tensor, operators: Shapes) -> tuple[Tensor, Tensor]:
-        """The divergences and the curls."""
-        shapes, (first, second) = Operators.of(operators), self.lin(v.mT).mT.chunk(2, 1)
-        return shapes.div(first).to(v.dtype), shapes.curl(second).to(v.dtype)
+        """Compute the divergences and the curls."""
+        shapes = Operators.of(operators)
+        for_div, for_curl = self.lin(v.mT).mT.chunk(2, 1)
+        return shapes.div(for_div).to(v.dtype), shapes.curl(for_curl).to(v.dtype)

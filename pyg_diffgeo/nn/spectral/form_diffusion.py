@@ -3,11 +3,11 @@
 from torch import Tensor
 
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.nn.spectral._timed import Timed
+from pyg_diffgeo.nn.spectral._timed import LearnedTimes
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
-class FormDiffusion(Timed):
+class FormDiffusion(LearnedTimes):
     r"""Heat flow by the Hodge Laplacian, for a learned time τ_c in each channel.
 
     $$
@@ -20,7 +20,8 @@ class FormDiffusion(Timed):
     Args:
         channels: the number of forms.
         degree: 1 or 2, as given to ``AddOperators(forms=...)``.
-        initial_times, relative: as in ``HeatDiffusion``.
+        initial_times: τ starts spread between these, evenly on a log scale.
+        relative: measure τ in the ``time_unit`` of each shape, so that its size does not matter.
 
     Shapes:
         - **input:** vector fields ``[N, channels, D]``, 2-forms ``[N, channels, D, D]``, or
@@ -40,7 +41,8 @@ class FormDiffusion(Timed):
         self.degree = as_count(degree, "degree", most=2)
 
     def forward(self, x: Tensor, operators: Shapes) -> Tensor:
-        """The diffused forms."""
+        """Compute the diffused forms."""
         shapes = Operators.of(operators)
-        times = self._times(x, shapes)[:, None]
+        self._check_channels(x)
+        times = self._times(shapes)[:, None]
         return shapes.filter(x, lambda values: (-values * times).exp(), self.degree).to(x.dtype)

@@ -1,27 +1,29 @@
-"""Invariant features from gradients."""
+"""Rotation-invariant features from inner products of gradients, as in DiffusionNet."""
 
 import torch
 from torch import Tensor, nn
 from torch_geometric.nn import Linear
 
 from pyg_diffgeo.errors import InputError
-from pyg_diffgeo.nn.spectral._sparse import Matrix
-from pyg_diffgeo.nn.spectral._stored import Stored
+from pyg_diffgeo.nn.spectral._sparse import SparseMatrix
+from pyg_diffgeo.nn.spectral._stored import StoredOperators
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes, eager
 
-_LENGTH2 = 0.01  # of the time unit: features that change over a tenth of the shape have slope 1
+# ℓ² as a share of the time unit. Features that change over a tenth of the shape have slope 1.
+_SQUARED_LENGTH = 0.01
 
 
 class GradientFeatures(nn.Module):
-    r"""Γ of each channel with a learned mix of the others, on the shape's corrected gradient.
+    r"""The inner product of each channel's gradient with a learned mix of all the gradients.
 
     $$
     x'_c = \tanh\, \ell^2\, \nabla x_c \cdot (\nabla (A x)_c + n \times \nabla (B x)_c)
     $$
 
-    ℓ is a tenth of the shape's size. After ``HeatDiffusion``, whose filters are round, this
-    gives filters with a direction. It follows DiffusionNet (Sharp et al., 2022), in any dimension.
-    On a graph with no positions, Γ is that of its Laplacian.
+    The gradient is the shape's corrected one, and ℓ is a tenth of the shape's size. The filters of
+    ``HeatDiffusion`` are isotropic; followed by this layer, they gain a direction. It follows
+    DiffusionNet (Sharp et al., 2022), in any dimension. On a graph with no positions, the inner
+    product is the carré du champ Γ of the graph's Laplacian.
 
     Args:
         channels: the width of the input and of the output.
@@ -34,7 +36,7 @@ class GradientFeatures(nn.Module):
         - **output:** ``[N, channels]``.
     """
 
-    oriented = False  # of modules that were pickled before the option existed
+    oriented = False  # the value for modules that were pickled before the option existed
 
     def __init__(self, channels: int, oriented: bool = False) -> None:
         super().__init__()
@@ -49,7 +51,7 @@ class GradientFeatures(nn.Module):
             linear.reset_parameters()  # type: ignore[operator]
 
     def forward(self, x: Tensor, operators: Shapes) -> Tensor:
-        """The new features."""
+        """Compute the new features."""
         shapes = Operators.of(operators)
         if not (self.oriented or shapes._stored.has("projector")):
             return _gamma_on_edges(shapes, x, self.lin(x)).to(x.dtype).tanh()
@@ -65,56 +67,60 @@ class GradientFeatures(nn.Module):
 
 @eager
 def _gamma_on_edges(shapes: Operators, f: Tensor, h: Tensor) -> Tensor:
-    """ℓ² Γ(f, h), from 2Γ(f, h) = fΔh + hΔf − Δ(fh)."""
+    """Compute ℓ² Γ(f, h) from the Laplacian alone, by 2Γ(f, h) = fΔh + hΔf − Δ(fh)."""
     twice = f * shapes.laplacian(h) + h * shapes.laplacian(f) - shapes.laplacian(f * h)
-    return _LENGTH2 / 2 * shapes._stored.node_time_unit[:, None] * twice
+    return _SQUARED_LENGTH / 2 * shapes._stored.node_time_unit[:, None] * twice
 
 
 @eager
 def _slopes(shapes: Operators, x: Tensor, oriented: bool) -> list[Tensor]:
-    """ℓ times the derivative ``[N, C]`` along each axis of a tangent frame."""
+    """Return ℓ times the derivative ``[N, C]`` along each axis of a tangent frame."""
     stored = shapes._stored
-    matrix = stored.kept(("slopes", oriented), lambda: _in_frames(stored, oriented))
+    matrix = stored.cached(("slopes", oriented), lambda: _gradient_in_frames(stored, oriented))
     values = stored.at_sites(shapes._checked(x))
     axes = range(matrix.values.shape[1])
-    return [stored.at_nodes(matrix.times(values, part=axis)) for axis in axes]
+    return [stored.at_nodes(matrix.times(values, index=axis)) for axis in axes]
 
 
-def _in_frames(stored: Stored, oriented: bool) -> Matrix:
-    """The gradient times ℓ, with as many components as the shape has dimensions."""
+def _gradient_in_frames(stored: StoredOperators, oriented: bool) -> SparseMatrix:
+    """Express ℓ times the gradient operator in tangent frames: one matrix for each tangent axis."""
     frames = _tangent_frames(stored["projector"])
     if oriented:
         normals = _normals(stored)
         frames = torch.stack([frames[:, 0], torch.linalg.cross(normals, frames[:, 0])], 1)
-    frames = frames * (_LENGTH2 * stored.node_time_unit).sqrt()[:, None, None]
+    frames = frames * (_SQUARED_LENGTH * stored.node_time_unit).sqrt()[:, None, None]
     if stored.merged:
-        of_sites = frames.new_empty(len(stored.sites.owner), *frames.shape[1:])
-        frames = of_sites.index_copy(0, stored.site, frames)
+        site_frames = frames.new_empty(len(stored.sites.batch), *frames.shape[1:])
+        frames = site_frames.index_copy(0, stored.site, frames)
     gradient = stored.matrix("gradient")
     ones = gradient.values.new_ones(frames.shape[2])
-    along = [
+    components = [
         (axis.index_select(0, gradient.row) * gradient.values) @ ones for axis in frames.unbind(1)
     ]
-    return Matrix(gradient.row, gradient.column, torch.stack(along).T, gradient.shape)
+    return SparseMatrix(gradient.row, gradient.column, torch.stack(components).T, gradient.shape)
 
 
 def _tangent_frames(projector: Tensor) -> Tensor:
-    """Rows ``[N, d, D]`` that are orthonormal, or zero past a point's own dimension.
+    """Return tangent axes ``[N, d, D]``, which are orthonormal, or zero past a point's dimension.
 
     They are the projector's Cholesky factor, with pivoting.
     """
     rank = projector.diagonal(dim1=1, dim2=2).sum(1).round()
     axes = []
-    for number in range(int(rank.max())):
+    for index in range(int(rank.max())):
         length2, pivot = projector.diagonal(dim1=1, dim2=2).max(1)
         axis = projector.take_along_dim(pivot[:, None, None], 1)[:, 0] * length2.rsqrt()[:, None]
-        axes.append(axis.where(rank[:, None] > number, 0))
+        axes.append(axis.where(rank[:, None] > index, 0))
         projector = projector - axes[-1][:, :, None] * axes[-1][:, None]
     return torch.stack(axes, 1)
 
 
-def _normals(stored: Stored) -> Tensor:
-    """Those that follow a winding turn round in a mirror. Outward ones stay outward."""
+def _normals(stored: StoredOperators) -> Tensor:
+    """Return the normals ``[N, 3]`` at the current positions.
+
+    Normals that follow the winding of the faces reverse under a reflection. Outward ones stay
+    outward.
+    """
     if not stored.has("operator_normal") or not bool(stored["operator_normal"].any(1).all()):
         raise InputError(
             "oriented=True needs a two-sided surface in 3-D, with its normals. A mesh needs faces "
@@ -122,7 +128,7 @@ def _normals(stored: Stored) -> Tensor:
             "processed without normals, use AddOperators(oriented=True)."
         )
     normals = stored["operator_normal"]
-    if stored.motion is None:
+    if stored.similarity is None:
         return normals
-    is_reversed = stored["operator_is_wound"] & (torch.linalg.det(stored.motion.turn) < 0)
-    return normals.where(~is_reversed[stored.nodes.owner, None], -normals)
+    is_reversed = stored["operator_is_wound"] & (torch.linalg.det(stored.similarity.rotation) < 0)
+    return normals.where(~is_reversed[stored.nodes.batch, None], -normals)

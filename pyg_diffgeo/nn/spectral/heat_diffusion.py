@@ -1,4 +1,4 @@
-"""Heat flow over a whole shape."""
+"""Heat flow over a whole shape, for a learned time in each channel."""
 
 from typing import Any
 
@@ -9,11 +9,11 @@ from pyg_diffgeo._options import check_choice
 from pyg_diffgeo.nn._graph import at_least_float
 from pyg_diffgeo.nn.spectral._graph_heat import graph_heat
 from pyg_diffgeo.nn.spectral._modes import decay
-from pyg_diffgeo.nn.spectral._timed import METHODS, Timed
+from pyg_diffgeo.nn.spectral._timed import METHODS, LearnedTimes
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
-class HeatDiffusion(Timed):
+class HeatDiffusion(LearnedTimes):
     r"""Heat flow for a learned time τ_c in each channel, at any range and any sampling.
 
     $$
@@ -55,23 +55,27 @@ class HeatDiffusion(Timed):
         super()._load_from_state_dict(state, prefix, *rest)
 
     def forward(self, x: Tensor, operators: Shapes) -> Tensor:
-        """The diffused features."""
+        """Compute the diffused features."""
         shapes = Operators.of(operators)
-        times = self._times(x, shapes)
-        if self.method == "spectral":
-            if not shapes._stored.has("projector") and getattr(self, "all_graph_modes", False):
-                return graph_heat(shapes, x, self.log_time.exp(), self.relative).to(x.dtype)
+        self._check_channels(x)
+        times = self._times(shapes)
+        if self.method != "spectral":
+            return self._implicit_flow(x, shapes, times).to(x.dtype)
+        # A pickled module may predate the buffer.
+        if not shapes._stored.has("projector") and getattr(self, "all_graph_modes", False):
+            return graph_heat(shapes, x, self.log_time.exp(), self.relative).to(x.dtype)
 
-            def response(values: Tensor) -> Tensor:
-                return decay(values * times[:, None])
+        def response(values: Tensor) -> Tensor:
+            return decay(values * times[:, None])
 
-            return shapes.filter(x, response, relative=self.relative).to(x.dtype)
+        return shapes.filter(x, response, relative=self.relative).to(x.dtype)
+
+    def _implicit_flow(self, x: Tensor, shapes: Operators, times: Tensor) -> Tensor:
+        """Approximate the flow by a series in the resolvent, as ``Geometry.heat_step`` does."""
         from pyg_diffgeo.calculus.pde.stepping import STEP_DEGREE, STEP_RATIO, resolvent_series
 
         def resolve(u: Tensor) -> Tensor:
             return shapes.resolvent(u, times / STEP_RATIO, self.relative)
 
         u = at_least_float(x)
-        return (u + resolvent_series(resolve(u) - u, resolve, [STEP_RATIO], STEP_DEGREE)[0]).to(
-            x.dtype
-        )
+        return u + resolvent_series(resolve(u) - u, resolve, [STEP_RATIO], STEP_DEGREE)[0]

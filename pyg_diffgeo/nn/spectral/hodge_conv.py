@@ -17,7 +17,8 @@ class HodgeConv(nn.Module):
     Keeping the last two is the pressure projection of an incompressible flow.
 
     Args:
-        in_vectors, out_vectors: the vector widths.
+        in_vectors: the number of input vector channels; −1 to take it from the first input.
+        out_vectors: the number of output vector channels.
 
     Shapes:
         - **input:** ``v`` ``[N, in_vectors, D]``; the ``Data`` from ``AddOperators(forms=[1])``, or
@@ -27,13 +28,14 @@ class HodgeConv(nn.Module):
 
     def __init__(self, in_vectors: int, out_vectors: int) -> None:
         super().__init__()
-        self.lin = Linear(max(3 * in_vectors, -1), out_vectors, bias=False)
+        in_width = -1 if in_vectors < 0 else 3 * in_vectors  # three parts of each channel
+        self.lin = Linear(in_width, out_vectors, bias=False)
 
     def reset_parameters(self) -> None:
         """Draw the weights again."""
         self.lin.reset_parameters()
 
     def forward(self, v: Tensor, operators: Shapes) -> Tensor:
-        """The new vectors."""
+        """Compute the new vectors."""
         parts = torch.cat(Operators.of(operators).hodge_decomposition(v), 1)
         return self.lin(parts.to(v.dtype).mT).mT

@@ -1,4 +1,4 @@
-"""A ready model on a shape's operators."""
+"""A complete network on a shape's precomputed operators, in the manner of DiffusionNet."""
 
 from typing import Any
 
@@ -14,18 +14,29 @@ from pyg_diffgeo.nn.spectral.gradient_features import GradientFeatures
 from pyg_diffgeo.nn.spectral.heat_diffusion import HeatDiffusion
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes, eager
 
-_SIGNATURE = (-2.7, -0.3, 16)  # powers of ten of the times, in time units, and how many
+_SIGNATURE_LOG_TIMES = (-2.7, -0.3)  # log₁₀ of its shortest and longest time, in time units
+_SIGNATURE_CHANNELS = 16
+_SIGNATURE_GAIN = 3  # brings the logs of the signature to a size of about 1
+_SIGNATURE_FLOOR = 1e-3  # keeps those logs finite
 _INITIAL_TIMES = (3e-4, 1.0)  # from a few edges to the whole shape
-_LEAST_SPREAD = 0.3  # of the signature: a nearly round shape has no contrast to enlarge
+# Standardising divides by at least this, since a nearly round shape has no contrast to enlarge.
+_LEAST_SPREAD = 0.3
 
 
 class OperatorNet(nn.Module):
-    """Predictions per node or per shape that depend on neither pose nor size.
+    r"""A network for predictions per node or per shape that depend on neither pose nor size.
 
-    It starts from the heat kernel signature, as it is and standardised over the shape. The second
-    changes less with the shape's proportions. Each residual block is a ``HeatDiffusion``, its
-    ``GradientFeatures``, and a small MLP. No layer sees an edge, so a model that was trained
-    on one resolution serves another, as far as both resolve the shape's thin parts.
+    It starts from the heat kernel signature, both as it is and standardised over the shape. The
+    second changes less with the shape's proportions. Each residual block is a ``HeatDiffusion``,
+    its ``GradientFeatures``, and a small multilayer perceptron (MLP):
+
+    $$
+    h' = h + \mathrm{MLP}\big(z,\ e^{-\tau\Delta} z,\
+    \mathrm{GradientFeatures}(e^{-\tau\Delta} z)\big), \qquad z = \mathrm{LayerNorm}(h)
+    $$
+
+    No layer sees an edge, so a model that was trained on one resolution serves another, as far as
+    both resolve the shape's thin parts.
 
     Args:
         in_channels: the width of ``x``; 0 if there is none, −1 to take it from the first input.
@@ -57,21 +68,25 @@ class OperatorNet(nn.Module):
         super().__init__()
         check_choice(level, "level", ("node", "graph"))
         width = as_count(hidden_channels, "hidden_channels")
-        self.level, self.dropout, layers = level, dropout, range(as_count(num_layers, "num_layers"))
+        self.level = level
+        self.dropout = dropout
+        layers = range(as_count(num_layers, "num_layers"))
         self.embed = Linear(in_channels, width, bias=False) if in_channels else None
-        self.embed_signature = Linear(_SIGNATURE[2], width)
+        self.embed_signature = Linear(_SIGNATURE_CHANNELS, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in layers)
         self.diffusions = nn.ModuleList(HeatDiffusion(width, _INITIAL_TIMES) for _ in layers)
         self.gradients = nn.ModuleList(GradientFeatures(width, oriented) for _ in layers)
         self.mixes = nn.ModuleList(Linear(3 * width, width) for _ in layers)
         self.updates = nn.ModuleList(Linear(width, width) for _ in layers)
-        self.hidden, self.head = Linear(width, 2 * width), Linear(2 * width, out_channels)
-        # Training this map gains nothing, and as a buffer it leaves an optimiser's state as it was.
-        self.register_buffer("contrast_map", torch.empty(_SIGNATURE[2], width))
+        self.hidden = Linear(width, 2 * width)
+        self.head = Linear(2 * width, out_channels)
+        # A fixed random embedding of the standardised signature. Training it gains nothing, and as
+        # a buffer it leaves an optimiser's state as it was.
+        self.register_buffer("contrast_map", torch.empty(_SIGNATURE_CHANNELS, width))
         self._draw_contrast_map()
 
     def _draw_contrast_map(self) -> None:
-        bound = _SIGNATURE[2] ** -0.5  # as for a linear layer
+        bound = _SIGNATURE_CHANNELS**-0.5  # as for a linear layer
         self.contrast_map.uniform_(-bound, bound)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
@@ -88,14 +103,15 @@ class OperatorNet(nn.Module):
 
     @staticmethod
     def signature(operators: Shapes) -> Tensor:
-        """The features ``[N, 16]`` that it starts from: logs of the heat signature, of size 1."""
+        """Compute the input features ``[N, 16]``: logs of the heat kernel signature, of size 1."""
         shapes = Operators.of(operators)
-        times = torch.logspace(*_SIGNATURE).to(shapes.time_unit)
-        flat = 1 + 1 / (4 * torch.pi * times)  # about what a flat surface leaves
-        return 3 * (shapes.heat_signature(times) / flat + 1e-3).log()
+        times = torch.logspace(*_SIGNATURE_LOG_TIMES, _SIGNATURE_CHANNELS).to(shapes.time_unit)
+        flat_signature = 1 + 1 / (4 * torch.pi * times)  # about that of a flat surface
+        ratio = shapes.heat_signature(times) / flat_signature
+        return _SIGNATURE_GAIN * (ratio + _SIGNATURE_FLOOR).log()
 
     def forward(self, x: OptTensor, operators: Shapes) -> Tensor:
-        """The predictions."""
+        """Compute the predictions."""
         if (x is None) != (self.embed is None):
             raise InputError("x must be None exactly when in_channels is 0.")
         shapes = Operators.of(operators)
@@ -105,10 +121,12 @@ class OperatorNet(nn.Module):
             h = self._block(layers, h, shapes)
         return self._read_out(h, shapes)
 
-    # torch.compile skips a function whose loop calls the operators, but compiles what that calls.
+    # The stages are separate methods for torch.compile. It skips a function whose loop calls the
+    # operators, but compiles the functions that this one calls.
 
     def _embedded(self, x: OptTensor, shapes: Operators) -> Tensor:
-        signature, dtype = self.signature(shapes), self.head.weight.dtype
+        signature = self.signature(shapes)
+        dtype = self.head.weight.dtype
         h = self.embed_signature(signature.to(dtype))
         if hasattr(self, "contrast_map"):  # a pickled module may predate it
             h = h + _standardised(signature, shapes).to(dtype) @ self.contrast_map
@@ -118,9 +136,9 @@ class OperatorNet(nn.Module):
 
     def _block(self, layers: tuple[nn.Module, ...], h: Tensor, shapes: Operators) -> Tensor:
         norm, diffusion, gradient, mix, update = layers
-        own = norm(h)
-        diffused = diffusion(own, shapes)
-        hidden = silu(mix(torch.cat([own, diffused, gradient(diffused, shapes)], 1)))
+        normed = norm(h)
+        diffused = diffusion(normed, shapes)
+        hidden = silu(mix(torch.cat([normed, diffused, gradient(diffused, shapes)], 1)))
         return h + update(dropout(hidden, self.dropout, self.training))
 
     def _read_out(self, h: Tensor, shapes: Operators) -> Tensor:
@@ -130,13 +148,14 @@ class OperatorNet(nn.Module):
 
 @eager
 def _standardised(x: Tensor, shapes: Operators) -> Tensor:
-    """To mean 0 and a spread of up to 1, over the volume of each connected component."""
-    parts, volume = shapes._stored.components, shapes._stored["volume"][:, None].to(x)
+    """Bring ``[N, C]`` to mean 0 and a spread of up to 1, over each connected component."""
+    components = shapes._stored.components
+    volume = shapes._stored["volume"][:, None].to(x)
 
-    def total(values: Tensor) -> Tensor:
-        sums = values.new_zeros(len(parts.shape), values.shape[1])
-        return sums.index_add(0, parts.owner, values)[parts.owner]
+    def component_sum(values: Tensor) -> Tensor:
+        sums = values.new_zeros(len(components.shape), values.shape[1])
+        return sums.index_add(0, components.label, values)[components.label]
 
-    share = volume / total(volume)
-    centred = x - total(share * x)
-    return centred * (total(share * centred**2) + _LEAST_SPREAD**2).rsqrt()
+    weight = volume / component_sum(volume)
+    centred = x - component_sum(weight * x)
+    return centred * (component_sum(weight * centred**2) + _LEAST_SPREAD**2).rsqrt()

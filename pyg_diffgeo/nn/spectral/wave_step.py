@@ -1,14 +1,14 @@
-"""Waves over a whole shape."""
+"""One step of the wave equation over a whole shape, with a learned speed in each channel."""
 
 import torch
 from torch import Tensor
 
 from pyg_diffgeo._options import check_choice
-from pyg_diffgeo.nn.spectral._timed import METHODS, Timed
+from pyg_diffgeo.nn.spectral._timed import METHODS, LearnedTimes
 from pyg_diffgeo.nn.spectral.operators import Operators, Shapes
 
 
-class WaveStep(Timed):
+class WaveStep(LearnedTimes):
     r"""A unit of time of the wave equation, with a learned speed s_c in each channel.
 
     $$
@@ -28,7 +28,7 @@ class WaveStep(Timed):
     Shapes:
         - **input:** ``u`` and ``velocity`` ``[N, channels]``, the latter None for rest; the
           ``Data`` from ``AddOperators``, or its ``Operators``.
-        - **output:** the new ``u`` and ``velocity``.
+        - **output:** the new ``u`` and ``velocity``, each ``[N, channels]``.
     """
 
     def __init__(
@@ -45,18 +45,22 @@ class WaveStep(Timed):
     def forward(
         self, u: Tensor, velocity: Tensor | None, operators: Shapes
     ) -> tuple[Tensor, Tensor]:
-        """The state and its velocity after the step."""
-        shapes, v = Operators.of(operators), torch.zeros_like(u) if velocity is None else velocity
-        speed = self._times(u, shapes, 0.5)
-        self._times(v, shapes)
-        if self.method == "implicit":
-            middle = shapes.resolvent(u + v / 2, speed**2 / 4, self.relative).to(u.dtype)
-            return 2 * middle - u, 4 * (middle - u) - v
+        """Compute the state and its velocity after the step."""
+        shapes = Operators.of(operators)
+        v = torch.zeros_like(u) if velocity is None else velocity
+        self._check_channels(u)
+        self._check_channels(v)
+        speed = self._times(shapes, power=0.5)
+        if self.method == "implicit":  # the implicit midpoint rule
+            midpoint = shapes.resolvent(u + v / 2, speed**2 / 4, self.relative).to(u.dtype)
+            return 2 * midpoint - u, 4 * (midpoint - u) - v
 
         def response(values: Tensor) -> Tensor:
+            # A mode of frequency w goes to (u cos w + v sin(w) / w, −u w sin w + v cos w).
             w = values.sqrt() * speed[:, None]
             return torch.cat([w.cos(), -w * w.sin(), (w / torch.pi).sinc(), w.cos()], 2)
 
         terms = shapes.filter(torch.cat([u, u, v, v], 1), response, relative=self.relative)
-        first, second = terms.to(u.dtype).chunk(2, 1)
-        return (first + second).chunk(2, 1)  # type: ignore[return-value]
+        from_u, from_v = terms.to(u.dtype).chunk(2, 1)
+        new_u, new_velocity = (from_u + from_v).chunk(2, 1)
+        return new_u, new_velocity
