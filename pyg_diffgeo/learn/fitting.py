@@ -1,4 +1,8 @@
-"""From data to a trained Γ_θ in one call."""
+"""Fits a learned cometric to data in one call.
+
+``fit_igm`` uses intrinsic geometry matching (IGM), for time series. ``fit_rmm`` uses Riemannian
+metric matching (RMM), for points with no order. Each builds an objective and hands it to ``fit``.
+"""
 
 import math
 import warnings
@@ -17,8 +21,13 @@ from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn import _arrays
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.model.cloud import Cloud
-from pyg_diffgeo.learn.objectives.hidden_points import Clouds, are_clouds, holds_data, read_clouds
-from pyg_diffgeo.learn.objectives.noise_level import RANGE, noise_level
+from pyg_diffgeo.learn.objectives.clouds import (
+    CloudObjective,
+    are_clouds,
+    holds_pyg_data,
+    read_clouds,
+)
+from pyg_diffgeo.learn.objectives.noise_level import noise_level, time_range_about
 from pyg_diffgeo.learn.objectives.noisy_points import NoisyPoints
 from pyg_diffgeo.learn.objectives.source import Source
 from pyg_diffgeo.learn.training import defaults
@@ -28,6 +37,8 @@ from pyg_diffgeo.nn.backbones.cloud_gnn import NEIGHBORS
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure.molecule import Molecule, from_coordinates
+
+_BOND_FRAMES = 100  # from which bonds are inferred, if no molecule is given
 
 
 def fit_igm(
@@ -83,34 +94,43 @@ def fit_igm(
         times is not None and (dt is not None or pairs is not None)
     ):
         raise InputError("Give runs, with dt or times, or else pairs, with dt.")
-    each = pairs is not None and np.ndim(dt) > 0
-    step = 1.0 if dt is None or each else as_positive(dt, "dt")
-    arrays = _arrays.as_runs(runs if pairs is None else pairs, "runs" if pairs is None else "pairs")
-    shape, molecule = tuple(arrays[0].shape[1:]), _molecule_of(arrays[0], molecule)
-    if (others or not isinstance(validation, float | int)) and (each or times is not None):
+    has_dt_per_pair = pairs is not None and np.ndim(dt) > 0
+    frame_time = 1.0 if dt is None or has_dt_per_pair else as_positive(dt, "dt")
+    arrays = _arrays.as_runs(runs, "runs") if pairs is None else _arrays.as_runs(pairs, "pairs")
+    shape = tuple(arrays[0].shape[1:])
+    molecule = _molecule_of(arrays[0], molecule)
+    is_molecular = molecule is not None
+    has_validation_runs = not isinstance(validation, float | int)
+    if (others or has_validation_runs) and (has_dt_per_pair or times is not None):
         raise InputError("others and validation runs need one dt. Give validation as a share.")
-    if pairs is not None:
-        spans = _arrays.as_steps(dt, "dt", [len(arrays[0])])[0] if each else step
-        found = LaggedPairs.explicit(arrays, spans, molecule is not None)
+
+    clock: float | np.ndarray = frame_time
+    if has_dt_per_pair:
+        clock = _arrays.as_row_values(dt, "dt", [len(arrays[0])])[0]
+    elif times is not None:
+        clock = np.concatenate(_arrays.as_row_values(times, "times", [len(run) for run in arrays]))
+    if pairs is None:
+        all_pairs = _lagged_pairs(arrays, "runs", lag, clock, molecule)
     else:
-        clocks = None if times is None else _arrays.as_steps(times, "times", [*map(len, arrays)])
-        stamps = step if clocks is None else np.concatenate(clocks)
-        found = _lagged(arrays, "runs", lag, stamps, molecule)
-    for theirs, function in others:
-        mapped = [_arrays.mapped(run, function) for run in _arrays.as_runs(theirs, "others")]
-        seen = _arrays.as_runs(mapped, "others, once mapped", shape)
-        found = found.joined(_lagged(seen, "others", lag, step, molecule))
-    if isinstance(validation, float | int):
-        training, held = found.split(_share(validation))
+        all_pairs = LaggedPairs.explicit(arrays, clock, rigid=is_molecular)
+    for other_runs, function in others:
+        mapped = [_arrays.mapped(run, function) for run in _arrays.as_runs(other_runs, "others")]
+        mapped = _arrays.as_runs(mapped, "others, once mapped", shape)
+        all_pairs = all_pairs.joined(_lagged_pairs(mapped, "others", lag, frame_time, molecule))
+
+    if has_validation_runs:
+        training = all_pairs
+        validation_runs = _arrays.as_runs(validation, "validation", shape)
+        held_out = _lagged_pairs(validation_runs, "validation", lag, frame_time, molecule)
     else:
-        training = found
-        held = _lagged(
-            _arrays.as_runs(validation, "validation", shape), "validation", lag, step, molecule
-        )
+        training, held_out = all_pairs.split(_as_share(validation))
     batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
-    source = Source.of(training, held, molecule, batch_size)
-    usual = float(np.median(found.t)) / (1 if pairs else lag)
-    info = describe_time(lag, None if dt is None and times is None else usual, molecule is not None)
+    source = Source.of(training, held_out, molecule, batch_size)
+
+    median_dt = None
+    if dt is not None or times is not None:
+        median_dt = float(np.median(all_pairs.t)) / (1 if pairs else lag)
+    info = describe_time(lag, median_dt, molecular=is_molecular)
     return fit(
         [source],
         info,
@@ -160,35 +180,40 @@ def fit_rmm(
     """
     check_choice(center, "center", ("mean", "point"))
     batch_size = None if batch_size is None else as_count(batch_size, "batch_size")
-    share, times = _share(validation), None if t is None else _range(t)
-    source: Source | Clouds
-    info: dict[str, Any]
+    share = _as_share(validation)
+    times = None if t is None else _as_time_range(t)
+
+    source: Source | CloudObjective
+    info: dict[str, Any] = {"objective": "rmm"}
     if _are_clouds(points, molecule, backbone):
         if center != "mean":
             raise InputError("RMM over many clouds learns the mean. Leave center out.")
         k = backbone.options["k"] if isinstance(backbone, CloudGNN) else NEIGHBORS
         clouds = read_clouds(points)
-        source, usual = Clouds.of(clouds, times, share, batch_size, k), _median_time(clouds)
-        info = {"clouds": "given times" if times else "own times"}
+        source = CloudObjective.of(clouds, times, share, batch_size, k)
+        default_time = _median_time(clouds)
+        info["clouds"] = "given times" if times else "own times"
     else:
         arrays = _point_arrays(points)
-        frames, molecule = Frames(arrays), _molecule_of(arrays[0], molecule)
-        sigma, dim = noise_level(frames, molecule is not None)
-        usual, info = sigma**2 / 2, {}
+        frames = Frames(arrays)
+        molecule = _molecule_of(arrays[0], molecule)
+        sigma, dim = noise_level(frames, rigid=molecule is not None)
+        default_time = sigma**2 / 2
         noisy = NoisyPoints(
             frames,
             first=np.arange(len(frames)),
-            times=times or _range_about(usual),
+            times=times or time_range_about(default_time),
             dim=dim,
             centered=center == "mean",
             rigid=molecule is not None,
         )
         source = Source.of(*noisy.split(share), molecule, batch_size)
-    noise = {
-        "t": math.sqrt(math.prod(times)) if times else usual,
-        "t_range": list(times or _range_about(usual)),
+    info |= {
+        "t": math.sqrt(math.prod(times)) if times else default_time,
+        "t_range": list(times or time_range_about(default_time)),
+        "center": center,
+        "units": "no unit",
     }
-    info = {"objective": "rmm", **info, **noise, "center": center, "units": "no unit"}
     return fit(
         [source],
         info,
@@ -214,13 +239,15 @@ def fit(
     checkpoint: PathLike | None = None,
     progress: bool = True,
 ) -> LearnedCometric:
-    """Make the model, in the units of the first source, and train it on all in turn.
+    """Make a model in the units of the first source, and train it on all sources in turn.
 
-    Every fit goes through here. The sources are all ``Source`` or all ``Clouds``.
+    Every fit goes through here. The sources are all ``Source`` or all ``CloudObjective``. ``info``
+    becomes the model's, and names the objective. The other arguments are those of ``fit_igm``.
     """
     from pyg_diffgeo.learn.training.loop import Schedule, train
 
-    seed, is_igm = as_count(seed, "seed", least=0), info["objective"] == "igm"
+    seed = as_count(seed, "seed", least=0)
+    is_igm = info["objective"] == "igm"
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         network = backbone or defaults.default_backbone(sources[0], info.get("t"))
@@ -245,8 +272,8 @@ def fit(
 
 
 def _are_clouds(points: Any, molecule: Molecule | None, backbone: nn.Module | None) -> bool:
-    """Whether each sample is a cloud, and not one point or one conformation."""
-    if not holds_data(points) or molecule is not None:
+    """Tell whether each sample is a whole cloud, and not one point or one conformation."""
+    if not holds_pyg_data(points) or molecule is not None:
         return False
     return are_clouds(points) if backbone is None else isinstance(backbone, CloudGNN)
 
@@ -256,32 +283,34 @@ def _median_time(clouds: list[Cloud]) -> float:
 
 
 def _point_arrays(points: Any) -> list[Any]:
-    if holds_data(points):
-        points = _arrays.rows_of(points)
-    listed = isinstance(points, list | tuple)
-    several = listed and np.ndim(points[0]) > 1 and not isinstance(points[0], list)
-    return _arrays.as_runs(points if several else [points], "points")
+    """Return the points as a list of arrays, whether they came as one array or as several."""
+    if holds_pyg_data(points):
+        points = _arrays.dataset_as_array(points)
+    is_list_of_arrays = (
+        isinstance(points, list | tuple)
+        and np.ndim(points[0]) > 1
+        and not isinstance(points[0], list)
+    )
+    return _arrays.as_runs(points if is_list_of_arrays else [points], "points")
 
 
-def _range_about(t: float) -> tuple[float, float]:
-    return t * RANGE[0] ** 2, t * RANGE[1] ** 2
-
-
-def _range(t: Any) -> tuple[float, float]:
-    low, high = sorted(as_positive(x, "t") for x in (t if isinstance(t, tuple | list) else (t, t)))
+def _as_time_range(t: Any) -> tuple[float, float]:
+    ends = t if isinstance(t, tuple | list) else (t, t)
+    low, high = sorted(as_positive(end, "t") for end in ends)
     return low, high
 
 
-def _share(validation: float) -> float:
+def _as_share(validation: float) -> float:
     if not 0 < validation < 1:
         raise InputError(f"validation must be a share in (0, 1), not {validation}.")
     return validation
 
 
 def _molecule_of(run: Any, molecule: Molecule | None) -> Molecule | None:
+    """Check the molecule against the frames, or infer one if they have the shape ``[atoms, 3]``."""
     shape = tuple(run.shape[1:])
     if molecule is None and len(shape) == 2 and shape[1] == 3:
-        return from_coordinates(np.asarray(as_tensor(run[:100], "runs").detach().cpu()))
+        return from_coordinates(np.asarray(as_tensor(run[:_BOND_FRAMES], "runs").detach().cpu()))
     if molecule is not None and shape != (len(molecule), 3):
         raise InputError(
             f"runs must have shape [frames, {len(molecule)}, 3] to match the molecule, but their "
@@ -290,13 +319,16 @@ def _molecule_of(run: Any, molecule: Molecule | None) -> Molecule | None:
     return molecule
 
 
-def _lagged(
+def _lagged_pairs(
     arrays: list[Any], name: str, lag: int, dt: float | np.ndarray, molecule: Molecule | None
 ) -> LaggedPairs:
-    short = [number for number, run in enumerate(arrays) if len(run) <= lag]
-    if len(short) == len(arrays):
+    """Pair the frames that are ``lag`` apart, and warn of runs that are too short to give any."""
+    short_runs = [number for number, run in enumerate(arrays) if len(run) <= lag]
+    if len(short_runs) == len(arrays):
         raise InputError(f"None of {name} is longer than the lag of {lag} frames. Lower the lag.")
-    if short:
-        message = f"Runs {short} of {name} are no longer than the lag of {lag} frames, and unused."
+    if short_runs:
+        message = (
+            f"Runs {short_runs} of {name} are no longer than the lag of {lag} frames, and unused."
+        )
         warnings.warn(message, DiffGeoWarning, stacklevel=3)
-    return LaggedPairs.of(arrays, lag, dt, molecule is not None)
+    return LaggedPairs.of(arrays, lag, dt, rigid=molecule is not None)

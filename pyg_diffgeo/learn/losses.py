@@ -1,4 +1,7 @@
-"""The matching losses, as modules for any training loop. None forms a D×D matrix."""
+"""The losses of Riemannian metric matching (RMM) and intrinsic geometry matching (IGM).
+
+They are modules for use in any training loop. Neither forms a D×D matrix.
+"""
 
 import torch
 from torch import Tensor, nn
@@ -12,10 +15,13 @@ from pyg_diffgeo.structure.rigid import internal_increment, superpose_graphs
 
 
 class _MatchingLoss(nn.Module):
+    """Matches Γ at one end of a step to the outer product of that step, over 2t."""
+
     def __init__(self, kind: str = "frobenius", damping: float = mismatch.DAMPING) -> None:
         super().__init__()
         check_choice(kind, "kind", ("frobenius", "likelihood"))
-        self.kind, self.damping = kind, as_positive(damping, "damping", zero=True)
+        self.kind = kind
+        self.damping = as_positive(damping, "damping", zero=True)
 
     def extra_repr(self) -> str:
         return f"kind={self.kind!r}, damping={self.damping}"
@@ -35,17 +41,24 @@ class _MatchingLoss(nn.Module):
                 f"x and y must have one shape and t be positive, one number or one per row; they "
                 f"have shapes {list(at.shape)}, {list(other.shape)} and {list(time.shape[:1])}."
             )
-        delta = (other.flatten(1) - (at if mean is None else mean).flatten(1)) / (2 * time).sqrt()
+        start = at if mean is None else mean
+        delta = (other.flatten(1) - start.flatten(1)) / (2 * time).sqrt()
         step = delta if mean is None else delta.detach()  # or the mean would move to suit Γ
         if self.kind == "frobenius":
             loss = mismatch.frobenius(gamma, step)
         else:
             loss = gamma.gaussian_nll(step, self.damping)
-        return (loss if mean is None else loss + delta.square().sum(1)).mean()
+        if mean is not None:
+            loss = loss + delta.square().sum(1)
+        return loss.mean()
 
 
 class RMMLoss(_MatchingLoss):
-    r"""Riemannian metric matching: $E\|\Gamma(Y) - (Y - X)(Y - X)^T / 2t\|^2$, Y ~ N(X, 2tI).
+    r"""The loss of Riemannian metric matching (RMM), for data X and noisy points Y.
+
+    $$
+    E\,\|\Gamma(Y) - (Y - X)(Y - X)^T / 2t\|^2, \qquad Y \sim N(X, 2tI)
+    $$
 
     It has the same gradient as the distance to the kernel's Γ(Y), with no sum over the data.
 
@@ -53,6 +66,12 @@ class RMMLoss(_MatchingLoss):
         kind: that ``"frobenius"`` loss, or the Gaussian ``"likelihood"``. They have one minimiser;
             the first weighs Γ's large eigenvalues and the second its small ones.
         damping: added to Γ's diagonal in the likelihood.
+
+    Shapes:
+        - **input:** ``gamma``, a ``Cometric`` at B points or a factor ``[B, r, D]``; ``x``, ``y``
+          and optionally ``mean``, ``[B, D]`` or any shape that flattens to it; ``t``, a number or
+          ``[B]``.
+        - **output:** a scalar, the mean over the batch.
 
     Example:
         >>> x = torch.randn(8, 3)
@@ -69,7 +88,7 @@ class RMMLoss(_MatchingLoss):
         t: float | Tensor,
         mean: Tensor | None = None,
     ) -> Tensor:
-        """The loss of Γ at the noisy points ``y``: a ``Cometric`` or a factor ``[B, r, D]``.
+        """Compute the loss of ``gamma``, which was evaluated at the noisy points ``y``.
 
         With a predicted ``mean`` of X given Y, steps start there and not at Y, and its squared
         error is added. Noise across the data then no longer counts as a direction.
@@ -78,14 +97,21 @@ class RMMLoss(_MatchingLoss):
 
 
 class IGMLoss(_MatchingLoss):
-    r"""Intrinsic geometry matching: $E\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2$.
+    r"""The loss of intrinsic geometry matching (IGM), where Y is the system a time t after X.
 
-    Y is the system a time t after X.
+    $$
+    E\,\|\Gamma(X) - (Y - X)(Y - X)^T / 2t\|^2
+    $$
 
     Args:
-        kind, damping: as in ``RMMLoss``.
+        kind: that ``"frobenius"`` loss, or the Gaussian ``"likelihood"``, as in ``RMMLoss``.
+        damping: added to Γ's diagonal in the likelihood.
         align: superpose Y on X first. Use it for conformations of a molecule that tumbles and
             drifts, whose steps are otherwise mostly rigid motion.
+
+    Shapes:
+        - **input:** as for ``RMMLoss``; with ``align``, see ``forward``.
+        - **output:** a scalar, the mean over the batch.
     """
 
     def __init__(
@@ -107,7 +133,9 @@ class IGMLoss(_MatchingLoss):
         *,
         batch: Tensor | None = None,
     ) -> Tensor:
-        """The loss of Γ at the earlier points ``x``. A predicted ``mean`` removes the drift.
+        """Compute the loss of ``gamma``, which was evaluated at the earlier points ``x``.
+
+        A predicted ``mean`` of Y given X removes the drift.
 
         To be aligned, ``x`` and ``y`` are conformations ``[B, atoms, 3]``. Or they are the nodes
         ``[N, 3]`` of PyG graphs, each with a 3×3 Γ, and ``batch`` has the graph of each node.
@@ -119,11 +147,12 @@ class IGMLoss(_MatchingLoss):
 
 @torch.no_grad()
 def _aligned(y: Tensor, x: Tensor, batch: Tensor | None) -> Tensor:
+    """Superpose each conformation or graph of ``y`` on that of ``x``."""
     if x.dim() == 2 and x.shape[1] == 3:
-        graph = as_batch(batch, "batch", x)
-        return superpose_graphs(
-            y, x, x.new_zeros(len(x), dtype=torch.long) if graph is None else graph
-        )
+        batch = as_batch(batch, "batch", x)
+        if batch is None:
+            batch = x.new_zeros(len(x), dtype=torch.long)
+        return superpose_graphs(y, x, batch)
     if x.dim() < 2 or x.shape[-1] % 3 or (x.dim() > 2 and x.shape[-1] != 3):
         raise InputError(
             f"To be aligned, x must have shape [B, atoms, 3], [B, 3·atoms] or [nodes, 3], but has "

@@ -1,4 +1,4 @@
-"""One RMM model for many clouds."""
+"""One model of Riemannian metric matching (RMM) for many clouds."""
 
 import pytest
 import torch
@@ -22,9 +22,11 @@ def test_it_beats_the_kernel_on_unseen_clouds(model):
 
 
 def test_it_turns_and_scales_with_the_cloud(model):
-    pos, turn = cloud(100)[0].double()[:500], -rotation()
+    pos = cloud(100)[0].double()[:500]
+    turn = -rotation()
     moved = 40 * pos @ turn + 7
-    field, other = model.for_cloud(pos), model.for_cloud(moved)
+    field = model.for_cloud(pos)
+    other = model.for_cloud(moved)
     assert isinstance(field, pdg.CometricField)
     close(other.cometric(moved).dense(), turn.T @ field.cometric(pos).dense() @ turn, 2e-3)
     close(other.denoise(moved), 40 * field.denoise(pos) @ turn + 7, 1e-3)
@@ -34,8 +36,8 @@ def test_it_is_saved_and_transforms_a_batch(model, tmp_path):
     model.save(tmp_path)
     clouds = [cloud(seed)[0][:300] for seed in (1, 2)]
     batch = Batch.from_data_list([Data(pos=pos) for pos in clouds])
-    found = pdg.transforms.AddLearnedGeometry(pdg.load(tmp_path), 2)(batch)[1].learned_spectrum
-    close(found, model.for_cloud(clouds[1]).cometric(clouds[1]).spectrum(2), 1e-5)
+    spectrum = pdg.transforms.AddLearnedGeometry(pdg.load(tmp_path), 2)(batch)[1].learned_spectrum
+    close(spectrum, model.for_cloud(clouds[1]).cometric(clouds[1]).spectrum(2), 1e-5)
 
 
 def test_conformations_stay_frames_of_a_molecule(alanine):

@@ -1,3 +1,5 @@
+"""Intrinsic geometry matching (IGM): what ``fit_igm`` learns, takes, saves and refuses."""
+
 import json
 
 import numpy as np
@@ -30,7 +32,8 @@ def test_it_finds_the_diffusion_in_the_units_of_the_data(device):
 
 
 def test_a_seed_fixes_the_result_and_leaves_the_global_state_alone():
-    run, state = ellipse_walk(300)[0], torch.get_rng_state()
+    run = ellipse_walk(300)[0]
+    state = torch.get_rng_state()
     a, b, c = (
         fit_igm(run, steps=8, seed=s, progress=False).cometric(run).dense() for s in (1, 1, 2)
     )
@@ -60,7 +63,9 @@ def test_pairs_stay_in_their_run_and_clear_of_held_out_time(lengths, lag):
 
 
 def test_a_trained_molecular_model_is_equivariant_and_inductive(analysis, alanine):
-    model, x, order = analysis.model, torch.tensor(alanine.runs[0][:20]), torch.randperm(10)
+    model = analysis.model
+    x = torch.tensor(alanine.runs[0][:20])
+    order = torch.randperm(10)
     change = torch.kron(torch.eye(10)[order], rotation().float())
     other = model.for_molecule(model.molecule.take(order))
     moved = other.cometric((x @ rotation().float().T + 30)[:, order]).dense()
@@ -97,7 +102,8 @@ def test_missing_damaged_and_newer_models_are_refused_by_name(analysis, tmp_path
     with pytest.raises(FormatError, match=r"no model.json"):
         pdg.load(tmp_path)
     analysis.model.save(tmp_path)
-    weights, manifest = tmp_path / "weights.safetensors", tmp_path / "model.json"
+    weights = tmp_path / "weights.safetensors"
+    manifest = tmp_path / "model.json"
     weights.write_bytes(weights.read_bytes()[:-4] + b"oops")
     with pytest.raises(FormatError, match="checksum"):
         pdg.load(tmp_path)

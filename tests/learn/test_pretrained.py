@@ -1,3 +1,5 @@
+"""The pretrained molecular model: its predictions, its lags, and tuning it."""
+
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,7 +26,7 @@ def test_the_weights_are_small():
 def test_it_predicts_the_steps_of_a_simulation_that_it_never_saw(alanine):
     """The bundled runs are in implicit solvent, and are not among its data."""
     for lag in (1, 100):
-        pairs = LaggedPairs.of(alanine.runs, lag, alanine.dt, True)
+        pairs = LaggedPairs.of(alanine.runs, lag, alanine.dt, rigid=True)
         steps = pairs.steps(spaced(len(pairs), 300))
         gamma = pretrained().for_molecule(alanine.molecule, lag).cometric(steps.at)
         assert 0.4 < (2 * lag * gamma.diagonal()).mean() / steps.increment.square().mean() < 2
@@ -35,23 +37,22 @@ def test_it_predicts_the_steps_of_a_simulation_that_it_never_saw(alanine):
 
 def test_unseen_public_molecules(data):
     for folder, limit in (("md/pentapeptide", -130), ("proteins/test/ubm2", -980)):
-        found = pdg.molecules.read(
+        trajectory = pdg.molecules.read(
             sorted((data / folder).glob("*.xtc"))[:5], data / folder / "top.pdb"
         )
-        pairs = LaggedPairs.of(found.runs, 1, found.dt, True)
-        rows = spaced(len(pairs), 30_000 // len(found.molecule))
-        known, held = (pairs.steps(part) for part in np.split(rows, [len(rows) * 4 // 5]))
-        model, size = (
-            pretrained().for_molecule(found.molecule, found.dt),
-            known.delta.square().mean(),
-        )
-        assert 0.5 < model.cometric(known.at[::4]).diagonal().mean() / size < 2
+        pairs = LaggedPairs.of(trajectory.runs, 1, trajectory.dt, rigid=True)
+        rows = spaced(len(pairs), 30_000 // len(trajectory.molecule))
+        training, held = (pairs.steps(part) for part in np.split(rows, [len(rows) * 4 // 5]))
+        model = pretrained().for_molecule(trajectory.molecule, trajectory.dt)
+        size = training.delta.square().mean()
+        assert 0.5 < model.cometric(training.at[::4]).diagonal().mean() / size < 2
         gamma = model.cometric(held.at) * (1 / size)
         assert gamma.gaussian_nll(held.delta / size.sqrt(), 1e-3).mean() < limit
 
 
 def test_lags(alanine, tmp_path):
-    model, x = pretrained(), alanine.runs[0][:20]
+    model = pretrained()
+    x = alanine.runs[0][:20]
 
     def spread(lag, field=model):
         return 2 * lag * field.for_molecule(alanine.molecule, lag).cometric(x).diagonal().sum()
@@ -79,7 +80,7 @@ def test_a_pyg_graph_is_a_molecule_and_its_gamma_can_be_replaced(alanine):
 
 
 def test_tuning_starts_from_it_and_improves_on_it(analysis, alanine):
-    pairs = LaggedPairs.of(alanine.runs, 1, 1.0, True).split(0.1)
+    pairs = LaggedPairs.of(alanine.runs, 1, 1.0, rigid=True).split(0.1)
     untuned = held_out_scores(pretrained().for_molecule(alanine.molecule), *pairs).learned
     assert analysis.model.info["validation_loss"][0][0] == 0
     assert analysis.summary["scores"]["learned"]["nll"] < untuned.nll - 1
@@ -89,7 +90,7 @@ def test_tuning_starts_from_it_and_improves_on_it(analysis, alanine):
 def test_tuning_gets_the_size_right_in_any_units(alanine, unit, dt):
     run = unit * alanine.runs[0][:2000]
     model = pdg.learn.fit_igm(run, 2, dt, molecule=alanine.molecule, steps=30, progress=False)
-    pairs = LaggedPairs.of([run], 2, 1.0, True)
+    pairs = LaggedPairs.of([run], 2, 1.0, rigid=True)
     steps = pairs.steps(spaced(len(pairs), 500))
     assert 0.6 < model.cometric(steps.at).diagonal().mean() / steps.delta.square().mean() < 1.6
 
@@ -98,7 +99,7 @@ def test_rmm_finds_the_soft_directions_of_unordered_frames(alanine):
     frames = np.random.default_rng(0).permutation(alanine.runs[0])
     model = pdg.learn.fit_rmm(frames, molecule=alanine.molecule, steps=120, progress=False)
     assert isinstance(model.backbone, pdg.nn.StiffnessGNN)
-    steps = LaggedPairs.of(alanine.runs[1:2], 1, 1.0, True).steps(np.arange(0, 3000, 10))
+    steps = LaggedPairs.of(alanine.runs[1:2], 1, 1.0, rigid=True).steps(np.arange(0, 3000, 10))
     along = steps.delta[:, None] @ model.cometric(steps.at).tangents(3)
     assert along.square().sum() > 0.4 * steps.delta.square().sum()  # by chance, 3 in 24
 
@@ -113,12 +114,12 @@ def test_an_analysis_with_no_training(analysis, alanine, tmp_path, monkeypatch):
         FIXTURES / "analysis-1": pdg.load(FIXTURES / "analysis-1"),
     }
     for geometry, model in expected.items():
-        found = analyze(short, 2, geometry=geometry, progress=False)
-        assert list(found.features) == list(analysis.features)
+        result = analyze(short, 2, geometry=geometry, progress=False)
+        assert list(result.features) == list(analysis.features)
         traces = model.cometric(short.runs[0][:3]).diagonal().view(3, 10, 3).sum(2)
-        np.testing.assert_allclose(found.features["atom_mobility"][:3], traces, rtol=1e-3)
-        assert (found.summary["scores"] is None) == (model.lag_ps is None)  # that one's lag is 1
-        pdg.plot.report(found, tmp_path / "report.html")
+        np.testing.assert_allclose(result.features["atom_mobility"][:3], traces, rtol=1e-3)
+        assert (result.summary["scores"] is None) == (model.lag_ps is None)  # that one's lag is 1
+        pdg.plot.report(result, tmp_path / "report.html")
     for trajectory, options, words in [
         (replace(short, dt=None), {"geometry": "pretrained"}, "--dt"),
         (short, {"geometry": "pretrained", "steps": 5}, "takes no steps"),

@@ -22,35 +22,41 @@ def fit(**options):
 
 
 @pytest.fixture(scope="module")
-def plain():
+def uninterrupted():
     names = {}
     exec(SETUP, names)
     return names["process"], names["fit"], names["fit"]()
 
 
 def failing_after(calls, action, monkeypatch):
-    original, seen = Source.loss, []
+    """Multiply each loss after so many calls by ``action()``. Return a list that logs the calls."""
+    original = Source.loss
+    log = []
 
     def loss(self, model, steps):
-        seen.append(1)
-        return original(self, model, steps) * (action() if len(seen) > calls else 1)
+        log.append(1)
+        return original(self, model, steps) * (action() if len(log) > calls else 1)
 
     monkeypatch.setattr(Source, "loss", loss)
-    return seen
+    return log
 
 
-def test_a_killed_run_resumes_from_its_checkpoint(plain, tmp_path, monkeypatch):
+def test_a_killed_run_resumes_from_its_checkpoint(uninterrupted, tmp_path, monkeypatch):
     killer = """
-from pyg_diffgeo.learn.training.loop import _Task
-step = _Task.step
-_Task.step = lambda task, loss: os.kill(os.getpid(), 9) if task.taken == 120 else step(task, loss)
+from pyg_diffgeo.learn.objectives.source import Source
+draw = Source.batch
+def batch(self, step, rng, ranks):
+    if step == 120:
+        os.kill(os.getpid(), 9)
+    return draw(self, step, rng, ranks)
+Source.batch = batch
 fit(checkpoint=sys.argv[1])
 """
     assert (
         subprocess.run([sys.executable, "-c", SETUP + killer, tmp_path]).returncode
         == -signal.SIGKILL
     )
-    process, fit, model = plain
+    process, fit, model = uninterrupted
     calls = failing_after(10**6, None, monkeypatch)
     close(
         fit(checkpoint=tmp_path).cometric(process.runs[0]).dense(),
@@ -60,8 +66,8 @@ fit(checkpoint=sys.argv[1])
     assert 50 <= len(calls) < 75  # the last 50 steps, and one validation
 
 
-def test_divergence_keeps_the_best_model(plain, tmp_path, monkeypatch):
-    process, fit, _ = plain
+def test_divergence_keeps_the_best_model(uninterrupted, tmp_path, monkeypatch):
+    process, fit, _ = uninterrupted
     failing_after(70, lambda: torch.nan, monkeypatch)
     with pytest.raises(ConvergenceError, match="best model so far") as caught:
         fit(checkpoint=tmp_path)
@@ -69,7 +75,7 @@ def test_divergence_keeps_the_best_model(plain, tmp_path, monkeypatch):
     close(kept, caught.value.model.cometric(process.runs[0]).dense())
 
 
-def test_two_processes_reach_the_score_of_one_and_share_the_features(plain, tmp_path):
+def test_two_processes_reach_the_score_of_one_and_share_the_features(uninterrupted, tmp_path):
     shared = """
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.learn.features import frame_features
@@ -90,7 +96,7 @@ torch.distributed.destroy_process_group()
     subprocess.run(
         [sys.executable, "-m", *launch, tmp_path / "train.py", tmp_path], check=True, timeout=300
     )
-    process, _, model = plain
+    process, _, model = uninterrupted
     x = process.runs[:, ::10].flatten(0, 1)
     exact = process.exact(process.hidden[:, ::10].flatten(0, 1)).dense()
     first, second, alone = (

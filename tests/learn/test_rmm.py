@@ -1,3 +1,5 @@
+"""Riemannian metric matching (RMM): its loss against exact formulas, and ``fit_rmm``."""
+
 import numpy as np
 import pytest
 import torch
@@ -10,13 +12,18 @@ from pyg_diffgeo.learn import IGMLoss, RMMLoss, fit_rmm, mismatch
 
 def test_the_conditional_loss_is_the_true_one_plus_a_constant():
     """Both expectations over Y are taken exactly, by Gauss–Hermite quadrature."""
-    data, t = randn(5, 2), 0.3
+    data = randn(5, 2)
+    t = 0.3
     nodes, weights = map(torch.tensor, np.polynomial.hermite_e.hermegauss(70))
     y = (data[:, None] + (2 * t) ** 0.5 * torch.cartesian_prod(nodes, nodes)).flatten(0, 1)
-    x, weight = data.repeat_interleave(70**2, 0), torch.outer(weights, weights).flatten().repeat(5)
+    x = data.repeat_interleave(70**2, 0)
+    weight = torch.outer(weights, weights).flatten().repeat(5)
     kept = weight > 1e-16
-    x, y, weight = x[kept], y[kept], weight[kept] / weight.sum()
-    exact, gaps = pdg.MarkovKernel.from_points(data, t=t).cometric(y).dense(), []
+    x = x[kept]
+    y = y[kept]
+    weight = weight[kept] / weight.sum()
+    exact = pdg.MarkovKernel.from_points(data, t=t).cometric(y).dense()
+    gaps = []
     for _ in range(2):
         theta = randn(2, 4).requires_grad_()
         factor = (0.5 * y @ theta).sin().view(-1, 2, 2)
@@ -50,13 +57,20 @@ def test_low_rank_losses_equal_the_dense_ones():
             nll = -normal.log_prob(delta) - 2.5 * np.log(2 * np.pi)
             close(loss()(gamma, x, y, t, center), distance.mean() + extra)
             close(loss("likelihood")(gamma, x, y, t, center), nll.mean() + extra)
-    close(torch.stack(mismatch._from_gram(gamma, delta)), torch.stack([distance, nll]), 1e-4)
+    # The training loss is linear in 1 / fourth_moment, so two values separate its two terms.
+    likelihood_term = mismatch.combined(gamma, delta, fourth_moment=np.inf)
+    frobenius_term = mismatch.combined(gamma, delta, fourth_moment=1.0) - likelihood_term
+    frobenius_weight = 5
+    terms = torch.stack([frobenius_term / frobenius_weight, likelihood_term * delta.shape[1]])
+    close(terms, torch.stack([distance, nll]), 1e-4)
 
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_tangents_of_a_sphere_in_many_dimensions(device, tmp_path):
-    turn, fresh = torch.linalg.qr(torch.randn(20, 4)).Q, pdg.datasets.sphere(200, 3, seed=1)
-    points, x = 50 * pdg.datasets.sphere(3000, 3).pos @ turn.T + 7, 50 * fresh.pos @ turn.T + 7
+    turn = torch.linalg.qr(torch.randn(20, 4)).Q
+    fresh = pdg.datasets.sphere(200, 3, seed=1)
+    points = 50 * pdg.datasets.sphere(3000, 3).pos @ turn.T + 7
+    x = 50 * fresh.pos @ turn.T + 7
     model = fit_rmm(points, steps=600, batch_size=192, device=device, progress=False)
     for t in model.info["t_range"][0], None:
         gamma = model.cometric(x, t)
@@ -92,7 +106,8 @@ def test_the_plain_loss_with_a_network_of_ones_own(tmp_path):
 
 
 def test_an_ensemble_of_conformations(alanine):
-    x, turn = torch.tensor(alanine.runs[0][::40]), rotation().float()
+    x = torch.tensor(alanine.runs[0][::40])
+    turn = rotation().float()
     model = fit_rmm(x, molecule=alanine.molecule, steps=3, batch_size=8, progress=False)
     close(model.denoise(x @ turn) - x @ turn, (model.denoise(x) - x) @ turn, 1e-3)
     close(model.cometric(x @ turn).spectrum(), model.cometric(x).spectrum(), 1e-4)

@@ -1,4 +1,4 @@
-"""A trained Γ with its preprocessing and units, and its folder on disk."""
+"""``LearnedCometric``, a trained network with its scaling and units, and its saved folder."""
 
 from pyg_diffgeo.learn.model.cometric import LearnedCometric, is_untuned, with_loose
 from pyg_diffgeo.learn.model.loading import encoder, load, pretrained

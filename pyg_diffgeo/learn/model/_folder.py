@@ -1,4 +1,4 @@
-"""The files of a saved model: weights as safetensors, and the rest as JSON."""
+"""Reads and writes the files of a saved model: weights as safetensors, and the rest as JSON."""
 
 import hashlib
 from pathlib import Path
@@ -18,6 +18,7 @@ WEIGHTS, MANIFEST = MODEL.entries
 def write(
     folder: PathLike, state: dict[str, Tensor], description: dict[str, Any], overwrite: bool
 ) -> None:
+    """Write the weights, and the description with their checksum, as one step."""
     from safetensors.torch import save
 
     layout = torch.contiguous_format
@@ -37,17 +38,21 @@ def read_weights(folder: Path, description: dict[str, Any]) -> dict[str, Tensor]
 
 
 def describe_parts(backbone: nn.Module, molecule: Molecule | None) -> dict[str, Any]:
-    """The options are None for a user's own network, which cannot be built from them."""
+    """Describe the backbone and the molecule for JSON.
+
+    The options are None for a user's own network, which cannot be built from them.
+    """
     name = type(backbone).__name__
-    is_ours = type(backbone) is BACKBONES.get(name)
+    is_builtin = type(backbone) is BACKBONES.get(name)
     return {
         "backbone": name,
-        "options": _pick(backbone.options, BACKBONE_KEYS[name]) if is_ours else None,
+        "options": _pick(backbone.options, BACKBONE_KEYS[name]) if is_builtin else None,
         "molecule": molecule and _pick(vars(molecule), MOLECULE_KEYS),
     }
 
 
 def build_backbone(description: dict[str, Any]) -> nn.Module:
+    """Build an untrained backbone from its description, leaving the global random state alone."""
     name = description["backbone"]
     with torch.random.fork_rng(devices=[]):
         return BACKBONES[name](**_pick(description["options"], BACKBONE_KEYS[name]))
@@ -59,4 +64,5 @@ def build_molecule(description: dict[str, Any]) -> Molecule | None:
 
 
 def _pick(values: Any, keys: str) -> dict[str, Any]:
+    """Select the entries whose names are in ``keys``, separated by spaces."""
     return {key: values[key] for key in keys.split()}

@@ -1,4 +1,4 @@
-"""The model that reads the cloud about each query, and so serves unseen clouds."""
+"""A learned cometric that reads the point cloud about each query, and so serves unseen clouds."""
 
 import copy
 from dataclasses import dataclass
@@ -13,49 +13,56 @@ from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.series.spacing import spaced
 
 LEAST_POINTS = 8
-_NEIGHBOR, _PROBES = 12, 500
 _CHUNK_QUERIES = 1024
-_SHARE = 0.7  # of the distance to that neighbour: the noise must reach several points
+
+# A cloud's noise level is a share of the median distance to a point's k-th neighbour, so that the
+# noise reaches several points.
+_NOISE_SHARE = 0.7
+_SPACING_NEIGHBORS = 12  # that k
+_SPACING_PROBES = 500  # points at which the distance is measured
 
 
 @dataclass(frozen=True)
 class Cloud:
-    """Its points, and the diffusion time that suits their spacing."""
+    """A point cloud ``[N, D]``, and the diffusion time that suits its spacing."""
 
     pos: Tensor
     t: float
 
     @classmethod
     def of(cls, pos: Tensor, name: str) -> "Cloud":
+        """Choose the time for these points. ``name`` is what an error calls them."""
         distinct = pos.detach().unique(dim=0)
         if len(distinct) < LEAST_POINTS:
             raise InputError(
                 f"{name} has {len(distinct)} distinct points, and needs {LEAST_POINTS}."
             )
-        steps = cls(distinct, 0.0).steps(distinct[spaced(len(distinct), _PROBES)], _NEIGHBOR)[0]
-        return cls(pos, float(_SHARE * steps.norm(dim=2).amax(1).median()) ** 2 / 2)
+        probes = distinct[spaced(len(distinct), _SPACING_PROBES)]
+        steps, _ = cls(distinct, t=0.0).steps(probes, _SPACING_NEIGHBORS)
+        sigma = float(_NOISE_SHARE * steps.norm(dim=2).amax(1).median())
+        return cls(pos, t=sigma**2 / 2)
 
     def steps(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """To the k nearest points ``[M, k, D]``, and those points' numbers."""
-        table = knn_graph(self.pos, k, query=queries)[0].view(len(queries), -1)
-        return self.pos[table] - queries[:, None], table
+        """Return the steps ``[M, k, D]`` to each query's k nearest points, and their indices."""
+        neighbors = knn_graph(self.pos, k, query=queries)[0].view(len(queries), -1)
+        return self.pos[neighbors] - queries[:, None], neighbors
 
 
 class CloudCometric(LearnedCometric):
-    """Its back-bone takes the steps from each query to its neighbours, as a ``CloudGNN`` does."""
+    """A model whose backbone takes the steps from a query to its neighbours, like ``CloudGNN``."""
 
     _cloud: Cloud | None = None
 
     def for_cloud(self, pos: Array) -> LearnedCometric:
-        other = copy.copy(self)
-        other._cloud = Cloud.of(as_points(pos, "pos", self.shape[0]).to(self.rate.device), "pos")
+        model = copy.copy(self)
+        model._cloud = Cloud.of(as_points(pos, "pos", self.shape[0]).to(self.rate.device), "pos")
         if self.info["clouds"] == "own times":
-            scale = other._cloud.t / self.info["t"]
+            scale = model._cloud.t / self.info["t"]
             t_range = [scale * t for t in self.info["t_range"]]
-            other.info = self.info | {"t": other._cloud.t, "t_range": t_range}
-        return other
+            model.info = self.info | {"t": model._cloud.t, "t_range": t_range}
+        return model
 
-    def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor]:
+    def _evaluate(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor]:
         if self._cloud is None:
             raise InputError("This model reads a cloud. Use model.for_cloud(pos).cometric(x).")
         sigma = (2 * self._times(x, t)[:, None]).sqrt()  # type: ignore[index]

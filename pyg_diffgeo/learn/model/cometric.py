@@ -1,4 +1,4 @@
-"""A network with the scaling that makes its output Γ in the data's units."""
+"""``LearnedCometric``: a network, with the scaling that makes its output Γ in the data's units."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.learn.limits import beyond_range, known_lag
 from pyg_diffgeo.learn.model import _folder
-from pyg_diffgeo.learn.model.loose import Loose, part_of
+from pyg_diffgeo.learn.model.free_ligands import FreeLigands, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
 from pyg_diffgeo.metric.sparse.cometric import SparseCometric
 from pyg_diffgeo.series.clock import duration_ps
@@ -31,10 +31,12 @@ if TYPE_CHECKING:
     from torch_geometric.data import Data
 
 _CHUNK_COORDINATES = 2**13  # per forward pass: keeps a GNN's activations in the cache
+_LARGE_CHUNK_FACTOR = 8  # for all but a molecule on a CPU
+_TIME_TOLERANCE = 1e-6  # the relative amount by which t may leave the trained range
 
 
 class LearnedCometric(nn.Module):
-    """Γ_θ: a back-bone network, with the scaling that puts its output in the data's units.
+    """A learned cometric Γ_θ: a backbone network, scaled so that Γ is in the data's units.
 
     ``fit_igm``, ``fit_rmm`` and ``load`` make these. It is a ``CometricField``.
 
@@ -46,15 +48,17 @@ class LearnedCometric(nn.Module):
         info: how it was trained: objective, lag, time step, units and validation history.
     """
 
-    center: Tensor
-    spread: Tensor
-    rate: Tensor  # turns the back-bone's output into Γ
+    center: Tensor  # subtracted from the points, unless they are conformations
+    spread: Tensor  # divides them after that
+    rate: Tensor  # turns the backbone's output into Γ
 
     def __init__(
         self, backbone: nn.Module, shape: Sequence[int], molecule: Molecule | None = None
     ) -> None:
         super().__init__()
-        self.backbone, self.shape, self.molecule = backbone, tuple(shape), molecule
+        self.backbone = backbone
+        self.shape = tuple(shape)
+        self.molecule = molecule
         self.info: dict[str, Any] = {}
         self.lag_ps: float | None = None
         self.register_buffer(
@@ -66,18 +70,24 @@ class LearnedCometric(nn.Module):
     def _unscaled(
         self, x: Tensor, t: Tensor | None, molecule: Molecule | None, lag_ps: float | None
     ) -> tuple[Cometric, Tensor | None]:
-        """Γ / ``rate``, and for RMM at the times ``t`` the shift ``[M, D]`` to the local mean."""
+        """Run the backbone on normalised points.
+
+        Returns:
+            Γ / ``rate``, and the shift ``[M, D]`` to the local mean of the data. The shift is None
+            unless the model was trained by Riemannian metric matching (RMM) and has times ``t``.
+        """
         dtype = next(self.backbone.parameters()).dtype
-        rest = [given for given in (molecule, lag_ps) if given is not None]
+        arguments = [value for value in (molecule, lag_ps) if value is not None]
         x = centered(x) if molecule else (x - self.center) / self.spread
         if t is None or self.info.get("objective") != "rmm":
-            return _as_cometric(self.backbone(x.to(dtype), *rest)), None
-        level = (t / self.info["t"]).log().to(dtype) / 2
+            return _as_cometric(self.backbone(x.to(dtype), *arguments)), None
+
+        level = (t / self.info["t"]).log().to(dtype) / 2  # the log of the relative noise level
         sigma = (2 * t[:, None]).sqrt() / self.spread
         # The scalings of Karras et al. keep inputs and targets of size 1 at every noise level.
         shrink = torch.ones_like(sigma) if molecule else (1 + sigma**2).rsqrt()
         denoising = getattr(self.backbone, "denoising", self.backbone)
-        output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *rest)
+        output = denoising((x.flatten(1) * shrink).view_as(x).to(dtype), level, *arguments)
         if not isinstance(output, tuple):
             if self.info["center"] == "mean":
                 raise InputError(
@@ -88,19 +98,21 @@ class LearnedCometric(nn.Module):
         return _as_cometric(output[0]), shift * self.spread
 
     def forward(self, x: Tensor, t: float | None = None) -> Cometric:
-        """Γ at a batch of points, with gradients to the weights: the call to use in a loss."""
-        return self._at(x, t)[0].to(x.dtype) * self.rate
+        """Compute Γ at points ``[M, *shape]``, with gradients to the weights, as a loss needs."""
+        return self._evaluate(x, t)[0].to(x.dtype) * self.rate
 
-    def _at(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
-        if (loose := self._loose()) is None:
+    def _evaluate(self, x: Tensor, t: float | None) -> tuple[Cometric, Tensor | None]:
+        """Return what ``_unscaled`` does, for this model's molecule and with its free ligands."""
+        ligands = self._free_ligands()
+        if ligands is None:
             return self._unscaled(x, self._times(x, t), self.molecule, self.lag_ps)
-        held = torch.from_numpy(loose.held(x.shape[1])).to(x.device)
-        gamma = self._held()._at(x[:, held], t)[0]
+        core = torch.from_numpy(ligands.other_atoms(x.shape[1])).to(x.device)
+        gamma, _ = self._without_free_ligands()._evaluate(x[:, core], t)
         assert isinstance(gamma, SparseCometric)
-        return gamma.among(x - x[:, held].mean(1, keepdim=True), held, loose.variance(x)), None
+        return gamma.among(x - x[:, core].mean(1, keepdim=True), core, ligands.variance(x)), None
 
     def for_cloud(self, pos: Array) -> LearnedCometric:
-        """The field of one cloud ``[N, D]``, by a model that ``fit_rmm`` trained on many.
+        """Return the model for one cloud ``[N, D]``, if ``fit_rmm`` trained it on many clouds.
 
         Unless that call fixed ``t``, the times in ``info`` follow this cloud's own spacing.
         """
@@ -108,83 +120,95 @@ class LearnedCometric(nn.Module):
             "This model knows one space only. Give fit_rmm a list of Data to train on many."
         )
 
-    def _loose(self) -> Loose | None:
-        return Loose(**self.info["loose"]) if self.info.get("loose") else None
+    def _free_ligands(self) -> FreeLigands | None:
+        return FreeLigands(**self.info["loose"]) if self.info.get("loose") else None
 
-    def _held(self) -> LearnedCometric:
-        """The model of the atoms that the network sees."""
-        if (loose := self._loose()) is None or self.molecule is None:
+    def _without_free_ligands(self) -> LearnedCometric:
+        """Return the model of the atoms that the network sees."""
+        ligands = self._free_ligands()
+        if ligands is None or self.molecule is None:
             return self
-        return self._taking(part_of(self.molecule, tuple(loose.held(len(self.molecule)).tolist())))
+        core = tuple(ligands.other_atoms(len(self.molecule)).tolist())
+        return self._with_molecule(part_of(self.molecule, core))
 
-    def _taking(self, molecule: Molecule) -> LearnedCometric:
-        other = copy.copy(self)
-        other.molecule, other.shape = molecule, (len(molecule), 3)
-        if self.molecule and (molecule.elements, molecule.bonds) != (
-            self.molecule.elements,
-            self.molecule.bonds,
-        ):
-            other.info = {key: value for key, value in self.info.items() if key != "loose"}
-        return other
+    def _with_molecule(self, molecule: Molecule) -> LearnedCometric:
+        """Return a copy for this molecule that shares the weights.
+
+        The free ligands are kept only if the elements and bonds are the same.
+        """
+        model = copy.copy(self)
+        model.molecule = molecule
+        model.shape = (len(molecule), 3)
+        old = self.molecule
+        if old and (molecule.elements, molecule.bonds) != (old.elements, old.bonds):
+            model.info = {key: value for key, value in self.info.items() if key != "loose"}
+        return model
 
     @full_precision
     def cometric(self, x: Array, t: float | None = None) -> Cometric:
-        """Γ at any number of points ``[M, *shape]``, for analysis.
+        """Compute Γ at any number of points ``[M, *shape]``, in chunks, for analysis.
 
         It keeps no gradient, unless ``x`` requires one. To train the weights, call ``model(x)``.
 
-        An RMM model takes any ``t`` in ``info["t_range"]``, and uses ``info["t"]`` by default.
+        A model from ``fit_rmm`` takes any ``t`` in ``info["t_range"]``, by default ``info["t"]``.
         """
-        points = self._points(x)
-        tracked = points.requires_grad and torch.is_grad_enabled()
+        points = self._checked_points(x)
+        needs_grad = points.requires_grad and torch.is_grad_enabled()
 
-        def at(part: Tensor) -> Cometric:
-            return self(part, t).to(points.device)
+        def evaluate(chunk: Tensor) -> Cometric:
+            return self(chunk, t).to(points.device)
 
-        if not tracked and runs_in_threads(self):
-            return concatenate(each(at, self._chunks(points)))
-        with torch.set_grad_enabled(tracked):
-            return concatenate([*map(at, self._chunks(points))])
+        if not needs_grad and runs_in_threads(self):
+            return concatenate(each(evaluate, self._chunks(points)))
+        with torch.set_grad_enabled(needs_grad):
+            return concatenate([evaluate(chunk) for chunk in self._chunks(points)])
 
     @full_precision
     @torch.no_grad()
     def denoise(self, x: Array, t: float | None = None) -> Tensor:
-        """The mean of the data about each point, by an RMM model: a step onto the data."""
-        points = self._points(x)
-        shifts = [self._at(part, t)[1] for part in self._chunks(points)]
+        """Move each point ``[M, *shape]`` onto the data, to the learned mean of the data about it.
+
+        It needs a model from ``fit_rmm``. ``t`` is as in ``cometric``.
+        """
+        points = self._checked_points(x)
+        shifts = [self._evaluate(part, t)[1] for part in self._chunks(points)]
         if shifts[0] is None:
             raise InputError("This model has learned no mean. Train one with fit_rmm.")
         return points + torch.cat(shifts).to(points).view_as(points)  # type: ignore[arg-type]
 
-    def _points(self, x: Array) -> Tensor:
+    def _checked_points(self, x: Array) -> Tensor:
         points = as_float(x, "x")
         if points.dim() == 2 and points.shape[1] == math.prod(self.shape):
             points = points.unflatten(1, self.shape)
         if tuple(points.shape[1:]) != self.shape or len(points) == 0:
-            other = " For another molecule use model.for_molecule." if self.molecule else ""
+            remedy = " For another molecule use model.for_molecule." if self.molecule else ""
             raise InputError(
                 f"x must have shape [M, {', '.join(map(str, self.shape))}] with M ≥ 1, but has "
-                f"shape {list(points.shape)}.{other}"
+                f"shape {list(points.shape)}.{remedy}"
             )
         return points
 
     def _chunk_rows(self) -> int:
+        """Return how many points to take in one forward pass."""
         if hasattr(self.backbone, "frames_at_once"):
             return self.backbone.frames_at_once(self.shape[0])  # type: ignore[operator]
-        cached = self.molecule is not None and self.rate.is_cpu
-        return max(1, _CHUNK_COORDINATES * (1 if cached else 8) // math.prod(self.shape))
+        coordinates = _CHUNK_COORDINATES
+        if self.molecule is None or not self.rate.is_cpu:
+            coordinates *= _LARGE_CHUNK_FACTOR
+        return max(1, coordinates // math.prod(self.shape))
 
     def _chunks(self, points: Tensor) -> Iterator[Tensor]:
         return (part.to(self.rate.device) for part in points.split(self._chunk_rows()))
 
     def _times(self, x: Tensor, t: float | None) -> Tensor | None:
+        """Check ``t``, and repeat it for each point. Return None unless the objective was RMM."""
         if self.info.get("objective") != "rmm":
             if t is not None:
                 raise InputError("Only an RMM model takes t; this one's time is its training lag.")
             return None
         low, high = self.info["t_range"]
         time = self.info["t"] if t is None else as_positive(t, "t")
-        if not low * (1 - 1e-6) <= time <= high * (1 + 1e-6):
+        if not low * (1 - _TIME_TOLERANCE) <= time <= high * (1 + _TIME_TOLERANCE):
             raise InputError(
                 f"t must be in the trained range, {low:.4g} to {high:.4g}, but is {t}."
             )
@@ -193,7 +217,7 @@ class LearnedCometric(nn.Module):
     def for_molecule(
         self, molecule: Molecule | Data, lag: float | str | None = None
     ) -> LearnedCometric:
-        """The same weights, for a molecule of any size or atom order.
+        """Return a model with the same weights, for a molecule of any size or atom order.
 
         A PyG ``Data`` gives its molecule by ``z``, ``pos`` and, if it has them, ``edge_index``
         and ``residue_type``.
@@ -205,22 +229,28 @@ class LearnedCometric(nn.Module):
             raise InputError("This model was trained on plain points, so it takes no molecule.")
         if not isinstance(molecule, Molecule):
             molecule = molecule_of_data(molecule)
-        other = self._taking(molecule)
+        model = self._with_molecule(molecule)
         time = None if lag is None else duration_ps(lag, "lag")
         if time is not None:
-            if self.lag_ps is None or not self.info.get("dt"):
-                raise InputError(
-                    "This model knows only the step that it was trained on, so leave lag out. The "
-                    "pretrained model, and those tuned on frames with a time step, take any lag."
-                )
-            other.lag_ps, other._buffers = known_lag(time), dict(self._buffers)
-            before = max(self.info["lag"] * self.info["dt"], self.lag_ps)
-            other.rate = self.rate * before / max(time, other.lag_ps)
-            other.info = other.info | {"lag": 1, "dt": time}
-        unseen = self.info.get("pretrained") and molecule != self.molecule
-        for note in beyond_range(molecule if unseen else None, time):
+            model._set_lag(time)
+        is_new_to_pretrained = self.info.get("pretrained") and molecule != self.molecule
+        for note in beyond_range(molecule if is_new_to_pretrained else None, time):
             warnings.warn(note, DiffGeoWarning, stacklevel=2)
-        return other
+        return model
+
+    def _set_lag(self, time: float) -> None:
+        """Make this shallow copy describe a step of ``time`` ps, leaving its original as it is."""
+        if self.lag_ps is None or not self.info.get("dt"):
+            raise InputError(
+                "This model knows only the step that it was trained on, so leave lag out. The "
+                "pretrained model, and those tuned on frames with a time step, take any lag."
+            )
+        # The network gives the covariance of a step, and the rate divides that by twice its time.
+        old_time = max(self.info["lag"] * self.info["dt"], self.lag_ps)
+        self.lag_ps = known_lag(time)
+        self._buffers = dict(self._buffers)
+        self.rate = self.rate * old_time / max(time, self.lag_ps)
+        self.info = self.info | {"lag": 1, "dt": time}
 
     def save(self, folder: PathLike, overwrite: bool = False) -> None:
         """Write the model as safetensors and JSON, for ``load``."""
@@ -230,23 +260,27 @@ class LearnedCometric(nn.Module):
 
 
 def runs_in_threads(model: LearnedCometric) -> bool:
-    """Whether each thread should take its own frames, as a back-bone of small operations asks."""
+    """Tell whether each thread should take its own frames, which suits many small operations."""
     return model.rate.is_cpu and getattr(model.backbone, "small_operations", False)
 
 
 def is_untuned(model: LearnedCometric) -> bool:
-    """Whether it is the pretrained model as it ships, and so only a rough Γ for any molecule."""
+    """Tell whether this is the pretrained model as it ships, whose Γ is only rough."""
     return model.info.get("pretrained") == "untuned"
 
 
 def with_loose(
     model: LearnedCometric, molecule: Molecule, ligands: list[Any], pairs: LaggedPairs
 ) -> LearnedCometric:
-    """A model of the held atoms, extended to the whole ``molecule`` by the steps of its ligands."""
-    whole = model._taking(molecule)
+    """Extend a model to the whole ``molecule``, which also has ``ligands`` that unbind.
+
+    ``ligands`` has the atom indices of each. Their Γ is measured from the steps of ``pairs``.
+    """
+    extended = model._with_molecule(molecule)
     if model.lag_ps is not None:  # only a network with a sparse metric can be extended
-        whole.info = whole.info | {"loose": vars(Loose.measured(ligands, pairs, float(model.rate)))}
-    return whole
+        measured = FreeLigands.measured(ligands, pairs, unit=float(model.rate))
+        extended.info = extended.info | {"loose": vars(measured)}
+    return extended
 
 
 def _as_cometric(output: Cometric | Tensor) -> Cometric:

@@ -1,4 +1,4 @@
-"""Opening saved models, and the one that ships with the package."""
+"""Opens saved models, and the pretrained one that ships with the package."""
 
 from pathlib import Path
 
@@ -19,7 +19,8 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
 
     No code is saved, so a model with a network of your own needs a fresh ``backbone`` to fill.
     """
-    recover(path := Path(folder))
+    path = Path(folder)
+    recover(path)
     if not (path / _folder.MANIFEST).exists() and (path / "model").is_dir():
         path = path / "model"
     description = MODEL.read(path)
@@ -30,10 +31,11 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
     try:
         weights = _folder.read_weights(path, description)
         network = _folder.build_backbone(description) if backbone is None else backbone
-        kind = CloudCometric if description["info"].get("clouds") else LearnedCometric
-        model = kind(network, description["shape"], _folder.build_molecule(description))
+        model_class = CloudCometric if description["info"].get("clouds") else LearnedCometric
+        model = model_class(network, description["shape"], _folder.build_molecule(description))
         model.load_state_dict(weights, assign=True)
-        model.info, model.lag_ps = description["info"], description["lag_ps"]
+        model.info = description["info"]
+        model.lag_ps = description["lag_ps"]
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RuntimeError) as error:
         raise FormatError(
             f"The model in {path} is damaged ({error!r}). Restore it from a copy, or train again."
@@ -42,7 +44,7 @@ def load(folder: PathLike, backbone: nn.Module | None = None) -> LearnedCometric
 
 
 def pretrained() -> LearnedCometric:
-    """The molecular Γ_θ that ships with the package, in Å²/ps. Call ``for_molecule`` on it.
+    """Load the pretrained molecular model, whose Γ is in Å²/ps. Call ``for_molecule`` on it.
 
     ``docs/molecules/pretrained.md`` says what it was trained on, and what it can and cannot do.
 
@@ -58,7 +60,7 @@ def pretrained() -> LearnedCometric:
 
 
 def encoder() -> Encoder:
-    """The pretrained network as a module to fine-tune: ``forward(z, pos, batch=None)``.
+    """Load the pretrained network as a module to fine-tune: ``forward(z, pos, batch=None)``.
 
     It gives invariant features ``[N, out_channels]`` of the atoms of a batch of molecules. Its
     ``forward`` also takes bonds as ``edge_index``, and a protein's ``residue_type``. Each call

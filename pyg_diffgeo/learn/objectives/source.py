@@ -1,4 +1,8 @@
-"""RMM or IGM on the points of one space, with the scales that make the loss of size 1."""
+"""The training objective for points of one space, with the scales that make its loss of size 1.
+
+It serves intrinsic geometry matching (IGM), whose samples are lagged pairs, and Riemannian metric
+matching (RMM), whose samples are noisy points.
+"""
 
 from __future__ import annotations
 
@@ -19,24 +23,48 @@ from pyg_diffgeo.series.pairs import LaggedPairs, Steps
 from pyg_diffgeo.series.spacing import spaced
 from pyg_diffgeo.structure.molecule import Molecule
 
-_SAMPLE_ENTRIES = 2**22  # numbers from which the sizes of points and of increments are measured
-_POOL_ENTRIES = 2**23
+# The sample from which the sizes of points and of increments are measured:
+_SAMPLE_ENTRIES = 2**22
+_LEAST_SAMPLES = 64
+_MOST_SAMPLES = 8192
+_LEAST_MOTION = 1e-6  # of the points' spread; smaller increments count as no motion
+_LEAST_SPREAD = 1e-300  # avoids a division by 0
 _LEAST_RATE = 0.05  # in many dimensions, errors of the learned mean leave this much of the noise
+
+# Importance sampling of a molecule's pairs:
+_POOL_ENTRIES = 2**23  # coordinates in the pairs that are drawn from
+_BASE_IMPORTANCE = 0.25  # added to each step's relative squared size, so that all are drawn
+
 _VALIDATION_BATCHES = 16
-_ATOMS_PER_BATCH, _NUMBERS_PER_BATCH = 480, 25_000
+_ATOMS_PER_BATCH = 480
+_MOST_CONFORMATIONS_PER_BATCH = 128
+_COORDINATES_PER_BATCH = 25_000
+_LEAST_POINTS_PER_BATCH = 16
+_MOST_POINTS_PER_BATCH = 512
 
 
 def default_batch_size(coordinates: int, molecule: Molecule | None) -> int:
     if molecule is not None:
-        return min(max(_ATOMS_PER_BATCH // len(molecule), 1), 128)
-    return min(max(_NUMBERS_PER_BATCH // coordinates, 16), 512)
+        return min(max(_ATOMS_PER_BATCH // len(molecule), 1), _MOST_CONFORMATIONS_PER_BATCH)
+    points = _COORDINATES_PER_BATCH // coordinates
+    return min(max(points, _LEAST_POINTS_PER_BATCH), _MOST_POINTS_PER_BATCH)
 
 
 @dataclass(frozen=True)
 class Source:
-    """``rate`` is the mean of Γ's diagonal, and ``fourth_moment`` that of |δ|⁴ / rate².
+    """One source of training data, as an ``Objective``. Below, δ is an increment over √(2t).
 
-    A ``StiffnessGNN`` is told ``lag_ps``, and ``gain`` turns its output into Γ / rate.
+    Attributes:
+        training: the samples to train on.
+        validation: the held-out samples.
+        molecule: the molecule whose conformations the points are, or None.
+        batch_size: samples in each step, over all processes.
+        center: the mean point.
+        spread: the root mean square of a coordinate about that mean.
+        rate: the mean of Γ's diagonal.
+        fourth_moment: the mean of |δ|⁴ / rate².
+        lag_ps: the lag that a ``StiffnessGNN`` is told, or None for another network.
+        gain: the factor that turns that network's output into Γ / rate.
     """
 
     training: LaggedPairs | NoisyPoints
@@ -58,32 +86,35 @@ class Source:
         molecule: Molecule | None,
         batch_size: int | None,
     ) -> Source:
+        """Measure the scales on a sample of the training data."""
         size = math.prod(training.frames.shape)
-        rows = spaced(len(training), min(8192, max(_SAMPLE_ENTRIES // size, 64)))
+        count = min(_MOST_SAMPLES, max(_SAMPLE_ENTRIES // size, _LEAST_SAMPLES))
+        rows = spaced(len(training), count)
         points = training.frames.take(training.first[rows])
         if isinstance(training, NoisyPoints) and training.centered:
             rate = max(training.dim / size, _LEAST_RATE)
             fourth_moment = size**2 * (1 + 2 / training.dim)
         else:
             sample = training.steps(rows, np.random.default_rng(0))
-            if float(sample.increment.abs().max()) <= 1e-6 * float(points.std()):
+            if float(sample.increment.abs().max()) <= _LEAST_MOTION * float(points.std()):
                 raise InputError(
                     "Nothing moves between frames (apart from rigid motion): no Γ to learn."
                 )
             rate = float(sample.delta.square().mean())
             fourth_moment = float((sample.delta.square().sum(1) / rate).square().mean())
         center = points.mean(0)
-        spread = (points - center).square().mean().sqrt().clamp(min=1e-300)
+        spread = (points - center).square().mean().sqrt().clamp(min=_LEAST_SPREAD)
         batch_size = batch_size or default_batch_size(size, molecule)
         return cls(training, validation, molecule, batch_size, center, spread, rate, fourth_moment)
 
     def untrained(self, backbone: nn.Module) -> LearnedCometric:
-        """A model in the units of this data."""
+        """Wrap a backbone in a model with the units of this data."""
         model = LearnedCometric(backbone, self.center.shape, self.molecule)
         model.lag_ps = self.lag_ps
         model.rate = torch.tensor(self.rate * self.gain, dtype=torch.float64)
         if self.molecule is None:
-            model.center, model.spread = self.center, self.spread
+            model.center = self.center
+            model.spread = self.spread
         return model
 
     @property
@@ -96,52 +127,64 @@ class Source:
         return len(self.training), len(self.validation)
 
     def batch(self, step: int, rng: np.random.Generator, ranks: int) -> Steps:
+        """Draw training steps: uniformly, or for a ``StiffnessGNN`` by importance sampling."""
         count = math.ceil(self.batch_size / ranks)
         if self.lag_ps is None:
             return self.training.steps(rng.integers(len(self.training), size=count), rng)
-        pool, odds = self._odds
-        marks = (np.arange(count) + rng.random(count)) / count * len(odds)
-        drawn = np.searchsorted(odds.cumsum(), marks).clip(max=len(odds) - 1)
-        return replace(self._both_ways(pool[drawn]), weight=torch.from_numpy(1 / odds[drawn]))
+        pool, importance = self._importance
+        # Stratified sampling: one draw from each of `count` equal parts of the total importance.
+        quantiles = (np.arange(count) + rng.random(count)) / count * len(importance)
+        drawn = np.searchsorted(importance.cumsum(), quantiles).clip(max=len(importance) - 1)
+        weight = torch.from_numpy(1 / importance[drawn])
+        return replace(self._forward_and_back(pool[drawn]), weight=weight)
 
-    def _both_ways(self, samples: np.ndarray) -> Steps:
-        """The step back in time has the same Γ, and costs no second pass through the network."""
+    def _forward_and_back(self, samples: np.ndarray) -> Steps:
+        """Return the samples' steps, each with the step back in time from the same frame.
+
+        That step has the same Γ, and costs no second pass through the network.
+        """
         assert isinstance(self.training, LaggedPairs)
         return replace(self.training.steps(samples), back=self.training.back(samples).delta)
 
     @functools.cached_property
-    def _odds(self) -> tuple[np.ndarray, np.ndarray]:
-        """Pairs, and how much more often than the mean each is drawn.
+    def _importance(self) -> tuple[np.ndarray, np.ndarray]:
+        """A pool of pairs, and how much more often than the mean each is drawn.
 
         A molecule's rare large steps carry most of the gradient, so they are drawn more often and
         weigh less.
         """
         size = math.prod(self.training.frames.shape)
         pool = spaced(len(self.training), _POOL_ENTRIES // size)
-        parts = np.array_split(pool, 1 + len(pool) * size // _SAMPLE_ENTRIES)
-        squares = torch.cat([self._both_ways(part).deltas.square().mean((1, 2)) for part in parts])
-        odds = 0.25 + (squares / squares.mean()).numpy()
-        return pool, odds / odds.mean()
+        chunks = np.array_split(pool, 1 + len(pool) * size // _SAMPLE_ENTRIES)
+        squares = torch.cat(
+            [self._forward_and_back(chunk).deltas.square().mean((1, 2)) for chunk in chunks]
+        )
+        importance = _BASE_IMPORTANCE + (squares / squares.mean()).numpy()
+        return pool, importance / importance.mean()
 
     def held_out(self) -> Iterator[Steps]:
-        held, rng = (
-            spaced(len(self.validation), _VALIDATION_BATCHES * self.batch_size),
-            np.random.default_rng(0),
-        )
-        for part in np.array_split(held, math.ceil(len(held) / self.batch_size)):
-            yield self.validation.steps(part, rng)
+        samples = spaced(len(self.validation), _VALIDATION_BATCHES * self.batch_size)
+        rng = np.random.default_rng(0)
+        for batch in np.array_split(samples, math.ceil(len(samples) / self.batch_size)):
+            yield self.validation.steps(batch, rng)
 
     def loss(self, model: LearnedCometric, steps: Steps) -> Tensor:
-        """At each of the steps."""
+        """Compute the matching loss at each step, plus for RMM the error of the learned mean."""
         at, t, delta = (x.to(model.rate.device) for x in (steps.at, steps.t, steps.delta))
         gamma, shift = model._unscaled(at, t, self.molecule, self.lag_ps)
-        extra: Tensor | float = 0.0
+
+        mean_loss: Tensor | float = 0.0
         if shift is not None and isinstance(self.training, NoisyPoints):
             error = delta - shift / (2 * t[:, None]).sqrt()
-            extra = error.square().mean(1) / (self.rate if self.training.centered else 1)
-            delta = error.detach() if self.training.centered else delta
-        delta = delta if steps.back is None else steps.deltas.to(delta)
+            mean_loss = error.square().mean(1)
+            if self.training.centered:
+                mean_loss = mean_loss / self.rate
+                delta = error.detach()
+        if steps.back is not None:
+            delta = steps.deltas.to(delta)
+
         scaled = (delta / self.rate**0.5).to(next(model.parameters()))
-        gamma = gamma * self.gain if self.lag_ps else gamma
-        loss = mismatch.combined(gamma, scaled, self.fourth_moment) + extra
+        if self.lag_ps:
+            gamma = gamma * self.gain
+        loss = mismatch.combined(gamma, scaled, self.fourth_moment) + mean_loss
         return loss if steps.weight is None else loss * steps.weight.to(loss)

@@ -1,4 +1,7 @@
-"""The state of an unfinished training, in a folder that may also hold the user's own files."""
+"""Saves and loads the state of an unfinished training.
+
+The folder may also hold the user's own files, which are never overwritten or removed.
+"""
 
 import io
 import os
@@ -11,11 +14,13 @@ import torch
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.io.folders import remove_if_empty
 
-_USUAL, _ASIDE, _PARTIAL = "last.ckpt", "last.pyg_diffgeo.ckpt", ".pyg_diffgeo-partial.ckpt"
+_DEFAULT_NAME = "last.ckpt"
+_FALLBACK_NAME = "last.pyg_diffgeo.ckpt"
+_PARTIAL_NAME = ".pyg_diffgeo-partial.ckpt"  # a checkpoint while it is being written
 
 
-def _state(path: Path) -> dict[str, Any] | None:
-    """None unless it is a whole checkpoint of ours."""
+def _read_checkpoint(path: Path) -> dict[str, Any] | None:
+    """Return the saved state, or None unless the file is a whole checkpoint of this package."""
     try:
         state = torch.load(path, "cpu", weights_only=True)
         return state if "identity" in state["task"] else None
@@ -25,15 +30,22 @@ def _state(path: Path) -> dict[str, Any] | None:
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The checkpoint of one training, in ``folder``."""
+
     folder: Path
 
     def path(self) -> Path:
-        """Ours steps aside if another's file has the usual name."""
-        usual, aside = self.folder / _USUAL, self.folder / _ASIDE
-        return aside if aside.exists() or (usual.exists() and not _state(usual)) else usual
+        """Return the checkpoint's path. It has another name if a foreign file has the default."""
+        default = self.folder / _DEFAULT_NAME
+        fallback = self.folder / _FALLBACK_NAME
+        if fallback.exists() or (default.exists() and not _read_checkpoint(default)):
+            return fallback
+        return default
 
     def load(self, identity: str) -> dict[str, Any] | None:
-        state = _state(path := self.path())
+        """Return the saved state, if any. Refuse that of a training with another ``identity``."""
+        path = self.path()
+        state = _read_checkpoint(path)
         if state and state["task"]["identity"] != identity:
             raise InputError(
                 f"{self.folder} holds an unfinished training with other data or options. Repeat "
@@ -42,20 +54,24 @@ class Checkpoints:
         return state
 
     def save(self, state: dict[str, Any], path: Path) -> None:
-        """Whole, or not at all."""
-        torch.save(state, buffer := io.BytesIO())
+        """Write the state atomically, so that a kill leaves the previous checkpoint whole."""
+        buffer = io.BytesIO()
+        torch.save(state, buffer)
         self.folder.mkdir(parents=True, exist_ok=True)
+        partial = self.folder / _PARTIAL_NAME
         try:
-            with open(self.folder / _PARTIAL, "wb") as file:
+            with open(partial, "wb") as file:
                 file.write(buffer.getbuffer())
                 file.flush()
                 os.fsync(file.fileno())
-            (self.folder / _PARTIAL).replace(path)
+            partial.replace(path)
         finally:
-            (self.folder / _PARTIAL).unlink(missing_ok=True)
+            partial.unlink(missing_ok=True)
 
     def discard(self) -> None:
-        if (path := self.path()).exists():
+        """Remove the checkpoint, and the folder too if nothing else is in it."""
+        path = self.path()
+        if path.exists():
             path.unlink()
-            (self.folder / _PARTIAL).unlink(missing_ok=True)
+            (self.folder / _PARTIAL_NAME).unlink(missing_ok=True)
             remove_if_empty(self.folder)
