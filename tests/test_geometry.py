@@ -64,11 +64,11 @@ def test_a_sphere_as_data(kind, bound):
 def test_repeated_points_count_once():
     pos = sphere(500).pos.double()
     index = torch.cat([torch.arange(500), torch.full((50,), 3)]).flip(0)
-    plain, repeated = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos[index])
-    close(repeated.eigenpairs(5)[0], plain.eigenpairs(5)[0], 1e-8)
-    close(repeated.heat(pos[index], [0.1]), plain.heat(pos, [0.1])[:, index], 1e-8)
-    close(repeated.distance(0), plain.distance(3)[index])
-    close(repeated.measure().sum(), plain.measure().sum())
+    original, repeated = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos[index])
+    close(repeated.eigenpairs(5)[0], original.eigenpairs(5)[0], 1e-8)
+    close(repeated.heat(pos[index], [0.1]), original.heat(pos, [0.1])[:, index], 1e-8)
+    close(repeated.distance(0), original.distance(3)[index])
+    close(repeated.measure().sum(), original.measure().sum())
 
 
 @given(st.integers(2, 60), st.integers(1, 5), st.booleans(), st.integers(0, 99))
@@ -84,10 +84,11 @@ def test_any_small_cloud_gives_a_finite_diffusion(n, ambient, lattice, seed):
 
 
 def test_rigid_motion_moves_the_results():
-    pos, turn = pdg.datasets.torus(800).pos.double(), rotation()
-    plain, moved = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos @ turn + 1000)
-    close(moved.grad(pos[:, 0]), plain.grad(pos[:, 0]) @ turn, 1e-6)
-    close(moved.eigenpairs(5)[0], plain.eigenpairs(5)[0], 1e-6)
+    pos = pdg.datasets.torus(800).pos.double()
+    turn = rotation()
+    original, moved = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos @ turn + 1000)
+    close(moved.grad(pos[:, 0]), original.grad(pos[:, 0]) @ turn, 1e-6)
+    close(moved.eigenpairs(5)[0], original.eigenpairs(5)[0], 1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -168,7 +169,8 @@ def test_positions_that_want_a_gradient_get_a_warning():
 
 def test_a_pickle_holds_no_operators():
     geo = pdg.Geometry.from_points(sphere(600).pos)
-    values, size = geo.eigenpairs(8)[0], len(pickle.dumps(geo.pos))
+    values = geo.eigenpairs(8)[0]
+    size = len(pickle.dumps(geo.pos))
     geo.hodge_spectrum(1, 4)
     assert len(pickle.dumps(geo)) < 10 * size
     torch.testing.assert_close(pickle.loads(pickle.dumps(geo)).eigenpairs(8)[0], values)

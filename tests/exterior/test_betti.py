@@ -84,7 +84,8 @@ def test_too_few_points_give_a_warning_and_the_scale_can_be_chosen():
 
 def test_a_graph_keeps_its_own_loops():
     angle = torch.linspace(0, 2 * torch.pi, 201)[:-1]
-    pos, nodes = torch.stack([angle.cos(), angle.sin()], 1), torch.arange(200)
+    pos = torch.stack([angle.cos(), angle.sin()], 1)
+    nodes = torch.arange(200)
     edges = torch.stack([nodes, nodes.roll(1)])
     closed, cut = (
         pdg.Geometry.from_data(Data(pos=pos, edge_index=e)) for e in (edges, edges[:, 1:])
@@ -97,4 +98,5 @@ def test_a_large_cloud_goes_through_a_sample(monkeypatch):
     geo = pdg.Geometry.from_points(torus(9000).pos)
     assert largest_angle(geo, geo.harmonic_forms(1)) < 8
     assert geo.circular_coordinates().shape == (9000, 2)
+    # No public call shows that the whole cloud was spared its charts.
     assert "charts" not in vars(geo._ops)

@@ -51,7 +51,8 @@ def test_the_spectra_of_the_sphere(ball):
 
 
 def test_derivatives_on_the_sphere(ball):
-    z, rotation = ball.pos[:, 2], ball.flat(spin(ball.pos))
+    z = ball.pos[:, 2]
+    rotation = ball.flat(spin(ball.pos))
     assert relative_error(ball.d(z).sharp(), ball.grad(z)) < 0.25
     assert ball.d(ball.d(z)).coefficients().abs().max() < 1e-12
     area = ball.form(torch.linalg.cross(torch.eye(3).double()[None], ball.pos[:, None]).mT)
@@ -87,8 +88,8 @@ def test_hodge_decomposition(ring):
         3 * spin(ring.pos) / (x**2 + y**2)[:, None],
     )
     parts = ring.hodge_decomposition(sum(exact))
-    for found, part in zip((parts.exact, parts.coexact, parts.harmonic), exact, strict=True):
-        assert relative_error(found, part) < 0.05
+    for computed, part in zip((parts.exact, parts.coexact, parts.harmonic), exact, strict=True):
+        assert relative_error(computed, part) < 0.05
     assert relative_error(parts.potential, x * z) < 0.03
 
 

@@ -27,9 +27,11 @@ def test_ellipses_have_the_axes_of_gamma():
 
 def test_ellipsoids_are_level_sets_of_gamma():
     matrix = np.array([[2.0, 1, 0], [1, 3, 0], [0, 0, 0.5]])
-    gamma = pdg.Cometric.from_dense(torch.tensor(matrix[None]))
-    mesh = pdg.plot.ellipses(np.ones((1, 3)), gamma, count=1).data[1]
-    points = np.stack([mesh.x, mesh.y, mesh.z], 1) - 1
+    gamma = pdg.Cometric.from_dense(torch.tensor(matrix).expand(2, 3, 3))
+    pos = np.array([[1.0, 1, 1], [3, 3, 3]])
+    mesh = pdg.plot.ellipses(pos, gamma, count=1).data[1]
+    points = np.stack([mesh.x, mesh.y, mesh.z], 1)
+    points = points - pos[np.linalg.norm(pos - points[0], axis=1).argmin()]
     # A lone ellipsoid is drawn with a longest radius of 0.45.
     scaled = matrix * 0.45**2 / np.linalg.eigvalsh(matrix).max()
     np.testing.assert_allclose((points @ np.linalg.inv(scaled) * points).sum(1), 1, atol=1e-5)
