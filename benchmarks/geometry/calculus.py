@@ -1,4 +1,8 @@
-"""Errors of `Geometry` against closed forms, in percent: the worst of three seeds."""
+"""Measure the errors of `Geometry` against closed forms, on random points of simple shapes.
+
+Gradients, eigenvalues, heat, waves, distances and curvature are checked, and robust-laplacian is
+the peer for eigenvalues. Each figure is a relative error in percent, the worst of three seeds.
+"""
 
 import math
 
@@ -12,7 +16,7 @@ import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, row
 from pyg_diffgeo.datasets import cube, sphere, torus
 
-SEEDS = range(100, 103)
+SEEDS = range(7000, 7003)
 AMBIENT_NOISE = 0.002  # in each of the 100 coordinates, so 0.02 in all
 
 
@@ -79,7 +83,7 @@ def worst(work):
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
+    torch.manual_seed(SEEDS[0])
     columns = {
         "1,250 points": worst(lambda seed: ours(1250, seed, 0)),
         "5,000": worst(lambda seed: ours(5000, seed, 0)),

@@ -1,6 +1,12 @@
-"""RMM over 60 made-up clouds with noise 0.02: the tangents of unseen ones, and their time."""
+"""Measure how well one network finds the tangent planes of point clouds that it has not seen.
+
+It is trained by Riemannian metric matching (RMM) on 60 made-up noisy clouds, and compared with the
+kernel estimate at its best number of neighbours. With the argument "time", the script also times
+applying the network to a new cloud against fitting a network to that cloud.
+"""
 
 import statistics
+import sys
 
 import torch
 from torch_geometric.data import Data
@@ -8,6 +14,8 @@ from torch_geometric.data import Data
 import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, row, seconds
 
+SEEDS = range(7000, 7003)  # of the initial weights and the batches
+TRAIN_SEEDS, TEST_SEEDS = range(7100, 7160), range(7200, 7210)  # one for each cloud
 POINTS, NOISE, KS = 2000, 0.02, (16, 24, 32, 48, 64, 96, 128, 192)
 
 
@@ -38,8 +46,9 @@ def error(field, clouds):
 
 
 if __name__ == "__main__":
-    train, test = [Data(pos=cloud(seed)[0]) for seed in range(60)], [*map(cloud, range(100, 110))]
-    models = [pdg.learn.fit_rmm(train, seed=seed, progress=False) for seed in range(3)]
+    train = [Data(pos=cloud(seed)[0]) for seed in TRAIN_SEEDS]
+    test = [*map(cloud, TEST_SEEDS)]
+    models = [pdg.learn.fit_rmm(train, seed=seed, progress=False) for seed in SEEDS]
     errors = [error(model.for_cloud, test) for model in models]
     header("Tangents of ten unseen clouds", "Error (°)", "Range")
     row("RMM over 60 clouds", statistics.mean(errors), f"{min(errors):.2f} to {max(errors):.2f}")
@@ -53,7 +62,8 @@ if __name__ == "__main__":
             min(found.values()),
             "",
         )
-    pos = test[0][0]
-    reading = seconds(lambda: models[0].for_cloud(pos).cometric(pos))
-    fitting = seconds(lambda: pdg.learn.fit_rmm(pos, progress=False).cometric(pos), 1, False)
-    print(f"\nReading a cloud takes {reading:.2f} s, and fitting to it {fitting:.1f} s.")
+    if "time" in sys.argv:
+        pos = test[0][0]
+        reading = seconds(lambda: models[0].for_cloud(pos).cometric(pos))
+        fitting = seconds(lambda: pdg.learn.fit_rmm(pos, progress=False).cometric(pos), 1, False)
+        print(f"\nReading a cloud takes {reading:.2f} s, and fitting to it {fitting:.1f} s.")

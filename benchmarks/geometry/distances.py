@@ -1,4 +1,7 @@
-"""Geodesic distances on meshes, against closed forms and beside potpourri3d's heat method."""
+"""Measure the error of geodesic distances on made-up meshes, against closed forms.
+
+The peer is potpourri3d's heat method.
+"""
 
 import numpy as np
 import potpourri3d
@@ -10,6 +13,8 @@ from torch_geometric.data import Data
 import pyg_diffgeo as pdg
 from benchmarks.support.flat_meshes import around_a_corner, grid, notched
 from benchmarks.support.harness import header, row
+
+SEED = 7000  # of the random mesh and of the sources
 
 
 def straight(x, source):
@@ -24,7 +29,7 @@ def cases():
     for side in (11, 41):
         yield f"A square of {side} × {side}", *grid(side, side), straight
     yield "A square of 81 × 6", *grid(81, 6), straight
-    x = np.r_[np.random.default_rng(0).random((1000, 2)), grid(2, 2)[0][:, :2]]
+    x = np.r_[np.random.default_rng(SEED).random((1000, 2)), grid(2, 2)[0][:, :2]]
     yield (
         "A square of 1,004 random points",
         np.pad(x, ((0, 0), (0, 1))),
@@ -41,7 +46,7 @@ if __name__ == "__main__":
     header("Largest error from 20 sources (% of the diameter)", "Ours", "Heat method")
     for name, x, faces, truth in cases():
         x, faces = np.array(x), np.array(faces)
-        sources = [0, *np.random.default_rng(0).choice(len(x), 19)]
+        sources = [0, *np.random.default_rng(SEED).choice(len(x), 19)]
         exact = np.stack([truth(x, source) for source in sources], 1)
         geo = pdg.Geometry.from_data(Data(pos=torch.tensor(x), face=torch.tensor(faces.T)))
         solver = potpourri3d.MeshHeatMethodDistanceSolver(x, faces)

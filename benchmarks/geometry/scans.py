@@ -1,6 +1,8 @@
-"""`Geometry` on awkward samplings, on samples of real meshes and on SHREC11, beside its peers.
+"""Measure areas, eigenvalues, normals and Betti numbers of clouds that resemble scans.
 
-Name parts to run only those: spheres, samples, normals, limbs, shrec.
+The clouds are unevenly sampled spheres, noisy samples of four public meshes, and the shapes of
+SHREC11. The truth is the sphere, or the mesh that the points came from. To run only some parts,
+name them: spheres, samples, normals, limbs, shrec.
 """
 
 import sys
@@ -20,7 +22,7 @@ from benchmarks.support.harness import header, public_data, row
 from benchmarks.support.scans import SPHERES, cotan_eigenvalues, noisy_sample, shrec
 from pyg_diffgeo.errors import DiffGeoWarning
 
-SEEDS = range(100, 105)  # no threshold was chosen on these
+SEEDS = range(7000, 7005)  # no threshold was chosen on these
 
 
 def mesh(name):

@@ -1,4 +1,8 @@
-"""Betti numbers over the suite of clouds and the public shapes, and the quality of the forms."""
+"""Count how often the Betti numbers of a cloud are right, and measure its harmonic forms' errors.
+
+The clouds are made up, with known topology. If PYG_DIFFGEO_DATA is set, samples of four public
+meshes and the conformations of cyclo-octane are counted too.
+"""
 
 import os
 
@@ -11,7 +15,7 @@ from benchmarks.support.clouds import MESHES, SUITE, cyclo_octane, mesh_sample, 
 from benchmarks.support.fresh_clouds import FRESH
 from benchmarks.support.harness import header, public_data, row
 
-SEEDS = range(100, 105)  # no threshold was chosen on these
+SEEDS = range(7000, 7005)  # no threshold was chosen on these
 
 
 def largest_angle(geo, forms):

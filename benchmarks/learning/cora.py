@@ -1,7 +1,8 @@
-"""Classifying the papers of Cora, which has 78 components, with its usual split and five seeds.
+"""Measure the accuracy of our diffusion layers and of `GCNConv` in classifying Cora's papers.
 
-All models are 64 wide, and share their dropout, optimiser and stopping rule. Choices were made on
-the validation nodes; with "validate", the table is for those.
+The graph has 78 components, and the split is the usual one. All models are 64 wide, and share their
+dropout, optimiser and stopping rule. Design choices were made on the validation nodes; the argument
+"validate" scores those instead of the test nodes.
 """
 
 import functools
@@ -18,6 +19,7 @@ from torch_geometric.transforms import NormalizeFeatures
 import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, public_data, row
 
+SEEDS = range(7000, 7005)
 WIDTH, CLASSES, EPOCHS, DROPOUT = 64, 7, 200, 0.5
 
 
@@ -99,5 +101,5 @@ if __name__ == "__main__":
         "`HeatConv`, `initial_times=(1, 3)`": functools.partial(Steps, initial_times=(1, 3)),
     }
     for name, kind in kinds.items():
-        found = [accuracy(kind, graph, nodes, seed) for seed in range(5)]
+        found = [accuracy(kind, graph, nodes, seed) for seed in SEEDS]
         row(name, *(f"{pick(found):.1f}" for pick in (statistics.mean, min, max)))

@@ -1,4 +1,8 @@
-"""Fine-tuning the pretrained encoder, beside the same one untrained and SchNet."""
+"""Measure what pretraining adds to the molecular encoder, on two supervised tasks.
+
+The tasks are secondary structure from 60 labelled residues, and FreeSolv's hydration free energies.
+The pretrained encoder is compared with the same network untrained, and with PyG's SchNet.
+"""
 
 from functools import partial
 
@@ -19,7 +23,7 @@ from benchmarks.support.encoder_tasks import (
 from benchmarks.support.harness import header, row
 
 NETWORKS = {"Pretrained": Ours, "Untrained": partial(Ours, pretrained=False), "SchNet": Peer}
-SEEDS = range(3)
+SEEDS = range(7000, 7003)
 LEARNING_RATE = 2e-3
 EPOCHS, BATCH_SIZE = 20, 32
 LABELLED_RESIDUES, RESIDUE_STEPS = 60, 100

@@ -1,6 +1,7 @@
-"""A small GCN that predicts B-factors from C-alpha traces, with and without our features.
+"""Measure how much `AddLearnedGeometry` helps a small graph network to predict B-factors.
 
-Five folds by protein, and three seeds. The score is the mean correlation within a protein.
+The network reads C-alpha traces. The score is the correlation with the crystal's B-factors within a
+protein, averaged over the held-out proteins of five folds, and then over three seeds.
 """
 
 import warnings
@@ -18,6 +19,7 @@ import pyg_diffgeo as pdg
 from benchmarks.molecules.flexibility import correlation, crystals
 from benchmarks.support.harness import header, public_data, row
 
+SEEDS = range(7000, 7003)
 FOLDS, EPOCHS, WIDTH, REACH = 5, 12, 32, 8.0
 
 
@@ -78,5 +80,5 @@ if __name__ == "__main__":
     dataset = list(graphs())
     header("GCN", "Correlation", "Half the range of the seeds")
     for name, key in (("Plain", "x"), ("With `AddLearnedGeometry()`", "ours")):
-        scores = [score(dataset, key, seed) for seed in range(3)]
+        scores = [score(dataset, key, seed) for seed in SEEDS]
         row(name, float(np.mean(scores)), float(np.ptp(scores) / 2))

@@ -1,4 +1,8 @@
-"""RMM on an 8-sphere in R^64, and IGM on Brownian motion on a torus, with default options."""
+"""Measure the error of a learned Γ against the exact one, on made-up data with default options.
+
+Riemannian metric matching (RMM) learns from points of an 8-sphere in R^64, and intrinsic geometry
+matching (IGM) from Brownian motion on a torus.
+"""
 
 import time
 
@@ -7,6 +11,8 @@ import torch
 import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, row
 
+SEED = 7000
+
 
 def projector_error(gamma, exact):
     tangents = gamma.tangents(8)
@@ -14,12 +20,14 @@ def projector_error(gamma, exact):
 
 
 def rmm(noise):
-    torch.manual_seed(0)
-    turn, fresh = torch.linalg.qr(torch.randn(64, 9)).Q, pdg.datasets.sphere(1000, 8, seed=1)
-    points = pdg.datasets.sphere(10_000, 8).pos @ turn.T + noise * torch.randn(10_000, 64)
+    torch.manual_seed(SEED)
+    turn = torch.linalg.qr(torch.randn(64, 9)).Q
+    fresh = pdg.datasets.sphere(1000, 8, seed=SEED + 1)
+    points = pdg.datasets.sphere(10_000, 8, seed=SEED).pos @ turn.T
+    points += noise * torch.randn_like(points)
     queries, exact = fresh.pos @ turn.T, turn @ fresh.cometric(fresh.pos).dense() @ turn.T
     start = time.perf_counter()
-    model = pdg.learn.fit_rmm(points, progress=False)
+    model = pdg.learn.fit_rmm(points, seed=SEED, progress=False)
     took, gamma = time.perf_counter() - start, model.cometric(queries)
     kernels = (
         pdg.MarkovKernel.from_points(points, k, center="mean").cometric(queries)
@@ -36,9 +44,9 @@ def rmm(noise):
 
 
 def igm(view):
-    process = pdg.datasets.brownian_torus(view=view, seed=view)
+    process = pdg.datasets.brownian_torus(view=view, seed=SEED + view)
     start = time.perf_counter()
-    model = pdg.learn.fit_igm(list(process.runs), dt=process.dt, progress=False)
+    model = pdg.learn.fit_igm(list(process.runs), dt=process.dt, seed=SEED, progress=False)
     took, hidden = time.perf_counter() - start, 2 * torch.pi * torch.rand(5000, 2)
     points, exact = process.observe(hidden), process.exact(hidden).dense()
     error = float((model.cometric(points).dense() - exact).norm() / exact.norm())
@@ -50,14 +58,15 @@ def igm(view):
 
 
 def across_spaces():
-    own, other = pdg.datasets.brownian_torus(10, 51), pdg.datasets.brownian_torus(40, 501, seed=1)
+    own = pdg.datasets.brownian_torus(10, 51, seed=SEED)
+    other = pdg.datasets.brownian_torus(40, 501, seed=SEED + 1)
     hidden = 2 * torch.pi * torch.rand(2000, 2)
     exact = own.exact(hidden).dense()
     for name, others in (
         ("500 own pairs", ()),
         ("and 20,000 from the hidden space", [(list(other.hidden), own.observe)]),
     ):
-        model = pdg.learn.fit_igm(list(own.runs), dt=own.dt, others=others, progress=False)
+        model = pdg.learn.fit_igm(list(own.runs), dt=own.dt, others=others, seed=SEED, progress=False)
         row(
             name, float((model.cometric(own.observe(hidden)).dense() - exact).norm() / exact.norm())
         )

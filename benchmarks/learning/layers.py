@@ -1,6 +1,8 @@
-"""CDCNet beside GCN, EdgeConv and PointNet models of equal size, on randomly rotated test data.
+"""Measure the test error of `CDCNet` and of GCN, EdgeConv and PointNet models of equal size.
 
-The peers train with rotation augmentation. All get the same steps, graph and optimiser.
+The tasks are "surfaces", the curvature of made-up surfaces, and "conformations", the dihedrals of
+alanine dipeptide; name one to run it alone. Test data are rotated at random, and the peers train
+with rotation augmentation. All models get the same number of steps, graph and optimiser.
 """
 
 import copy
@@ -18,7 +20,10 @@ from torch_geometric.nn import MLP, EdgeConv, GCNConv, PointNetConv, global_mean
 import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, public_data, row
 
-STEPS, SEEDS, LAYERS, K = 400, range(3), 3, 16
+SEEDS = range(7000, 7003)  # of the initial weights and the batches; the first draws the data too
+STEPS = 400
+LAYERS = 3
+K = 16
 
 
 def rotated(batch):
@@ -33,7 +38,7 @@ def rotated(batch):
 def surfaces():
     """Per point: asinh of the Gaussian curvature, on noisy ellipsoids and tori of random shape."""
     samples = []
-    for seed in range(240):
+    for seed in range(SEEDS[0], SEEDS[0] + 240):
         if seed % 2:
             axes = 0.5 + torch.rand(3)
             pos = pdg.datasets.sphere(256, seed=seed).pos * axes
@@ -84,6 +89,7 @@ def conformations():
         backbone=pdg.nn.MolecularGNN(),
         batch_size=64,
         steps=200,
+        seed=SEEDS[0],
         progress=False,
     )
     return *parts, "graph", 32, pdg.transforms.AddLearnedGeometry(model, cat=True)
@@ -154,7 +160,7 @@ def trial(make, train, test, batch_size, seed):
 
 
 def compare(task):
-    torch.manual_seed(0)
+    torch.manual_seed(SEEDS[0])
     train, test, level, batch_size, extra = task()
     plain = [[pdg.transforms.DiffusionKernel(K)(data) for data in part] for part in (train, test)]
     enriched = [[extra(data) for data in part] for part in plain]

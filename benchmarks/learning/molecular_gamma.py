@@ -1,6 +1,7 @@
-"""Held-out scores of the molecular Γ_θ: pretrained alone, and tuned as `--geometry tune` does.
+"""Measure how well the molecular network Γ_θ predicts the covariance of held-out time steps.
 
-Arguments choose parts: `untuned`, or molecules to tune on. SEEDS in the environment sets the seeds.
+It is scored as shipped, and after the tuning that `--geometry tune` does. To run only some parts,
+name them: untuned, alanine, chignolin, glu7, pentapeptide. SEEDS in the environment sets the seeds.
 """
 
 import os
@@ -87,4 +88,4 @@ if __name__ == "__main__":
         untuned()
     header("Explained; NLL", "Tuned", "Best kernel", "Constant", "Seconds to tune")
     for name in filter(FILES.__contains__, parts):
-        tune(name, [*map(int, os.environ.get("SEEDS", "0 1 2").split())])
+        tune(name, [*map(int, os.environ.get("SEEDS", "7000 7001 7002").split())])

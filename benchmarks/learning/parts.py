@@ -1,8 +1,9 @@
-"""Segmenting human bodies into eight parts, beside DiffusionNet with the same width and schedule.
+"""Measure the accuracy of `OperatorNet` and DiffusionNet in segmenting human bodies into 8 parts.
 
-The accuracy is the share of the test faces that get their label. With "validate", the 41 bodies of
-Adobe are taken out of the training set and stand in for the test bodies; all choices were made so.
-Name "ours" or "peer" to run one alone. SEEDS and EPOCHS in the environment set those.
+Both have the same width and schedule. The accuracy is the share of test faces that get the right
+label. With the argument "validate", the 41 bodies of the Adobe set leave the training set and
+replace the test bodies; all design choices were made that way. Name "ours" or "peer" to run one
+network alone. SEEDS and EPOCHS in the environment set the seeds and the number of epochs.
 """
 
 import os
@@ -15,7 +16,7 @@ import torch
 from benchmarks.support.harness import header, public_data, row
 from benchmarks.support.segmenters import Ours, Peer
 
-SEEDS = [*map(int, os.environ.get("SEEDS", "0 1 2").split())]
+SEEDS = [*map(int, os.environ.get("SEEDS", "7000 7001 7002").split())]
 EPOCHS = int(os.environ.get("EPOCHS", "8"))
 PEAK_RATE = 2e-3
 

@@ -1,8 +1,8 @@
-"""Classifying SHREC11's 600 bent shapes in 30 classes, as the mean of three seeds.
+"""Measure the accuracy of classifying SHREC11's 600 bent shapes into 30 classes, over three seeds.
 
-Name parts to run only those: faces, vertices, resampled. With "validate" the test shapes are left
-out, and four training shapes of each class stand in for them; all choices were made so. SEEDS in
-the environment sets the seeds.
+To run only some parts, name them: faces, vertices, resampled. With the argument "validate", four
+training shapes of each class replace the test shapes; all design choices were made that way. SEEDS
+in the environment sets the seeds.
 """
 
 import functools
@@ -24,7 +24,7 @@ from benchmarks.support.harness import header, public_data, row
 from benchmarks.support.scans import noisy_sample, shrec
 from pyg_diffgeo.nn import OperatorNet
 
-SEEDS = [*map(int, os.environ.get("SEEDS", "0 1 2").split())]
+SEEDS = [*map(int, os.environ.get("SEEDS", "7000 7001 7002").split())]
 WIDTH, VALIDATE = 64, "validate" in sys.argv
 
 

@@ -1,4 +1,8 @@
-"""Samples and morphs, on proteins that the pretrained model never saw."""
+"""Measure the validity of sampled conformations and of morphs, and compare them with simulations.
+
+The pretrained model was not trained on these proteins. The peer for samples is ProDy's anisotropic
+network model (ANM), and the baseline for morphs is a straight line.
+"""
 
 import time
 import warnings
@@ -17,6 +21,7 @@ from benchmarks.support.validity import close_pairs, faults, lengths
 from pyg_diffgeo.structure.molecule import alpha_carbons
 from pyg_diffgeo.structure.rigid import mean_structure, superpose
 
+SEED = 7000  # of our samples and of ProDy's
 COUNT = 100
 COMPONENTS = 5
 
@@ -53,7 +58,7 @@ def samples(test):
     matches = []
     for name in ("ubm2", "ubc_e2", "p38"):
         flex = pdg.molecules.flexibility(test / name / "top.pdb")
-        frames, seconds = timed(flex.sample, COUNT)
+        frames, seconds = timed(flex.sample, COUNT, SEED)
         rmsf = np.sqrt(fitted(frames).var(0).sum(1))
         spread = correlation(rmsf, flex.rmsf), float(rmsf.mean() / flex.rmsf.mean())
         found = faults(flex.molecule, flex.structure[None], frames).values()
@@ -64,7 +69,7 @@ def samples(test):
         runs = pdg.molecules.read(
             sorted((test / name).glob("*.xtc")), test / name / "top.pdb", TRACE
         )
-        np.random.seed(0)
+        np.random.seed(SEED)
         peer = x + prody.sampleModes(elastic(x, 20), n_confs=COUNT).getCoordsets()
         truth, *guesses = map(fitted, (np.concatenate(runs.runs), frames[:, trace], peer))
         axes = [principal_axes(each, x) @ principal_axes(truth, x).T for each in guesses]

@@ -1,18 +1,21 @@
-"""How often 95% intervals cover the truth, on processes with exact rates. No network is used.
+"""Count how often the 95% intervals of a kinetic model cover the exact values.
 
-The argument is the first of the 20 seeds.
+Timescales, populations and passage times are checked on made-up processes whose rates are known. No
+network is used. An optional argument gives the first of the 20 seeds.
 """
 
 import sys
 from collections import defaultdict
 
-import muller_brown_truth as muller_brown
 import numpy as np
 
 import pyg_diffgeo as pdg
+from benchmarks.support import muller_brown_truth as muller_brown
 from benchmarks.support import three_wells
 from benchmarks.support.harness import header, row
 from pyg_diffgeo.molecules import analyze, read
+
+FIRST_SEED = 7000
 
 
 def checks(runs, dt, wells, timescales, populations, passage):
@@ -62,7 +65,7 @@ CASES = {
 }
 
 if __name__ == "__main__":
-    first = int(sys.argv[1]) if len(sys.argv) > 1 else 100
+    first = int(sys.argv[1]) if len(sys.argv) > 1 else FIRST_SEED
     header("Process", "Quantity", "Covered, of 20", "Median estimate over the truth")
     for title, case in CASES.items():
         found = defaultdict(list)

@@ -1,25 +1,26 @@
-"""Kinetics from frames with no time order, beside those from the same system's time order.
+"""Measure how well timescales are predicted from frames with no time order.
 
-The argument is the folder that benchmarks/simulations/metadynamics.py wrote; without it that
-part is left out.
+The truth is a grid solution for made-up Müller–Brown dynamics, and for molecules the timescale that
+the same frames give in their time order. An optional argument names the folder that
+`benchmarks.simulations.metadynamics` wrote, and adds the rows for those runs.
 """
 
 import dataclasses
 import sys
 from pathlib import Path
 
-import muller_brown_truth as truth
 import numpy as np
 import torch
 
 import pyg_diffgeo as pdg
-from benchmarks.simulations.metadynamics import KELVIN
+from benchmarks.support import muller_brown_truth as truth
 from benchmarks.support.harness import header, public_data, row
 from benchmarks.support.systems import trajectory
 from pyg_diffgeo.datasets.processes import muller_brown_potential
 from pyg_diffgeo.io.tables import log_weights
 from pyg_diffgeo.molecules import analyze, dihedrals, read
 
+SEED = 7000  # of the shuffles, and the first of the three made-up data sets
 FLATTENING, SHORT_STEP = 0.4, 2e-4
 
 
@@ -63,7 +64,7 @@ def muller_brown(seed, steps=None):
     return [np.array(each.summary["predicted_timescales_ps"][:2]) / exact for each in found]
 
 
-def shuffled(runs, seed=0):
+def shuffled(runs, seed=SEED):
     frames = np.random.default_rng(seed).permutation(np.concatenate(runs.runs))
     return dataclasses.replace(runs, runs=[frames], names=["shuffled"], dt=None)
 
@@ -91,6 +92,8 @@ def flips(runs):
 
 
 def metadynamics(folder):
+    from benchmarks.simulations.metadynamics import KELVIN  # only this part needs OpenMM
+
     top = pdg.datasets.alanine_dipeptide()[1]
     biased, plain = (read(folder / f"{name}.xtc", top) for name in ("biased", "unbiased"))
     (count, time), logs = flips(plain), log_weights(folder / "COLVAR", KELVIN)
@@ -106,7 +109,7 @@ def metadynamics(folder):
 
 if __name__ == "__main__":
     header("Müller–Brown, seed", "Learned Γ, over the grid's times", "Isotropic Γ")
-    for seed in range(3):
+    for seed in range(SEED, SEED + 3):
         row(seed, *(np.round(ratios, 2) for ratios in muller_brown(seed)))
     header("Frames", "Predicted (ps)", "From the time order (ps)", "Processes")
     if len(sys.argv) > 1:
@@ -123,4 +126,4 @@ if __name__ == "__main__":
         "BPTI, shuffled": trajectory(public_data(), "bpti"),
     }.items():
         measured = analyze(runs, geometry="none").summary["timescales_ps"][0]
-        compared(title, analyze(shuffled(runs), progress=False), measured)
+        compared(title, analyze(shuffled(runs), seed=SEED, progress=False), measured)

@@ -1,7 +1,8 @@
-"""Umbrella windows on a tilted double well: populations, intervals, and pymbar's free energies.
+"""Measure populations and free energies from umbrella sampling, against exact values and pymbar.
 
-The windows are made up: 15 Metropolis chains, written as PLUMED's COLVAR files. With the argument
-``auto`` each analysis also trains a Γ, as `analyze` does by default.
+The data are made up: 15 Metropolis chains on a tilted double well, written as PLUMED's COLVAR
+files. With the argument ``auto``, the analyses of the first row also train a Γ, as `analyze` does
+by default. Those of the second row never do.
 """
 
 import sys
@@ -16,9 +17,12 @@ import pyg_diffgeo as pdg
 from benchmarks.support import windows
 from benchmarks.support.harness import header, row
 
-SEEDS = range(100, 120)
+SEEDS = range(7000, 7020)
 GEOMETRY = sys.argv[1] if len(sys.argv) > 1 else "none"
-SAMPLINGS = {"5,000 frames, memory 5": (5000, 0.15), "2,000 frames, memory 30": (2000, 0.04)}
+SAMPLINGS = {  # the frames of a window, the Metropolis step, and the `geometry` of the analysis
+    "5,000 frames, memory 5": (5000, 0.15, GEOMETRY),
+    "2,000 frames, memory 30": (2000, 0.04, "none"),
+}
 warnings.simplefilter("ignore")
 
 
@@ -31,12 +35,14 @@ def profile_coverage(profile):
     return ((low <= exact) & (exact <= high))[np.abs(profile.centers) < 1.3].mean()
 
 
-def trial(seed, frames, step):
+def trial(seed, frames, step, geometry):
     runs = windows.sampled(np.random.default_rng(seed), frames, step=step)
     with tempfile.TemporaryDirectory() as folder:
         trajectory = pdg.molecules.read(windows.plumed_files(Path(folder), runs))
         weights = pdg.molecules.read_weights(trajectory, temperature=windows.KELVIN)
-    analysis = pdg.molecules.analyze(trajectory, weights=weights, geometry=GEOMETRY, progress=False)
+    analysis = pdg.molecules.analyze(
+        trajectory, weights=weights, geometry=geometry, seed=seed, progress=False
+    )
     states, truth = analysis.kinetics.states, windows.left_population()
     low, high = states[0].population_interval
     biases = windows.STIFFNESS / 2 * (runs.ravel() - windows.CENTERS[:, None]) ** 2
