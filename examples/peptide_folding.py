@@ -49,9 +49,14 @@ def known_coordinates(trajectory):
 
 
 # 1. Read the runs. By default only the heavy atoms are kept.
-bundled_files, bundled_topology = pdg.datasets.alanine_dipeptide()
-files = sorted(glob.glob(options.files)) or bundled_files[:1]
-topology = options.top or bundled_topology
+if options.files:
+    files = sorted(glob.glob(options.files))
+    topology = options.top
+    if not files:
+        raise SystemExit(f"No file matches {options.files}.")
+else:
+    files, topology = pdg.datasets.alanine_dipeptide()
+    files = files[:1]
 trajectory = read(files, topology, dt=options.dt or None)
 
 # 2. One call finds the slow coordinates, the states and the rates. Its summary says them in words.

@@ -35,7 +35,7 @@ def split_among(most: int, rows: int, work: Callable[[int, int], object]) -> Non
         list(other_ranges)  # waits for the others, and raises their errors
 
 
-def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
+def parallel_map(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Result]:
     """A parallel ``map`` without gradients, in which each item is worked on by a single thread.
 
     Torch would share each operation among its threads instead. For many small operations that
@@ -63,7 +63,7 @@ def each(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> list[_Resu
 
 
 @contextmanager
-def alone() -> Iterator[None]:
+def single_threaded() -> Iterator[None]:
     """Run torch on the calling thread only, for jobs that cost less than waking the others."""
     torch.get_num_threads()  # must come first; see ``_keep_to_one_thread``
     with _openmp().limit(limits=1):

@@ -59,7 +59,7 @@ class Geometry:
     Nothing is differentiable in the positions. Where a call takes ``landmarks``, that number of
     patches overrides the chosen resolution.
 
-    Example:
+    Examples:
         >>> from pyg_diffgeo.datasets import sphere
         >>> Geometry.from_points(sphere(2000).pos).eigenpairs(5)[0].round()
         tensor([0., 2., 2., 2., 6.])

@@ -124,6 +124,10 @@ def test_results_keep_precision_and_device(device):
             lambda geo: pdg.Geometry.from_networkx(nx.path_graph(3)).tangents(),
             "without coordinates",
         ),
+        (
+            lambda geo: pdg.Geometry.from_networkx(nx.path_graph(3)).div(torch.ones(3, 0), True),
+            "without coordinates",
+        ),
     ],
 )
 def test_refusals(call, message):

@@ -8,7 +8,7 @@ import torch
 from truth import close, threads
 
 import pyg_diffgeo as pdg
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.cloud import patches
 
 
@@ -56,10 +56,10 @@ def test_analyze_finishes_on_a_protein(data, tmp_path):
 def test_each_item_has_one_thread_and_the_callers_number_survives_an_error(monkeypatch):
     with threads(3), monkeypatch.context() as patch:
         patch.delattr(torch, "set_num_threads")
-        results = each(lambda item: (item, torch.get_num_threads()), range(9))
+        results = parallel_map(lambda item: (item, torch.get_num_threads()), range(9))
         assert results == [(item, 1) for item in range(9)]
         with pytest.raises(ZeroDivisionError):
-            each(lambda item: 1 / item, range(9))
+            parallel_map(lambda item: 1 / item, range(9))
         with ThreadPoolExecutor(1) as later:
             assert torch.get_num_threads() == later.submit(torch.get_num_threads).result() == 3
 

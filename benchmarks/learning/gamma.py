@@ -66,7 +66,9 @@ def across_spaces():
         ("500 own pairs", ()),
         ("and 20,000 from the hidden space", [(list(other.hidden), own.observe)]),
     ):
-        model = pdg.learn.fit_igm(list(own.runs), dt=own.dt, others=others, seed=SEED, progress=False)
+        model = pdg.learn.fit_igm(
+            list(own.runs), dt=own.dt, others=others, seed=SEED, progress=False
+        )
         row(
             name, float((model.cometric(own.observe(hidden)).dense() - exact).norm() / exact.norm())
         )

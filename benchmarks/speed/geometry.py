@@ -11,8 +11,8 @@ from torch_geometric.data import Data
 
 import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, once, row, seconds, side_by_side
+from pyg_diffgeo.calculus import spectrum
 from pyg_diffgeo.calculus.operators import Operators
-from pyg_diffgeo.calculus.solvers import spectrum
 from pyg_diffgeo.calculus.solvers.linear import factorize
 from pyg_diffgeo.cloud.space import Space
 

@@ -39,7 +39,7 @@ def critical_points(derivatives: Derivatives, f: Tensor) -> CriticalPoints:
     hessian = derivatives.second(f)
     least_eigenvalue = _DEGENERATE * f.abs().max() / charts.radius.square()
     # Axes beyond a point's own dimension get a positive eigenvalue, so that they change nothing.
-    is_unused_axis = torch.arange(charts.top) >= charts.dimension[:, None]
+    is_unused_axis = torch.arange(charts.max_dim) >= charts.dimension[:, None]
     padding = torch.diag_embed(2 * least_eigenvalue[:, None] * is_unused_axis)
     eigenvalues, axes = torch.linalg.eigh(hessian + padding)
     step = -(axes @ ((axes.mT @ gradient[..., None]) / eigenvalues[..., None]))[..., 0]
@@ -49,7 +49,7 @@ def critical_points(derivatives: Derivatives, f: Tensor) -> CriticalPoints:
     is_candidate = eigenvalues.abs().amin(1) > least_eigenvalue
     is_candidate &= step_length < _REACH * charts.radius
     rank = torch.where(is_candidate, step_length, torch.inf).argsort(stable=True).argsort()
-    neighbors = charts.near.neighbors
+    neighbors = charts.patches.neighbors
     is_closer = rank[neighbors] < rank[:, None]
     has_same_index = morse_index[neighbors] == morse_index[:, None]
     rows = (is_candidate & ~(is_closer & has_same_index).any(1)).nonzero()[:, 0]

@@ -13,7 +13,7 @@ _PARALLEL = 1e-10  # two vectors span no plane if the squared sine of their angl
 
 def second_fundamental_form(charts: Charts) -> Tensor:
     """II in the frames, as normal vectors ``[n, d, d, r]``, from quadratic fits of the surface."""
-    patches = charts.shape
+    patches = charts.surface_patches
     assert patches is not None
     n, ambient_dim, top = charts.frames.shape
     second_form = charts.points.new_zeros(n, top, top, ambient_dim)

@@ -57,7 +57,7 @@ def _straightened_distances(charts: Charts, graph: sparse.csr_matrix, source: in
     path_length, parent = csgraph.dijkstra(
         graph, directed=False, indices=source, return_predecessors=True
     )
-    if charts.shape is None or charts.top == 1:
+    if charts.surface_patches is None or charts.max_dim == 1:
         return path_length
     hops = round(len(parent) ** _HOPS_EXPONENT)
     zigzag = _ZIGZAG

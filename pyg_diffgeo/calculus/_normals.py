@@ -44,8 +44,8 @@ def oriented_normals(ops: Operators) -> np.ndarray:
             f"{dim} in {ambient_dim} coordinates. Give dim if that is wrong, or use "
             "second_fundamental_form."
         )
-    points = space.lifted(charts.points).numpy()
-    frames = space.lifted(charts.frames[..., :dim].mT).mT
+    points = space.to_ambient(charts.points).numpy()
+    frames = space.to_ambient(charts.frames[..., :dim].mT).mT
     normals = torch.linalg.svd(frames).U[..., -1].numpy()
     if charts.noisy and space.basis is None:
         normals = _refined(charts, space.points, frames, torch.from_numpy(normals)).numpy()
@@ -63,13 +63,18 @@ def _refined(charts: Charts, noisy_points: Tensor, frames: Tensor, normals: Tens
     A wide cubic averages out the most noise, and a narrow quadratic follows limbs and creases.
     Their errors are largely independent, so their mean is better than either.
     """
-    assert charts.shape is not None
+    assert charts.surface_patches is not None
     n, ambient_dim = noisy_points.shape
     points = charts.points
-    widened = _WIDENING * charts.shape.neighbors.shape[1] * n // len(charts.shape.support)
+    widened = (
+        _WIDENING
+        * charts.surface_patches.neighbors.shape[1]
+        * n
+        // len(charts.surface_patches.support)
+    )
     wide = min(widened, _WIDEST, n // _LEAST_PATCHES)
     narrow = wide // _NARROWING
-    if wide < 2 * charts.near.neighbors.shape[1] or usable_degree(ambient_dim - 1, wide, 3) < 3:
+    if wide < 2 * charts.patches.neighbors.shape[1] or usable_degree(ambient_dim - 1, wide, 3) < 3:
         return normals
     tree = cKDTree(points.numpy())
 

@@ -16,13 +16,13 @@ def in_learned_metric(space: Space, charts: Charts, laplacian: Laplacian) -> Mar
     squared_length = charts.lengths.square()
     weight = (-_DECAY * squared_length / squared_length.amax(1, keepdim=True)).softmax(1)
     time = (weight * squared_length).sum(1) / (2 * charts.dimension)  # so that tr Γ = dim
-    source = space.result(space.first[charts.near.neighbors]).flatten()
+    source = space.to_rows(space.first[charts.patches.neighbors]).flatten()
     target = torch.arange(len(source)).to(source) // weight.shape[1]
     return MarkovKernel(
         space.pos,
         torch.stack([source, target]),
-        space.result(weight).flatten(),
-        space.result(time),
+        space.to_rows(weight).flatten(),
+        space.to_rows(time),
         space.shared(laplacian.mass / laplacian.mass.sum()),
     )
 
@@ -38,6 +38,6 @@ def of_laplacian(space: Space, laplacian: Laplacian) -> MarkovKernel:
         space.pos,
         space.cast(edges),
         space.cast(steps.data / degree[space.index[steps.row].numpy()]),
-        space.result(laplacian.mass / degree),
+        space.to_rows(laplacian.mass / degree),
         space.shared(laplacian.mass / laplacian.mass.sum()),
     )

@@ -32,29 +32,29 @@ class Derivatives:
     def _weights(self, order: int) -> Tensor:
         """Weights on the neighbours' values: ``[n, d, k]`` for order 1, ``[n, d, d, k]`` for 2."""
         charts = self.charts
-        n, k = charts.near.neighbors.shape
-        weights = charts.points.new_zeros(n, *[charts.top] * order, k)
+        n, k = charts.patches.neighbors.shape
+        weights = charts.points.new_zeros(n, *[charts.max_dim] * order, k)
         lengths = charts.lengths
 
         def fill(dim: int, rows: Tensor) -> None:
             degree = usable_degree(dim, k, _NOISY_FIT_DEGREE if charts.noisy else _FIT_DEGREE)
-            if order == 1 and charts.shape is not None and charts.near.fused:
+            if order == 1 and charts.surface_patches is not None and charts.patches.fused:
                 coframes = charts.coframes[rows, :, :dim]
-                weights[rows, :dim] = charts.near.slopes(rows, coframes, degree)
+                weights[rows, :dim] = charts.patches.slopes(rows, coframes, degree)
                 return
-            fit_weight = taper(lengths[rows].square(), charts.near.valid[rows])
+            fit_weight = taper(lengths[rows].square(), charts.patches.valid[rows])
             fit = LocalFit(charts.offsets(rows)[..., :dim], fit_weight, degree)
             if order == 1:
                 weights[rows, :dim] = fit.first(fit.coefficients())
             else:
                 weights[rows, :dim, :dim] = fit.second(fit.coefficients())
 
-        by_dimension(fill, charts.dimension, charts.near.width)
+        by_dimension(fill, charts.dimension, charts.patches.width)
         return weights
 
     def _stencil(self, weights: Tensor) -> sparse.csr_matrix:
         """Weights ``[n, ..., k]`` as a sparse matrix with one row for each point and derivative."""
-        neighbors = self.charts.near.neighbors.numpy()
+        neighbors = self.charts.patches.neighbors.numpy()
         n, k = neighbors.shape
         columns = np.repeat(neighbors, weights.numel() // neighbors.size, 0).ravel()
         starts = np.arange(0, len(columns) + 1, k)
@@ -80,7 +80,7 @@ class Derivatives:
 
     def second(self, f: Tensor) -> Tensor:
         """The Hessian in the frames, ``[n, ..., d, d]``. Christoffel symbols vanish there."""
-        dim = self.charts.top
+        dim = self.charts.max_dim
         rows = multiply(self._second_stencil, f)
         return rows.unflatten(0, (len(f), dim, dim)).movedim((1, 2), (-2, -1))
 

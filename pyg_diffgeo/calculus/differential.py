@@ -10,12 +10,11 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import Array, as_points, check_size
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals
+from pyg_diffgeo.calculus import _critical, _curvature, _distance, _normals, spectrum
 from pyg_diffgeo.calculus._critical import CriticalPoints
 from pyg_diffgeo.calculus.cells import voronoi
 from pyg_diffgeo.calculus.operators import Operators
 from pyg_diffgeo.calculus.pde.times import as_time
-from pyg_diffgeo.calculus.solvers import spectrum
 from pyg_diffgeo.calculus.solvers.linear import multiply
 from pyg_diffgeo.cloud.rows import by_row
 from pyg_diffgeo.cloud.space import aligned
@@ -56,7 +55,7 @@ class Calculus:
 
     def _need_embedding(self, what: str) -> None:
         """Refuse to compute ``what`` if lengths are measured by a learned cometric."""
-        if self.ops.charts.shape is None:
+        if self.ops.charts.surface_patches is None:
             raise InputError(
                 f"{what} needs derivatives of the metric, which a learned cometric does not give "
                 "reliably. Use Geometry.from_points without cometric."
@@ -66,8 +65,10 @@ class Calculus:
         """Turn a bilinear form's components ``[n, ..., d, d]`` into matrices ``[N, ..., D, D]``."""
         shape = (*form.shape[:-2], *[self.space.pos.shape[1]] * 2)
         check_size(shape, "The result", "Project the points on fewer coordinates")
-        frames = self.space.lifted(self.ops.charts.frames.mT)
-        return self.space.result(torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like)
+        frames = self.space.to_ambient(self.ops.charts.frames.mT)
+        return self.space.to_rows(
+            torch.einsum("n...ab,nai,nbj->n...ij", form, frames, frames), like
+        )
 
     # Local shape
 
@@ -77,11 +78,11 @@ class Calculus:
 
     def local_dimension(self) -> Tensor:
         """The dimension at each point, ``[N]``."""
-        return self.space.result(self.ops.charts.dimension)
+        return self.space.to_rows(self.ops.charts.dimension)
 
     def tangents(self) -> Tensor:
         """Orthonormal tangent vectors as columns, ``[N, D, d]``; zero past a point's dimension."""
-        return self.space.result(fix_signs(self.space.lifted(self.ops.charts.frames.mT).mT))
+        return self.space.to_rows(fix_signs(self.space.to_ambient(self.ops.charts.frames.mT).mT))
 
     def cometric(self, x: Array | None = None) -> Cometric:
         """Γ of the coordinates with sampling noise taken out, at the data or at ``x`` ``[M, D]``.
@@ -96,27 +97,27 @@ class Calculus:
         """The pointwise metric, which is the pseudo-inverse of Γ: ``[N, D, D]``."""
         n, ambient_dim = self.space.pos.shape
         check_size((n, ambient_dim, ambient_dim), "The metric", "Use dot or tangents")
-        coframes = self.space.lifted(self.ops.charts.coframes.mT)
-        return self.space.result(coframes.mT @ coframes)
+        coframes = self.space.to_ambient(self.ops.charts.coframes.mT)
+        return self.space.to_rows(coframes.mT @ coframes)
 
     def singularity(self) -> Tensor:
         """From 0 to 1, the share of each neighbourhood that no smooth surface explains, ``[N]``.
 
         It is high at crossings, joints and creases. Noise raises it everywhere.
         """
-        return self.space.result(self.ops.charts.singularity)
+        return self.space.to_rows(self.ops.charts.singularity)
 
     def boundary(self) -> Tensor:
         """A mask ``[N]`` of the points where the data end."""
-        if self.ops.charts.top > voronoi.MAX_EXACT_DIM:
+        if self.ops.charts.max_dim > voronoi.MAX_EXACT_DIM:
             raise InputError(
                 "Boundaries are found in up to 3 dimensions. Mark the points yourself."
             )
-        return self.space.result(self.ops.laplacian.boundary)
+        return self.space.to_rows(self.ops.laplacian.boundary)
 
     def components(self) -> Tensor:
         """The connected component of each point, ``[N]``, numbered from 0 as they appear."""
-        return self.space.result(self._component_order.argsort()[self.ops.laplacian.components])
+        return self.space.to_rows(self._component_order.argsort()[self.ops.laplacian.components])
 
     # Integrals
 
@@ -140,7 +141,7 @@ class Calculus:
         """The pointwise inner product of vector fields ``[N, ..., D]``, as ``[N, ...]``."""
         first, second, like = self._fields(x, y)
         components = self.ops.charts.components
-        return self.space.result((components(first) * components(second)).sum(-1), like)
+        return self.space.to_rows((components(first) * components(second)).sum(-1), like)
 
     def _fields(self, x: Array, y: Array) -> tuple[Tensor, Tensor, Tensor]:
         """Two vector fields at the distinct points, made to broadcast, and ``x`` as given."""
@@ -154,14 +155,14 @@ class Calculus:
         """The gradient ∇f: ``[N, ...]`` gives ``[N, ..., D]``."""
         values, like = self.space.function(f, "f")
         components = self.ops.derivatives.first(values)
-        return self.space.vector_result(self.ops.charts.vectors(components), like)
+        return self.space.vectors_to_rows(self.ops.charts.vectors(components), like)
 
     def directional_derivative(self, f: Array, x: Array) -> Tensor:
         """X(f), the rate of change of ``f`` ``[N, ...]`` along the field ``x`` ``[N, ..., D]``."""
         values, like = self.space.function(f, "f")
         field, _ = self.space.field(x, "x")
         values, field = aligned(values, field, (0, 1))
-        return self.space.result(self.ops.derivatives.directional(values, field), like)
+        return self.space.to_rows(self.ops.derivatives.directional(values, field), like)
 
     def div(self, x: Array, weak: bool = False) -> Tensor:
         """The divergence: ``[N, ..., D]`` gives ``[N, ...]``.
@@ -169,11 +170,12 @@ class Calculus:
         The default is accurate point by point. The ``weak`` one is exactly minus the adjoint of
         ``grad``: its integrals are accurate, and it counts the flux through a boundary.
         """
+        self.ops.need_coordinates("A divergence")
         field, like = self.space.field(x, "x")
-        if weak or self.ops.charts.shape is None:
+        if weak or self.ops.charts.surface_patches is None:
             mass = by_row(self.ops.laplacian.mass, field[..., 0])
-            return self.space.result(self.ops.derivatives.weak_divergence(field, mass), like)
-        return self.space.result(self.ops.derivatives.divergence(field), like)
+            return self.space.to_rows(self.ops.derivatives.weak_divergence(field, mass), like)
+        return self.space.to_rows(self.ops.derivatives.divergence(field), like)
 
     def laplacian(self, f: Array, weak: bool = False) -> Tensor:
         """Δf = −div ∇f, the positive Laplacian, in the shape of ``f``.
@@ -182,10 +184,10 @@ class Calculus:
         ``inner``, and is the operator behind eigenpairs, heat and waves.
         """
         values, like = self.space.function(f, "f")
-        if weak or not self.ops.has_coordinates or self.ops.charts.shape is None:
+        if weak or not self.ops.has_coordinates or self.ops.charts.surface_patches is None:
             flux = multiply(self.ops.laplacian.stiffness, values)
-            return self.space.result(flux / by_row(self.ops.laplacian.mass, flux), like)
-        return self.space.result(self.ops.derivatives.laplacian(values), like)
+            return self.space.to_rows(flux / by_row(self.ops.laplacian.mass, flux), like)
+        return self.space.to_rows(self.ops.derivatives.laplacian(values), like)
 
     def hessian(self, f: Array) -> Tensor:
         """The Hessian ∇²f on the tangent spaces: ``[N, ...]`` gives ``[N, ..., D, D]``."""
@@ -197,19 +199,19 @@ class Calculus:
         """∇_X Y, the change of the field ``y`` along the field ``x``: ``[N, ..., D]``."""
         self._need_embedding("The covariant derivative")
         first, second, like = self._fields(x, y)
-        return self.space.vector_result(self.ops.derivatives.covariant(first, second), like)
+        return self.space.vectors_to_rows(self.ops.derivatives.covariant(first, second), like)
 
     def lie_bracket(self, x: Array, y: Array) -> Tensor:
         """The Lie bracket [X, Y] = ∇_X Y − ∇_Y X: ``[N, ..., D]``."""
         first, second, like = self._fields(x, y)
         covariant = self.ops.derivatives.covariant
-        return self.space.vector_result(covariant(first, second) - covariant(second, first), like)
+        return self.space.vectors_to_rows(covariant(first, second) - covariant(second, first), like)
 
     def connection_laplacian(self, x: Array) -> Tensor:
         """The connection Laplacian ∇*∇X, which is positive: ``[N, ..., D]``."""
         field, like = self.space.field(x, "x")
         result = self.ops.derivatives.connection_laplacian(field, self._second_form)
-        return self.space.vector_result(result, like)
+        return self.space.vectors_to_rows(result, like)
 
     def critical_points(self, f: Array) -> CriticalPoints:
         """The minima, saddles and maxima of one smooth function ``[N]``, with Morse indices."""
@@ -220,7 +222,7 @@ class Calculus:
         critical = _critical.critical_points(self.ops.derivatives, values.detach())
         return CriticalPoints(
             point=space.cast(space.first[critical.point], like),
-            position=space.cast(space.lifted(critical.position) + space.center, like),
+            position=space.cast(space.to_ambient(critical.position) + space.center, like),
             value=space.cast(critical.value, like),
             morse_index=space.cast(critical.morse_index, like),
         )
@@ -238,7 +240,7 @@ class Calculus:
         labels = self.ops.laplacian.components
         per_component = max(1, count - labels.max())  # the other components' zeros come first
         values, vectors = spectrum.lowest(*self._spectrum(per_component), labels, count)
-        return self.space.cast(values), self.space.result(vectors)
+        return self.space.cast(values), self.space.to_rows(vectors)
 
     def component_eigenpairs(self, count: int) -> tuple[Tensor, Tensor]:
         """The lowest eigenvalues ``[components, count]`` and eigenfunctions of each component.
@@ -247,7 +249,7 @@ class Calculus:
         ``components``. A component with fewer points than ``count`` is padded with zeros.
         """
         values, vectors = self._spectrum(as_count(count, "count"))
-        return self.space.cast(values[self._component_order]), self.space.result(vectors)
+        return self.space.cast(values[self._component_order]), self.space.to_rows(vectors)
 
     def _spectrum(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The eigenpairs of each component. Only those of the last ``count`` are cached."""
@@ -266,10 +268,10 @@ class Calculus:
 
     def second_fundamental_form(self) -> Tensor:
         """The second fundamental form on pairs of ``tangents``: normal vectors ``[N, d, d, D]``."""
-        frames = self.space.lifted(self.ops.charts.frames.mT).mT
+        frames = self.space.to_ambient(self.ops.charts.frames.mT).mT
         sign = (fix_signs(frames) * frames).sum(1).sign()  # from the frames to ``tangents``
         pair_sign = sign[:, :, None] * sign[:, None]
-        return self.space.vector_result(self._second_form * pair_sign[..., None])
+        return self.space.vectors_to_rows(self._second_form * pair_sign[..., None])
 
     @functools.cached_property
     def _normals(self) -> Tensor:
@@ -282,17 +284,17 @@ class Calculus:
         They follow a mesh's winding. Without one they point outwards on a closed surface, and to
         one side on an open one.
         """
-        return self.space.result(self._normals)
+        return self.space.to_rows(self._normals)
 
     def principal_curvatures(self) -> Tensor:
         """The principal curvatures ``[N, D − 1]`` of a hypersurface, largest first.
 
         Both are 1 on a unit sphere with outward normals.
         """
-        normals = self.space.lowered(self._normals)
+        normals = self.space.to_reduced(self._normals)
         dim = self.space.pos.shape[1] - 1
         along_normal = torch.einsum("nabr,nr->nab", self._second_form[:, :dim, :dim], normals)
-        return self.space.result(-torch.linalg.eigvalsh(along_normal))
+        return self.space.to_rows(-torch.linalg.eigvalsh(along_normal))
 
     def mean_curvature(self) -> Tensor:
         """The mean of the ``principal_curvatures``, ``[N]``."""
@@ -302,7 +304,7 @@ class Calculus:
         """The curvature ``[N, ...]`` of the planes that two fields span, or NaN if none."""
         first, second, like = self._fields(x, y)
         pair = self.ops.charts.components(first), self.ops.charts.components(second)
-        return self.space.result(_curvature.sectional(self._second_form, *pair), like)
+        return self.space.to_rows(_curvature.sectional(self._second_form, *pair), like)
 
     def ricci_curvature(self) -> Tensor:
         """The Ricci tensor on the tangent spaces, ``[N, D, D]``."""
@@ -311,21 +313,21 @@ class Calculus:
     def scalar_curvature(self) -> Tensor:
         """The trace of the Ricci tensor, ``[N]``; on a surface, twice the Gaussian curvature."""
         ricci = _curvature.ricci(self._second_form)
-        return self.space.result(ricci.diagonal(dim1=1, dim2=2).sum(1))
+        return self.space.to_rows(ricci.diagonal(dim1=1, dim2=2).sum(1))
 
     def distance(self, source: int | Array) -> Tensor:
         """Geodesic distances ``[N]`` from a point number, or ``[N, S]`` from each of several.
 
         Points in other components are infinitely far. Without coordinates, edges are counted.
         """
-        rows = self.space.numbers(source, "source")
+        rows = self.space.point_indices(source, "source")
         shape = (len(self.space.pos), rows.numel())
         check_size(shape, "The distances", "Give fewer sources at once")
         if not self.ops.has_coordinates:
             hops = csgraph.dijkstra(
                 self.ops.graph, directed=False, indices=rows.numpy(), unweighted=True
             )
-            return self.space.result(hops.T)
+            return self.space.to_rows(hops.T)
         by_source = [self._distances_from(row) for row in rows.view(-1).tolist()]
         distances = np.array(by_source).reshape(*rows.shape, len(self.space.points))
-        return self.space.result(distances.T)
+        return self.space.to_rows(distances.T)

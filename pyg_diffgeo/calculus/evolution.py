@@ -79,7 +79,7 @@ class Evolution:
         u, like = self.space.function(u0, "u0")
         step = None if dt is None else as_positive(dt, "dt")
         states = stepping.heat(self._problem(u, source, dirichlet), u, as_times(times), step)
-        return self.space.result(states, like, axis=1)
+        return self.space.to_rows(states, like, axis=1)
 
     def heat_step(
         self,
@@ -95,7 +95,7 @@ class Evolution:
         """
         state, like = self.space.function(u, "u")
         problem = self._problem(state, source, dirichlet)
-        return self.space.result(stepping.heat_step(problem, state, as_time(dt, "dt")), like)
+        return self.space.to_rows(stepping.heat_step(problem, state, as_time(dt, "dt")), like)
 
     def wave(
         self,
@@ -119,7 +119,7 @@ class Evolution:
         damping = as_time(damping, "damping", allow_zero=True)
         problem = self._problem(u, source, dirichlet)
         states = stepping.wave(problem, u, v, as_times(times), step, damping)
-        return self.space.result(states, like, axis=1)
+        return self.space.to_rows(states, like, axis=1)
 
     def wave_step(
         self,
@@ -137,7 +137,7 @@ class Evolution:
         v = self._like_state(velocity, "velocity", state)
         damping = as_time(damping, "damping", allow_zero=True)
         state, v = stepping.wave_step(problem, state, v, as_time(dt, "dt"), damping)
-        return self.space.result(state, like), self.space.result(v, like)
+        return self.space.to_rows(state, like), self.space.to_rows(v, like)
 
     def energy(self, u: Array, velocity: Array | None = None) -> Tensor:
         """The energy ½∫(|∇u|² + velocity²), which a free wave keeps: ``[N, ...]`` to ``[...]``."""
@@ -158,7 +158,7 @@ class Evolution:
         values, like = self.space.function(f, "f")
         flow, _ = self._flow(x)
         states = flow.transport(values, as_times(times, allow_negative=True))
-        return self.space.result(states, like, axis=1)
+        return self.space.to_rows(states, like, axis=1)
 
     def integral_curves(self, x: Array, start: Array, times: Array) -> Tensor:
         """Where the field ``x`` takes the points ``start`` ``[M, D]``. Gives ``[T, M, D]``.
@@ -172,6 +172,6 @@ class Evolution:
                 f"start must have shape [M, {space.pos.shape[1]}], not {list(points.shape)}."
             )
         flow, like = self._flow(x)
-        reduced_points = space.lowered(points.cpu().double() - space.center)
+        reduced_points = space.to_reduced(points.cpu().double() - space.center)
         curves = flow.curves(reduced_points, as_times(times, allow_negative=True))
-        return space.cast(space.lifted(curves) + space.center, like)
+        return space.cast(space.to_ambient(curves) + space.center, like)

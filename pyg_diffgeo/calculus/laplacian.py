@@ -58,7 +58,7 @@ class Laplacian:
         """The Laplacian of Voronoi cells, or with ``weighted`` that of the user's edge weights."""
         conductances, mass, boundary = finite_volumes(charts, weighted=weighted)
         stiffness = sparse.diags(np.asarray(conductances.sum(1)).ravel()) - conductances
-        return cls(stiffness.tocsr(), mass, boundary, charts.top)
+        return cls(stiffness.tocsr(), mass, boundary, charts.max_dim)
 
     @functools.cached_property
     def components(self) -> np.ndarray:

@@ -93,7 +93,7 @@ class Operators:
         if unused_count > 0:
             message = f"{unused_count} vertices are in no face, and count as their nearest."
             warnings.warn(message, DiffGeoWarning, stacklevel=3)
-            space = space.among(torch.from_numpy(used))
+            space = space.restricted_to(torch.from_numpy(used))
             faces = np.searchsorted(used, faces)
         return cls(space, dim=2, graph=meshes.edge_graph(faces, len(used)), faces=faces)
 
@@ -155,11 +155,11 @@ class Operators:
         """Γ at ``x``: the field's, on its tangent axes, or else the nearest point's projector."""
         if self.field is not None:
             gamma = self.field.cometric(x)
-            dim = self.charts.top
+            dim = self.charts.max_dim
             return Cometric((gamma.tangents(dim) * gamma.spectrum(dim).sqrt()[:, None]).mT)
-        queries = self.space.lowered(x.detach().cpu().double() - self.space.center)
+        queries = self.space.to_reduced(x.detach().cpu().double() - self.space.center)
         nearest = knn_graph(self.space.points, 1, query=queries)[0]
-        return Cometric(self.space.lifted(self.charts.frames[nearest].mT).to(x))
+        return Cometric(self.space.to_ambient(self.charts.frames[nearest].mT).to(x))
 
     def thinned(self, count: int) -> Operators:
         """The operators of a sample, if this is a cloud of more than ``count`` points."""

@@ -19,7 +19,7 @@ from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.io.folders import staged
 from pyg_diffgeo.io.formats import ANALYSIS, APPLIED, MODEL, Format
 from pyg_diffgeo.io.tables.columns import BIASED
-from pyg_diffgeo.learn.features import is_fitted
+from pyg_diffgeo.learn.features import uses_surrogate
 from pyg_diffgeo.learn.model import is_untuned
 from pyg_diffgeo.learn.training.checkpoints import Checkpoints
 from pyg_diffgeo.molecules.analysis.geometry import IfTrained
@@ -162,7 +162,7 @@ def apply(
         if (
             analysis.model
             and trajectory.molecule
-            and is_fitted(analysis.model, Frames(trajectory.runs), exact)
+            and uses_surrogate(analysis.model, Frames(trajectory.runs), exact)
         ):
             findings.append(
                 "Most mobilities are fitted to a sample; --exact-mobility takes every frame."

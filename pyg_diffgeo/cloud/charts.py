@@ -32,24 +32,24 @@ class Charts:
     """Charts at n points of R^r. The tangent axes beyond a point's own dimension are zero.
 
     Attributes:
-        near: each point's k neighbours, itself first; its ``centers`` are the points, denoised.
+        patches: each point's k neighbours, itself first. Their centres are the denoised points.
         dimension: the local dimension, ``[n]``.
         frames: ``[n, r, d]``, tangent vectors that are orthonormal in the geometry's metric.
         coframes: ``[n, r, d]``, which give a vector's components in the frames.
         singularity: ``[n]``, the share of a patch's extent that no smooth surface explains.
-        shape: the patches that the surface was fitted to; None if the metric is a learned one.
+        surface_patches: those that the surface was fitted to; None for a learned metric.
         noisy: whether the points were moved onto that surface.
         graph: the user's own edges and weights, symmetric, if there are any.
         crowded: how many points lie where sheets are too close to tell apart.
         coarse: whether the points are too few for any patch to be flat.
     """
 
-    near: Patches
+    patches: Patches
     dimension: Tensor
     frames: Tensor
     coframes: Tensor
     singularity: Tensor
-    shape: Patches | None
+    surface_patches: Patches | None
     noisy: bool = False
     graph: sparse.csr_matrix | None = None
     crowded: int = 0
@@ -57,21 +57,21 @@ class Charts:
 
     @property
     def points(self) -> Tensor:
-        return self.near.centers
+        return self.patches.centers
 
     @property
-    def top(self) -> int:
+    def max_dim(self) -> int:
         """The highest local dimension, d."""
         return self.frames.shape[2]
 
     def offsets(self, rows: Tensor) -> Tensor:
         """The neighbours' coordinates in the charts of these points, ``[rows, k, d]``."""
-        return self.near.offsets(rows, self.coframes[rows])
+        return self.patches.offsets(rows, self.coframes[rows])
 
     def edge_lengths(self, i: Tensor, j: Tensor) -> Tensor:
         """The lengths of short edges from i to j. A learned metric is averaged over both ends."""
         step = take(self.points, j) - take(self.points, i)
-        if self.shape is not None:
+        if self.surface_patches is not None:
             return squared_norm(step).sqrt()
         return (self._length_at(step, i) + self._length_at(step, j)) / 2
 
@@ -90,13 +90,13 @@ class Charts:
     @functools.cached_property
     def lengths(self) -> Tensor:
         """The distances to the neighbours, ``[n, k]``."""
-        if self.shape is not None:
-            return self.near.distances()
+        if self.surface_patches is not None:
+            return self.patches.distances()
 
         def learned_lengths(rows: Tensor) -> Tensor:
-            return self.edge_lengths(rows[:, None], self.near.neighbors[rows])
+            return self.edge_lengths(rows[:, None], self.patches.neighbors[rows])
 
-        return torch.cat(in_chunks(learned_lengths, len(self.points), self.near.width))
+        return torch.cat(in_chunks(learned_lengths, len(self.points), self.patches.width))
 
     @functools.cached_property
     def radius(self) -> Tensor:
@@ -106,19 +106,21 @@ class Charts:
     @functools.cached_property
     def adjacent(self) -> Tensor:
         """Which of the neighbours ``[n, k]`` a diffusion may step to."""
-        table = self.near.neighbors
+        table = self.patches.neighbors
         own_row = torch.arange(len(self.points))[:, None]
-        allowed = self.near.valid & (table != own_row)
+        allowed = self.patches.valid & (table != own_row)
         if self.graph is None:
             return allowed
-        weights = self.graph[np.repeat(own_row.numpy(), self.near.k), table.numpy().ravel().copy()]
+        weights = self.graph[
+            np.repeat(own_row.numpy(), self.patches.k), table.numpy().ravel().copy()
+        ]
         return allowed & torch.from_numpy(np.asarray(weights) > 0).view_as(table)
 
     def edges(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The two ends and the length of every edge that a diffusion or a path may take."""
         if self.graph is None:
             i, slot = self.adjacent.nonzero(as_tuple=True)
-            return i.numpy(), self.near.neighbors[i, slot].numpy(), self.lengths[i, slot].numpy()
+            return i.numpy(), self.patches.neighbors[i, slot].numpy(), self.lengths[i, slot].numpy()
         i, j = (torch.from_numpy(ends).long() for ends in self.graph.nonzero())
         return i.numpy(), j.numpy(), self.edge_lengths(i, j).numpy()
 
@@ -187,12 +189,12 @@ def from_points(
         denoised = points + shift if noisy else points
         near = Patches.nearest(denoised, denoised, k)
     return Charts(
-        near=near,
+        patches=near,
         dimension=dimension,
         frames=frames,
         coframes=frames,
         singularity=singularity,
-        shape=fit_patches,
+        surface_patches=fit_patches,
         noisy=noisy,
         crowded=int(is_crowded.sum()),
     )
@@ -218,10 +220,10 @@ def _coarse_surface_charts(points: Tensor, size: int) -> Charts:
     steps, weight = near.steps(torch.arange(len(points)))
     moment = (steps * weight[..., None]).mT @ steps
     frames = torch.linalg.eigh(moment).eigenvectors[..., 1:].flip(2)
-    lengths = near.lengths()
+    lengths = near.axis_lengths()
     singularity = lengths[:, 2] / lengths.norm(dim=1)
     dimension = torch.full((len(points),), 2)
-    return Charts(near, dimension, frames, frames, singularity, shape=near, coarse=True)
+    return Charts(near, dimension, frames, frames, singularity, surface_patches=near, coarse=True)
 
 
 def local_dimensions(
@@ -238,7 +240,7 @@ def local_dimensions(
     if dim is not None:
         return torch.full((n,), dim), torch.zeros(n, dtype=torch.bool)
     table = near.neighbors[:, :_SMOOTHING_NEIGHBORS]
-    lengths = patches.lengths()
+    lengths = patches.axis_lengths()
     smoothed = sum(lengths[column] for column in table.T) / table.shape[1]
     estimate = patches.dimension(torch.as_tensor(smoothed))
     usual_dim = usual_dim or int(estimate.median())

@@ -26,7 +26,9 @@ def from_graph(points: Tensor, graph: sparse.csr_matrix, dim: int | None) -> Cha
     patches = Patches.along(points, graph, max(_PATCH_SIZE, min(degree + 1, _MAX_PATCH_SIZE)))
     dimension, _ = local_dimensions(patches, patches, dim)
     frames, _, singularity = fit_surface(patches, dimension, noisy=True)
-    return Charts(patches, dimension, frames, frames, singularity, shape=patches, graph=graph)
+    return Charts(
+        patches, dimension, frames, frames, singularity, surface_patches=patches, graph=graph
+    )
 
 
 def from_mesh(points: Tensor, graph: sparse.csr_matrix, faces: np.ndarray) -> Charts:
@@ -51,7 +53,9 @@ def from_mesh(points: Tensor, graph: sparse.csr_matrix, faces: np.ndarray) -> Ch
     if patches.k == _PATCH_SIZE:
         is_smooth = is_near_plane.all(1) & is_kept.all(1) & (singularity < _MAX_SMOOTH_SINGULARITY)
         frames = torch.where(is_smooth[:, None, None], fitted_frames, frames)
-    return Charts(patches, dimension, frames, frames, singularity, shape=patches, graph=graph)
+    return Charts(
+        patches, dimension, frames, frames, singularity, surface_patches=patches, graph=graph
+    )
 
 
 def _vertex_planes(points: Tensor, faces: np.ndarray) -> Tensor:

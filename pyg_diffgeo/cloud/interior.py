@@ -62,7 +62,7 @@ def is_ball(patches: Patches, dim: int) -> Tensor:
 
     If its outer points lie to one side, they belong to another shape, and the patch is no ball.
     """
-    lengths = torch.nn.functional.pad(patches.lengths(), (0, 1))
+    lengths = torch.nn.functional.pad(patches.axis_lengths(), (0, 1))
     radius = patches.radius()
     steps = take(patches.support, patches.neighbors) - patches.centers[:, None]
     on_rim = steps.norm(dim=2, keepdim=True) > _RIM * radius[:, None, None]

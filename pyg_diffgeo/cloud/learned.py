@@ -40,16 +40,16 @@ def from_field(space: Space, field: CometricField, dim: int | None, k: int | Non
     k = min(k or chart_size(len(points), dim), len(points))
     candidates = Patches.nearest(points, points, _CANDIDATE_FACTOR * k)
     charts = Charts(
-        near=candidates,
+        patches=candidates,
         dimension=torch.full((len(points),), dim),
         frames=frames,
         coframes=coframes,
         singularity=points.new_zeros(len(points)),
-        shape=None,
+        surface_patches=None,
     )
     nearest_slots = charts.lengths.argsort(dim=1, stable=True)[:, :k]
     neighbors = candidates.neighbors.gather(1, nearest_slots)
-    return replace(charts, near=replace(candidates.first(k), neighbors=neighbors))
+    return replace(charts, patches=replace(candidates.first(k), neighbors=neighbors))
 
 
 def _frames(space: Space, field: CometricField, pos: Tensor, dim: int) -> Tensor:
@@ -60,7 +60,7 @@ def _frames(space: Space, field: CometricField, pos: Tensor, dim: int) -> Tensor
     if not bool((values[:, 0] > 0).all()):
         raise InputError("cometric is zero at some of the points. Give points that it covers.")
     lengths = torch.maximum(values, _MIN_EIGENVALUE * values[:, :1]).sqrt()[..., None]
-    return space.lowered(torch.stack([axes.mT * lengths, axes.mT / lengths])).mT
+    return space.to_reduced(torch.stack([axes.mT * lengths, axes.mT / lengths])).mT
 
 
 def _estimate_dimension(field: CometricField, pos: Tensor) -> int:

@@ -15,7 +15,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.cloud.polynomials import LocalFit, monomial_tables, term_count
 from pyg_diffgeo.cloud.rows import squared_norm, take
 from pyg_diffgeo.kernel import knn_graph
@@ -45,14 +45,14 @@ _CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
 
 def in_chunks(work: Callable[[Tensor], _Result], rows: int, width: int) -> list[_Result]:
     """Call ``work`` on chunks of the row numbers, in threads. A row takes ``width`` numbers."""
-    return each(work, _chunks(torch.arange(rows), width))
+    return parallel_map(work, _chunks(torch.arange(rows), width))
 
 
 def by_dimension(work: Callable[[int, Tensor], None], dimension: Tensor, width: int) -> None:
     """Call ``work(dim, rows)`` like ``in_chunks``, on rows that share one ``dimension``."""
     for dim in dimension.unique().tolist():
         rows = (dimension == dim).nonzero()[:, 0]
-        each(functools.partial(work, dim), _chunks(rows, width))
+        parallel_map(functools.partial(work, dim), _chunks(rows, width))
 
 
 def _chunks(rows: Tensor, width: int) -> tuple[Tensor, ...]:
@@ -224,7 +224,7 @@ class Patches:
         _loops().slopes(out.numpy(), row_array, points, table, valid, margin, planes, *monomials)
         return out
 
-    def lengths(self) -> Tensor:
+    def axis_lengths(self) -> Tensor:
         """Standard deviations along the principal axes, over the largest: ``[m, min(k, r)]``."""
         lengths = torch.cat(in_chunks(self._standard_deviations, len(self.centers), self.width))
         return lengths / lengths[:, :1].clamp(min=TINY)

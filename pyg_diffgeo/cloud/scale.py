@@ -199,7 +199,7 @@ def _growing_patches(start: Patches, size: int, points: Tensor) -> Iterator[tupl
 
 
 def _median_dimension(patches: Patches) -> int:
-    return int(patches.dimension(patches.lengths()).median())
+    return int(patches.dimension(patches.axis_lengths()).median())
 
 
 def _thickness(patches: Patches, dim: int | None) -> Tensor:
@@ -207,7 +207,7 @@ def _thickness(patches: Patches, dim: int | None) -> Tensor:
 
     It is 1 if the dimension leaves no normal axis.
     """
-    lengths = patches.lengths()
+    lengths = patches.axis_lengths()
     dims = patches.dimension(lengths) if dim is None else torch.full((len(lengths),), dim)
     last_axis = lengths.shape[1] - 1
     last_tangent = lengths.gather(1, (dims[:, None] - 1).clamp(max=last_axis))
@@ -284,7 +284,7 @@ def _check_solid_parts(initial: Patches, scale: Scale) -> Scale:
     if not scale.hollow:
         patches = _resized(initial, scale.flat_size)
         is_thick = _thickness(patches, dim=2) > _SOLID_THICKNESS
-        looks_solid = (patches.dimension(patches.lengths()) == 3) & is_thick
+        looks_solid = (patches.dimension(patches.axis_lengths()) == 3) & is_thick
         if looks_solid.double().mean() < _MIN_SOLID_SHARE:
             return replace(scale, hollow=True)
         if depth(initial.at(looks_solid)) > _SOLID_DEPTH:

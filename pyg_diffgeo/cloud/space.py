@@ -99,7 +99,9 @@ class Space:
     def without(self, strays: np.ndarray) -> Space:
         """This space without those points. Their rows get the nearest's results, and no volume."""
         kept = torch.from_numpy(np.setdiff1d(np.arange(len(self.points)), strays))
-        return replace(self.among(kept), counted=self.counted & torch.isin(self.index, kept))
+        return replace(
+            self.restricted_to(kept), counted=self.counted & torch.isin(self.index, kept)
+        )
 
     def joined(self, label: Tensor) -> Space:
         """This space with the points of each ``label`` ``[n]`` merged, at their rows' mean."""
@@ -110,7 +112,7 @@ class Space:
         first = self.first[np.unique(label.numpy(), return_index=True)[1]]
         return replace(self, points=means, index=label[self.index], first=first)
 
-    def among(self, kept: Tensor) -> Space:
+    def restricted_to(self, kept: Tensor) -> Space:
         """This space with only the points ``kept``. Other rows stand at the nearest of those."""
         points = self.points[kept]
         nearest = knn_graph(points, 1, query=self.points)[0]
@@ -119,7 +121,7 @@ class Space:
 
     def thinned(self, count: int) -> Space:
         """This space with only a fixed random sample of ``count`` points."""
-        return self.among(shuffled(len(self.points))[:count].sort().values)
+        return self.restricted_to(shuffled(len(self.points))[:count].sort().values)
 
     @property
     def merged(self) -> bool:
@@ -159,7 +161,7 @@ class Space:
                 f"[{len(self.pos)}, ..., {self.pos.shape[1]}], but has shape "
                 f"{list(original.shape)}."
             )
-        return self.lowered(values), original
+        return self.to_reduced(values), original
 
     def mask(self, value: Array, name: str) -> np.ndarray:
         """A mask ``[n]`` of the points whose rows the user chose, by a mask or by their numbers."""
@@ -167,10 +169,10 @@ class Space:
         if chosen.dtype == torch.bool and chosen.shape == (len(self.pos),):
             chosen = chosen.nonzero()[:, 0]
         mask = np.zeros(len(self.points), bool)
-        mask[self.numbers(chosen, name).numpy()] = True
+        mask[self.point_indices(chosen, name).numpy()] = True
         return mask
 
-    def numbers(self, value: Any, name: str) -> Tensor:
+    def point_indices(self, value: Any, name: str) -> Tensor:
         """Check the user's row numbers, and return the numbers of their points."""
         rows = as_tensor(value, name).cpu()
         count = len(self.pos)
@@ -181,11 +183,11 @@ class Space:
             raise InputError(f"{name} must be point numbers from 0 to {count - 1}.")
         return self.index[rows.long()]
 
-    def lowered(self, vectors: Tensor) -> Tensor:
+    def to_reduced(self, vectors: Tensor) -> Tensor:
         """Take vectors from the user's coordinates ``[..., D]`` to the points' ``[..., r]``."""
         return vectors if self.basis is None else vectors @ self.basis
 
-    def lifted(self, vectors: Tensor) -> Tensor:
+    def to_ambient(self, vectors: Tensor) -> Tensor:
         """Take vectors from the points' coordinates ``[..., r]`` to the user's ``[..., D]``."""
         return vectors if self.basis is None else vectors @ self.basis.T
 
@@ -196,15 +198,15 @@ class Space:
             like = self.pos
         return result.to(like) if result.is_floating_point() else result.to(like.device)
 
-    def result(
+    def to_rows(
         self, values: Tensor | np.ndarray, like: Tensor | None = None, axis: int = 0
     ) -> Tensor:
         """Copy values at the points to the user's rows along ``axis``, and ``cast`` them."""
         return self.cast(torch.as_tensor(values).index_select(axis, self.index), like)
 
-    def vector_result(self, vectors: Tensor, like: Tensor | None = None) -> Tensor:
-        """Like ``result``, for a vector field: ``[n, ..., r]`` gives ``[N, ..., D]``."""
-        return self.result(self.lifted(vectors), like)
+    def vectors_to_rows(self, vectors: Tensor, like: Tensor | None = None) -> Tensor:
+        """Like ``to_rows``, for a vector field: ``[n, ..., r]`` gives ``[N, ..., D]``."""
+        return self.to_rows(self.to_ambient(vectors), like)
 
 
 def warn_if_tracked(pos: Tensor | None) -> None:

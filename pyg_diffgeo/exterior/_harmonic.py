@@ -82,7 +82,7 @@ class CloudCohomology:
     def one_forms(self) -> Tensor:
         """The derivatives of the circular coordinates, as components ``[n, d, b₁]``."""
         stencil = self.derivatives.first_weights
-        neighbors = self.derivatives.charts.near.neighbors
+        neighbors = self.derivatives.charts.patches.neighbors
         forms = stencil.new_empty(*stencil.shape[:2], self.circular_coordinates.shape[1])
         for number, turns in enumerate(torch.from_numpy(self.circular_coordinates).T):
             step = turns[neighbors] - turns[:, None]
@@ -94,12 +94,12 @@ class CloudCohomology:
         """The harmonic 2-forms, as components ``[n, C, b₂]``."""
         charts = self.derivatives.charts
         class_count = self.resolution.cocycles[2].shape[1]
-        shape = (len(charts.points), _algebra.component_count(charts.top, 2), class_count)
+        shape = (len(charts.points), _algebra.component_count(charts.max_dim, 2), class_count)
         if class_count == 0:
             return charts.points.new_zeros(shape)
         coarse = self._complex_on(self.resolution)
         values = (coarse._interpolation(2) @ coarse._harmonic_basis(2)).reshape(shape)
-        if 2 <= charts.top <= _MAX_SMOOTHED_DIM:
+        if 2 <= charts.max_dim <= _MAX_SMOOTHED_DIM:
             values = self._smoothed(values)
         return torch.from_numpy(values)
 
@@ -112,7 +112,7 @@ class CloudCohomology:
             self._two_form_walk(width),
             steps,
             two_forms[members].reshape(-1, class_count),
-            reversible=self.derivatives.charts.shape is not None,
+            reversible=self.derivatives.charts.surface_patches is not None,
         )
         smooth = smooth.reshape(len(members), width, -1)[nearest]
         return self._transport(np.arange(n), members[nearest]) @ smooth
@@ -137,8 +137,8 @@ class CloudCohomology:
         frames = take(charts.frames, torch.from_numpy(i).long())
         coframes = take(charts.coframes, torch.from_numpy(j).long())
         change_of_frame = frames.mT @ coframes
-        a, b = torch.tensor(_algebra.axis_tuples(charts.top, 2)).T
-        blocks = _algebra.wedge(change_of_frame[:, a], change_of_frame[:, b], charts.top, 1, 1)
+        a, b = torch.tensor(_algebra.axis_tuples(charts.max_dim, 2)).T
+        blocks = _algebra.wedge(change_of_frame[:, a], change_of_frame[:, b], charts.max_dim, 1, 1)
         rank = torch.minimum(charts.dimension[i], charts.dimension[j])
         cosine = blocks.norm(dim=(1, 2)) / (rank * (rank - 1) / 2).clamp(min=1).sqrt()
         scale = torch.where(cosine > _SAME_SHEET_COSINE, 1 / cosine, 0)

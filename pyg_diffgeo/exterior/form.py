@@ -59,13 +59,13 @@ class Form:
         shape = (len(space.pos), *[space.pos.shape[1]] * self.degree)
         check_size(shape, "The form", "Use norm() or interior()")
         if self.degree == 0:
-            return space.result(self._values[:, 0])
-        coframes = space.lifted(self._host.ops.charts.coframes.mT)
-        return space.result(_algebra.to_dense(self._values, coframes, self.degree))
+            return space.to_rows(self._values[:, 0])
+        coframes = space.to_ambient(self._host.ops.charts.coframes.mT)
+        return space.to_rows(_algebra.to_dense(self._values, coframes, self.degree))
 
     def norm(self) -> Tensor:
         """The size at each point, ``[N]``."""
-        return self._host.space.result(self._pointwise.norm(dim=1))
+        return self._host.space.to_rows(self._pointwise.norm(dim=1))
 
     def sharp(self) -> Tensor:
         """The vector field of a 1-form, ``[N, D]``."""
@@ -73,7 +73,7 @@ class Form:
             raise InputError(
                 f"Only a 1-form has a vector field; for a {self.degree}-form use dense()."
             )
-        return self._host.space.vector_result(self._host.ops.charts.vectors(self._values))
+        return self._host.space.vectors_to_rows(self._host.ops.charts.vectors(self._values))
 
     def coefficients(self) -> Tensor:
         """One float64 number per simplex; the best fit, if the form is not from the complex."""

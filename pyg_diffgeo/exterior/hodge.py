@@ -180,7 +180,7 @@ class Exterior:
     def circular_coordinates(self, landmarks: int | None = None) -> Tensor:
         """An angle from 0 to 2π for each loop, ``[N, b₁]``: the smoothest that winds once."""
         _, cohomology = self._cohomology(landmarks)
-        return self.space.result(2 * np.pi * cohomology.circular_coordinates)
+        return self.space.to_rows(2 * np.pi * cohomology.circular_coordinates)
 
     def cup_product(self, a: Form, b: Form) -> Tensor:
         """The cup product of two 1-forms: √volume · ⟨a ∧ b, β⟩ by harmonic 2-form β, ``[b₂]``.
@@ -210,13 +210,13 @@ class Exterior:
         coexact = field - exact - harmonic
 
         def as_vectors(form: Form) -> Tensor:
-            return self.space.vector_result(self.ops.charts.vectors(form._values), like)
+            return self.space.vectors_to_rows(self.ops.charts.vectors(form._values), like)
 
         return HodgeDecomposition(
             exact=as_vectors(exact),
             coexact=as_vectors(coexact),
             harmonic=as_vectors(harmonic),
-            potential=self.space.result(potential, like),
+            potential=self.space.to_rows(potential, like),
         )
 
     def pointwise_basis(self, forms: list[Form]) -> Tensor:
@@ -236,7 +236,7 @@ class Exterior:
             )
         if degree == 0:
             return Form(0, self, tensor[:, None])
-        frames = self.space.lifted(self.ops.charts.frames.mT)
+        frames = self.space.to_ambient(self.ops.charts.frames.mT)
         return Form(degree, self, _algebra.from_dense(tensor, frames))
 
     def _as_form(self, value: Form | Array) -> Form:
@@ -259,20 +259,20 @@ class Exterior:
         """The wedge product a ∧ b, of degree up to 3."""
         a, b = self._as_form(a), self._as_form(b)
         degree = as_count(a.degree + b.degree, "The product's degree", 0, MAX_DEGREE)
-        values = _algebra.wedge(a._values, b._values, self.ops.charts.top, a.degree, b.degree)
+        values = _algebra.wedge(a._values, b._values, self.ops.charts.max_dim, a.degree, b.degree)
         return Form(degree, self, values)
 
     def interior(self, x: Array, a: Form) -> Form:
         """The interior product a(X, ·) with a vector field ``[N, D]``."""
         a = self._as_form(a)
-        dim = self.ops.charts.top
+        dim = self.ops.charts.max_dim
         degree = as_count(a.degree, "The form's degree")
         values = _algebra.interior(self.flat(x)._values, a._values, dim, degree)
         return Form(degree - 1, self, values)
 
     def dot(self, a: Form | Array, b: Form | Array) -> Tensor:
         """The pointwise inner product of two forms, ``[N]``."""
-        return self.space.result(self._pointwise_products(a, b))
+        return self.space.to_rows(self._pointwise_products(a, b))
 
     def inner(self, a: Form | Array, b: Form | Array) -> Tensor:
         """The L² inner product of two forms."""

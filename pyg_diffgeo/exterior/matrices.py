@@ -69,8 +69,8 @@ def _conductances(ops: Operators) -> Entries:
 
 def _gradient(ops: Operators) -> Entries:
     """The gradient's stencil, read from the table of neighbours, whose padding has no weight."""
-    near = ops.charts.near
-    frames = ops.space.lifted(ops.charts.frames.mT)
+    near = ops.charts.patches
+    frames = ops.space.to_ambient(ops.charts.frames.mT)
     n = len(frames)
     values = (ops.derivatives.first_weights.mT @ frames)[near.valid]
     places = torch.stack([near.valid.nonzero()[:, 0], near.neighbors[near.valid]], 1)
@@ -86,7 +86,7 @@ def of_flows(exterior: Exterior) -> dict[str, Entries]:
 
     conductances = _conductances(ops)
     i, j = conductances.places.T
-    points = ops.space.lifted(ops.charts.points).numpy()
+    points = ops.space.to_ambient(ops.charts.points).numpy()
     flux = conductances.values * (points[i] - points[j]) / 2
 
     harmonic_forms = exterior.harmonic_forms(1)
@@ -140,7 +140,7 @@ def _whitney_and_load(ops: Operators, complex_: Complex, degree: int) -> tuple[E
 
 def _to_ambient(ops: Operators, frames: Tensor, degree: int) -> sparse.bsr_matrix:
     """The block-diagonal map from a form's components in the frames to those on the user's axes."""
-    blocks = ops.space.lifted(frames.mT).mT
+    blocks = ops.space.to_ambient(frames.mT).mT
     if degree == 2:
         a, b = torch.tensor(_algebra.axis_tuples(frames.shape[2], 2)).view(-1, 2).long().T
         blocks = _algebra.wedge(blocks.mT[:, a], blocks.mT[:, b], blocks.shape[1], 1, 1).mT

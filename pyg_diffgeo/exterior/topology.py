@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.calculus.laplacian import Laplacian
 from pyg_diffgeo.cloud.charts import Charts
 from pyg_diffgeo.cloud.patches import in_chunks
@@ -74,9 +74,13 @@ def landmark_counts(covers: Covers, charts: Charts, laplacian: Laplacian) -> lis
 
 
 def _finest_cell_size(point_count: int, charts: Charts, laplacian: Laplacian) -> float:
-    if charts.top > 2 and charts.dimension.median() > 2:
+    if charts.max_dim > 2 and charts.dimension.median() > 2:
         return _SOLID_CELL_SIZE * max(point_count / _LARGE_SOLID, 1) ** _SOLID_GROWTH
-    if charts.shape is not None and charts.top <= 2 and laplacian.boundary.mean() < _CLOSED_SHARE:
+    if (
+        charts.surface_patches is not None
+        and charts.max_dim <= 2
+        and laplacian.boundary.mean() < _CLOSED_SHARE
+    ):
         size = _CELL_SIZE * (_STEEP_SLOPE / _steepest_slope(charts)) ** 2
         return float(np.clip(size, _CELL_SIZE, _SMOOTH_CELL_SIZE))
     return _CELL_SIZE
@@ -90,7 +94,7 @@ def _steepest_slope(charts: Charts) -> float:
         slope = squared_height.amax(1).clamp(min=0).sqrt() / charts.radius[rows]
         return float(slope.nan_to_num().max())
 
-    return max(1e-9, *in_chunks(steepest_among, len(charts.points), charts.near.width))
+    return max(1e-9, *in_chunks(steepest_among, len(charts.points), charts.patches.width))
 
 
 def choose_topology(covers: Covers, counts: list[int]) -> tuple[Topology, list[Resolution]]:
@@ -108,7 +112,7 @@ def choose_topology(covers: Covers, counts: list[int]) -> tuple[Topology, list[R
         return Resolution.of_cover(covers.partition(cells[count]))
 
     # The first few are needed in any case, so they are computed in parallel.
-    resolutions = dict(zip(counts, each(resolve, counts[:_VOTES]), strict=False))
+    resolutions = dict(zip(counts, parallel_map(resolve, counts[:_VOTES]), strict=False))
     scales = {}
     for count in counts:
         if count not in resolutions:
@@ -132,13 +136,13 @@ def may_have_false_classes(covers: Covers, charts: Charts, topology: Topology) -
     is small if a much coarser cover loses it.
     """
     components, loops, voids = topology.betti
-    if charts.top != 2 or (loops == 0 and voids <= components):
+    if charts.max_dim != 2 or (loops == 0 and voids <= components):
         return False
     count = max(topology.landmarks // _COARSENING, _FEWEST_COARSE_CELLS, covers.component_count)
     if 2 * count > topology.landmarks:
         return False
     threshold = max(_TWO_SHEET_SINGULARITY, 2 * float(charts.singularity.median()))
-    if (charts.singularity > threshold).sum() < 2 * charts.near.neighbors.shape[1]:
+    if (charts.singularity > threshold).sum() < 2 * charts.patches.neighbors.shape[1]:
         return False
     cell = covers.cells([count])[count]
     _, coarse_loops, coarse_voids = Resolution.of_cover(covers.partition(cell)).betti

@@ -19,7 +19,7 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.kernel import ops
 
@@ -120,7 +120,7 @@ class TreeSearch(Search):
             length2[cloud.first_query + rows] = np.square(distance, out=distance).reshape(-1, k)
             index[cloud.first_query + rows] = (local_index + cloud.first_point).reshape(-1, k)
 
-        each(fill, jobs)
+        parallel_map(fill, jobs)
         return torch.from_numpy(length2).to(y.device), torch.from_numpy(index).to(y.device)
 
     def within(self, y: Tensor, batch: Tensor, radius: float) -> Tensor:
@@ -230,7 +230,7 @@ class ClusterSearch(Search):
             return torch.stack([pairs[1] + ptr[0], pairs[0] + rows.start])
 
         with_queries = [part for part in range(threads) if query_cuts[part] < query_cuts[part + 1]]
-        return torch.cat(each(edges, with_queries), 1)
+        return torch.cat(parallel_map(edges, with_queries), 1)
 
     def nearest(self, y: Tensor, batch: Tensor, k: int) -> tuple[Tensor, Tensor]:
         if y.is_cuda and k > CLUSTER_CUDA_MAX_K:

@@ -22,7 +22,7 @@ _LEAST_SHARE_EXPONENT = 0.4
 
 
 @dataclass(frozen=True)
-class Star:
+class Bipartite:
     """A bipartite neighbour graph, from the data to the points where Γ is wanted.
 
     Attributes:
@@ -64,7 +64,11 @@ class Star:
 
 
 def automatic(
-    star: Star, radius: float | None, center: str, batch: Tensor | None, measure: Tensor | None
+    graph: Bipartite,
+    radius: float | None,
+    center: str,
+    batch: Tensor | None,
+    measure: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights ``[E]``, the times ``[M]`` and the data's measure ``[N]``.
 
@@ -75,32 +79,32 @@ def automatic(
     """
     needs_derivatives = transformed() or (
         torch.is_grad_enabled()
-        and any(x is not None and x.requires_grad for x in (star.x, star.y, measure))
+        and any(x is not None and x.requires_grad for x in (graph.x, graph.y, measure))
     )
-    if radius is None and center == "point" and not needs_derivatives and ops.is_unrolled(star.x):
-        loops = ops.loops_for(star.edges)
+    if radius is None and center == "point" and not needs_derivatives and ops.is_unrolled(graph.x):
+        loops = ops.loops_for(graph.edges)
         if loops is not None:
-            return _automatic_compiled(loops, star, batch, measure)
+            return _automatic_compiled(loops, graph, batch, measure)
 
-    length2 = star.squared_lengths()
+    length2 = graph.squared_lengths()
     if radius is None:
-        mean_length2 = safe_divide(star.sum(length2), star.sum(torch.ones_like(length2)))
+        mean_length2 = safe_divide(graph.sum(length2), graph.sum(torch.ones_like(length2)))
         bandwidth = _fill_zeros(mean_length2, batch)
     else:
-        bandwidth = length2.new_full((len(star.y),), radius**2 / 2)
-    gaussian = (length2 * star.at_target(-1 / bandwidth)).exp()
-    dim = local_dimension(star, star.normalized(gaussian), length2, center)
+        bandwidth = length2.new_full((len(graph.y),), radius**2 / 2)
+    gaussian = (length2 * graph.at_target(-1 / bandwidth)).exp()
+    dim = local_dimension(graph, graph.normalized(gaussian), length2, center)
     if measure is None:
-        measure = _estimate_measure(bandwidth, star.sum(gaussian), dim, batch)
-    weight = star.normalized(gaussian * measure.index_select(0, star.edges[0]))
-    return weight, calibrated_time(star, weight, length2, dim, center, batch), measure
+        measure = _estimate_measure(bandwidth, graph.sum(gaussian), dim, batch)
+    weight = graph.normalized(gaussian * measure.index_select(0, graph.edges[0]))
+    return weight, calibrated_time(graph, weight, length2, dim, center, batch), measure
 
 
 def _automatic_compiled(
-    loops: ModuleType, star: Star, batch: Tensor | None, measure: Tensor | None
+    loops: ModuleType, graph: Bipartite, batch: Tensor | None, measure: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """``automatic`` in two compiled passes over the edges, for kNN graphs with no derivatives."""
-    edges, x, y = star.edges, star.x, star.y
+    edges, x, y = graph.edges, graph.x, graph.y
     length2 = x.new_empty(edges.shape[1])
     weight = x.new_empty(edges.shape[1])
     moments = x.new_empty(len(y), 4)
@@ -115,26 +119,26 @@ def _automatic_compiled(
     return weight, _fill_zeros(variance / (2 * dim), batch), measure
 
 
-def local_dimension(star: Star, weight: Tensor, length2: Tensor, center: str) -> Tensor:
+def local_dimension(graph: Bipartite, weight: Tensor, length2: Tensor, center: str) -> Tensor:
     """The dimension ``[M]`` at each target: (tr C)² / tr C² for its steps' second moment C.
 
     Products of a step with itself are left out of both traces, which removes the sampling bias.
     A smooth staircase then draws the result to whole numbers from 1 up, and keeps it
     differentiable.
     """
-    origin = centers(star.edges, weight, star.x, star.y, center)
+    origin = centers(graph.edges, weight, graph.x, graph.y, center)
     if center != "point":
-        length2 = ops.squared_lengths(star.edges, star.x, origin)
-    trace = star.sum(weight * length2)
-    weight = weight * star.at_target(safe_divide(torch.ones_like(trace), trace))  # now tr C = 1
-    if star.prefers_dense():
-        moment = ops.outer(star.edges, weight, star.x, origin, star.x, origin, ops.FULL_MATRIX)
+        length2 = ops.squared_lengths(graph.edges, graph.x, origin)
+    trace = graph.sum(weight * length2)
+    weight = weight * graph.at_target(safe_divide(torch.ones_like(trace), trace))  # now tr C = 1
+    if graph.prefers_dense():
+        moment = ops.outer(graph.edges, weight, graph.x, origin, graph.x, origin, ops.FULL_MATRIX)
     else:
-        factor = step_factor(star.edges, weight, star.x, origin)
+        factor = step_factor(graph.edges, weight, graph.x, origin)
         moment = factor @ factor.mT  # smaller than C, with the same nonzero eigenvalues
     trace_of_square = moment.square().sum((1, 2))
-    self_terms = star.sum((weight * length2).square())
-    return _dimension_from_traces(trace_of_square, self_terms, star.x.shape[1])
+    self_terms = graph.sum((weight * length2).square())
+    return _dimension_from_traces(trace_of_square, self_terms, graph.x.shape[1])
 
 
 def _dimension_from_traces(trace_of_square: Tensor, self_terms: Tensor, ambient: int) -> Tensor:
@@ -146,16 +150,21 @@ def _dimension_from_traces(trace_of_square: Tensor, self_terms: Tensor, ambient:
 
 
 def calibrated_time(
-    star: Star, weight: Tensor, length2: Tensor, dim: Tensor, center: str, batch: Tensor | None
+    graph: Bipartite,
+    weight: Tensor,
+    length2: Tensor,
+    dim: Tensor,
+    center: str,
+    batch: Tensor | None,
 ) -> Tensor:
     """The times ``[M]`` at which tr Γ equals the local dimension, as for a tangent projector.
 
     A Gaussian cut off at k neighbours has less variance than 2t, so its own t would not do.
     """
     if center != "point":
-        origin = centers(star.edges, weight, star.x, star.y, center)
-        length2 = ops.squared_lengths(star.edges, star.x, origin)
-    return _fill_zeros(star.sum(weight * length2) / (2 * dim), batch)
+        origin = centers(graph.edges, weight, graph.x, graph.y, center)
+        length2 = ops.squared_lengths(graph.edges, graph.x, origin)
+    return _fill_zeros(graph.sum(weight * length2) / (2 * dim), batch)
 
 
 def _estimate_measure(

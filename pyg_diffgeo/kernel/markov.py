@@ -22,7 +22,7 @@ from pyg_diffgeo._inputs import (
 from pyg_diffgeo._options import as_count, as_positive, check_choice
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.kernel import bandwidth
-from pyg_diffgeo.kernel.bandwidth import Star
+from pyg_diffgeo.kernel.bandwidth import Bipartite
 from pyg_diffgeo.kernel.gamma import CENTERS, carre_du_champ, centers, step_factor
 from pyg_diffgeo.kernel.neighbors import knn_graph, radius_graph
 from pyg_diffgeo.metric import Cometric
@@ -54,7 +54,7 @@ class _Rule:
         batch: Tensor | None,
         query: Tensor | None = None,
         query_batch: Tensor | None = None,
-    ) -> Star:
+    ) -> Bipartite:
         """The graph from the data ``x`` to the queries, or to ``x`` itself."""
         y = x if query is None else query
         if self.k is not None:
@@ -72,7 +72,7 @@ class _Rule:
                 "This kernel was made from given edges, so it has no neighbours for new points. "
                 "Build it with MarkovKernel.from_points."
             )
-        return Star(edges, x, y)
+        return Bipartite(edges, x, y)
 
     def _untruncated_edges(
         self, x: Tensor, batch: Tensor | None, y: Tensor, y_batch: Tensor | None
@@ -85,7 +85,7 @@ class _Rule:
         assert self.t is not None
         tail = 4 * self.t * _GAUSSIAN_TAIL
         nearest = knn_graph(x, 1, batch, query=y, query_batch=y_batch, backend=self.backend)
-        nearest_length2 = Star(nearest, x, y).squared_lengths().detach()
+        nearest_length2 = Bipartite(nearest, x, y).squared_lengths().detach()
         doublings = (1 + nearest_length2 / tail).log2().ceil()
         groups = []
         for count in doublings.unique().tolist():
@@ -103,15 +103,15 @@ class _Rule:
         return edges[:, edges[1].argsort(stable=True)]
 
     def weigh(
-        self, star: Star, batch: Tensor | None, measure: Tensor | None
+        self, graph: Bipartite, batch: Tensor | None, measure: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The edge weights, the targets' times, and the data's measure (estimated when None)."""
         if self.t is None:
-            return bandwidth.automatic(star, self.radius, self.center, batch, measure)
-        logits = star.squared_lengths() / (-4 * self.t)
+            return bandwidth.automatic(graph, self.radius, self.center, batch, measure)
+        logits = graph.squared_lengths() / (-4 * self.t)
         if measure is None:
-            measure = bandwidth.cloud_shares(-star.sum(logits.exp()).log(), batch)
-        return star.softmax(logits), logits.new_full((len(star.y),), self.t), measure
+            measure = bandwidth.cloud_shares(-graph.sum(logits.exp()).log(), batch)
+        return graph.softmax(logits), logits.new_full((len(graph.y),), self.t), measure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -133,7 +133,7 @@ class MarkovKernel:
         measure: the share of its cloud's volume that each point stands for, ``[N]``.
         batch: the cloud of each point, or None for a single cloud.
 
-    Example:
+    Examples:
         >>> angle = torch.linspace(0, 6.28, 500)
         >>> kernel = MarkovKernel.from_points(torch.stack([angle.cos(), angle.sin()], 1))
         >>> kernel.cometric([[1.0, 0.0]]).dense().float().round(decimals=2).abs()
@@ -189,9 +189,9 @@ class MarkovKernel:
             center=center,
             backend=backend,
         )
-        star = rule.find_neighbors(points, clouds)
-        weight, time, measure = rule.weigh(star, clouds, measure=None)
-        return cls(points, star.edges, weight, time, measure, clouds, rule)
+        graph = rule.find_neighbors(points, clouds)
+        weight, time, measure = rule.weigh(graph, clouds, measure=None)
+        return cls(points, graph.edges, weight, time, measure, clouds, rule)
 
     @classmethod
     @full_precision
@@ -210,17 +210,17 @@ class MarkovKernel:
         batch = as_batch(data.batch, "data.batch", pos)
         edges = as_edges(data.edge_index, "data.edge_index", len(pos))
         order = edges[1].argsort(stable=True)
-        star = Star(edges[:, order], pos, pos)
+        graph = Bipartite(edges[:, order], pos, pos)
         rule = _stored_rule(data)
         if pos.shape[1] == 0:
-            weight, time, measure = _weigh_without_coordinates(data, star, order, batch)
+            weight, time, measure = _weigh_without_coordinates(data, graph, order, batch)
             rule = _Rule()
         elif data.edge_weight is None:
             rule = _Rule(center=rule.center)
-            weight, time, measure = rule.weigh(star, batch, measure=None)
+            weight, time, measure = rule.weigh(graph, batch, measure=None)
         else:
-            weight, time, measure = _weigh_as_stored(data, star, order, batch, rule.center)
-        return cls(pos, star.edges, weight, time, measure, batch, rule)
+            weight, time, measure = _weigh_as_stored(data, graph, order, batch, rule.center)
+        return cls(pos, graph.edges, weight, time, measure, batch, rule)
 
     def to_data(self) -> Data:
         """A PyG ``Data`` with this kernel's attributes, which ``from_data`` restores."""
@@ -263,7 +263,7 @@ class MarkovKernel:
 
         ``batch`` gives each query's cloud. A query with no neighbour in the radius gets Γ = 0.
         """
-        star = Star(self.edge_index, self.pos, self.pos)
+        graph = Bipartite(self.edge_index, self.pos, self.pos)
         weight, time = self.edge_weight, self.diffusion_time
         dtype = self.pos.dtype
         if y is not None:
@@ -272,17 +272,17 @@ class MarkovKernel:
             dtype = query.dtype
             if not self._can_reuse_edges(query, clouds):
                 x = self.pos.to(torch.promote_types(self.pos.dtype, dtype))
-                star = self._rule.find_neighbors(x, self.batch, query.to(x), clouds)
-                weight, time, _ = self._rule.weigh(star, clouds, self.measure.to(x))
+                graph = self._rule.find_neighbors(x, self.batch, query.to(x), clouds)
+                weight, time, _ = self._rule.weigh(graph, clouds, self.measure.to(x))
 
         center = self._rule.center
-        if star.prefers_dense():
-            coordinates = star.x, star.y
-            dense = carre_du_champ(star.edges, weight, time, coordinates, coordinates, center)
+        if graph.prefers_dense():
+            coordinates = graph.x, graph.y
+            dense = carre_du_champ(graph.edges, weight, time, coordinates, coordinates, center)
             return Cometric.from_dense(dense.to(dtype))
-        origin = centers(star.edges, weight, star.x, star.y, center)
-        rate = weight * star.at_target(0.5 / time)
-        return Cometric(step_factor(star.edges, rate, star.x, origin).to(dtype))
+        origin = centers(graph.edges, weight, graph.x, graph.y, center)
+        rate = weight * graph.at_target(0.5 / time)
+        return Cometric(step_factor(graph.edges, rate, graph.x, origin).to(dtype))
 
     def _can_reuse_edges(self, query: Tensor, clouds: Tensor | None) -> bool:
         """Whether the queries are the data, so that the stored kernel gives Γ and its gradient."""
@@ -296,42 +296,42 @@ class MarkovKernel:
 
 
 def _weigh_without_coordinates(
-    data: Data, star: Star, order: Tensor, batch: Tensor | None
+    data: Data, graph: Bipartite, order: Tensor, batch: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The weights, times and uniform measure of a graph with no ``pos``.
 
-    ``order`` takes the edges of ``data`` to those of ``star``.
+    ``order`` takes the edges of ``data`` to those of ``graph``.
     """
     if data.edge_weight is None:
-        weight = star.x.new_ones(len(order))
+        weight = graph.x.new_ones(len(order))
     else:
-        weight = _stored_values(data, "edge_weight", len(order), allow_zero=True).to(star.x)[order]
-    degree = star.sum(weight)
+        weight = _stored_values(data, "edge_weight", len(order), allow_zero=True).to(graph.x)[order]
+    degree = graph.sum(weight)
     if "diffusion_time" in data:
-        time = _stored_values(data, "diffusion_time", len(star.x)).to(star.x)
+        time = _stored_values(data, "diffusion_time", len(graph.x)).to(graph.x)
     else:
         time = 1 / torch.where(degree > 0, degree, 1)
     measure = bandwidth.cloud_shares(torch.zeros_like(degree), batch)
-    return star.normalized(weight), time, measure
+    return graph.normalized(weight), time, measure
 
 
 def _weigh_as_stored(
-    data: Data, star: Star, order: Tensor, batch: Tensor | None, center: str
+    data: Data, graph: Bipartite, order: Tensor, batch: Tensor | None, center: str
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The normalised weights of ``data``, with its times and measure, or else estimates of them."""
-    pos = star.x
+    pos = graph.x
     stored_weight = _stored_values(data, "edge_weight", len(order), allow_zero=True)
-    weight = star.normalized(stored_weight.to(pos)[order])
+    weight = graph.normalized(stored_weight.to(pos)[order])
     if "diffusion_time" in data:
         time = _stored_values(data, "diffusion_time", len(pos)).to(pos)
     else:
-        length2 = star.squared_lengths()
-        dim = bandwidth.local_dimension(star, weight, length2, center)
-        time = bandwidth.calibrated_time(star, weight, length2, dim, center, batch)
+        length2 = graph.squared_lengths()
+        dim = bandwidth.local_dimension(graph, weight, length2, center)
+        time = bandwidth.calibrated_time(graph, weight, length2, dim, center, batch)
     if "measure" in data:
         measure = _stored_values(data, "measure", len(pos)).to(pos)
     else:
-        _, _, measure = _Rule(center=center).weigh(star, batch, measure=None)
+        _, _, measure = _Rule(center=center).weigh(graph, batch, measure=None)
     return weight, time, measure
 
 

@@ -47,7 +47,7 @@ def knn_graph(
     Returns:
         ``[2, E]``: neighbours in row 0 and their targets in row 1, sorted by target, then source.
 
-    Example:
+    Examples:
         >>> knn_graph(torch.tensor([[0.0], [1.0], [3.0]]), k=2)
         tensor([[0, 1, 0, 1, 1, 2],
                 [0, 0, 1, 1, 2, 2]])

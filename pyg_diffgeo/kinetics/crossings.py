@@ -80,7 +80,7 @@ def _cores(function: np.ndarray, low: float, high: float) -> tuple[np.ndarray, n
     return function < low + margin, function > high - margin
 
 
-def sides(function: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def core_masks(function: np.ndarray, weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Masks of the frames in a function's two cores, the one with more weight first."""
     low, high = side_centers(function - function.mean()) + function.mean()
     lower, upper = _cores(function, low, high)

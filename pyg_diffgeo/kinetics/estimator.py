@@ -53,7 +53,7 @@ def estimate(
             them, which may be one.
         seed: of the resampling behind the intervals. The estimates do not depend on it.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> rng = np.random.default_rng(0)
         >>> side = np.cumsum(rng.random(20_000) < 0.01) % 2  # it flips once in 100 frames
@@ -74,7 +74,7 @@ def estimate(
     strays = screening.stray_values(features)
     notes = [screening.short_run_warning(names, lengths, shortest)]
     if strays.rows.any():
-        features = screening.held_over(features, strays.rows)
+        features = screening.forward_filled(features, strays.rows)
         series = replace(series, usable=~strays.rows)
         places = [
             f"run {run}, frame {frame}"

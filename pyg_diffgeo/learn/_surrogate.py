@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.spacing import spaced
 
@@ -65,7 +65,7 @@ class DistancePCA:
             return (_log_distances(frames.take(chunk), self.pairs) - self.mean) @ self.projection
 
         entries = len(rows) * (self.pairs.shape[1] + math.prod(frames.shape))
-        return torch.cat(each(project, np.array_split(rows, 1 + entries // _CHUNK_ENTRIES)))
+        return torch.cat(parallel_map(project, np.array_split(rows, 1 + entries // _CHUNK_ENTRIES)))
 
 
 def training_frames(frames: Frames, pca: DistancePCA, count: int) -> tuple[np.ndarray, int]:
@@ -141,7 +141,9 @@ class LogKernelRidge:
             logs = kernel @ self.weights + self.mean
             return logs.float().clamp(*self.bounds).exp()
 
-        return torch.cat(each(predict_chunk, x.split(1 + _CHUNK_ENTRIES // (4 * len(points)))))
+        return torch.cat(
+            parallel_map(predict_chunk, x.split(1 + _CHUNK_ENTRIES // (4 * len(points))))
+        )
 
 
 def _matern(distance: Tensor, width: float) -> Tensor:

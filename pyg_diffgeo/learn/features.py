@@ -13,7 +13,7 @@ from torch import Tensor, distributed
 
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.learn._surrogate import TINY, DistancePCA, LogKernelRidge, training_frames
 from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
 from pyg_diffgeo.metric import Cometric
@@ -68,18 +68,18 @@ class FrameFeatures:
         return {name: x for name, x in vars(self).items() if name != "fitted"}
 
 
-def effort(model: LearnedCometric) -> float:
+def sampling_factor(model: LearnedCometric) -> float:
     """Return a factor on the number of frames at which Γ is factored; less for a rough Γ."""
     return _UNTUNED_EFFORT if is_untuned(model) else 1.0
 
 
 def _num_training_frames(model: LearnedCometric, frames: Frames) -> int:
     least = _UNTUNED_LEAST_FRAMES if is_untuned(model) else _LEAST_TRAINING_FRAMES
-    affordable = effort(model) * _TRAINING_ATOMS // frames.shape[0]
+    affordable = sampling_factor(model) * _TRAINING_ATOMS // frames.shape[0]
     return int(np.clip(affordable, least, _MOST_TRAINING_FRAMES))
 
 
-def is_fitted(model: LearnedCometric, frames: Frames, exact: bool | None) -> bool:
+def uses_surrogate(model: LearnedCometric, frames: Frames, exact: bool | None) -> bool:
     """Tell whether a molecule's features come from a surrogate.
 
     Unless ``exact`` decides, they do only if factoring Γ at every frame would take long.
@@ -88,7 +88,9 @@ def is_fitted(model: LearnedCometric, frames: Frames, exact: bool | None) -> boo
         return False
     if exact is not None:
         return not exact
-    return len(frames) * frames.shape[0] > _WORTHWHILE_RATIO * _TRAINING_ATOMS * effort(model)
+    return len(frames) * frames.shape[0] > _WORTHWHILE_RATIO * _TRAINING_ATOMS * sampling_factor(
+        model
+    )
 
 
 def frame_features(
@@ -108,7 +110,7 @@ def frame_features(
         exact: whether to factor Γ at every frame. By default a long molecular trajectory gets a
             surrogate that is fitted to a sample.
     """
-    if model.molecule is not None and is_fitted(model, frames, exact):
+    if model.molecule is not None and uses_surrogate(model, frames, exact):
         table, fit = _surrogate_table(model, frames, progress, anchor)
     else:
         table = _exact_table(model, frames, np.arange(len(frames)), progress, anchor)
@@ -188,7 +190,7 @@ def _exact_table(
 
         starts = range(0, len(local_index), chunk_frames)
         if model.rate.is_cpu:
-            each(fill_chunk, starts)
+            parallel_map(fill_chunk, starts)
         else:  # threads would only multiply the memory that a GPU needs
             for start in starts:
                 fill_chunk(start)

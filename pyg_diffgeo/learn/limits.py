@@ -29,7 +29,7 @@ def unknown_kinds(molecule: Molecule) -> str:
     return ""
 
 
-def beyond_range(molecule: Molecule | None, lag: float | None) -> list[str]:
+def training_range_warnings(molecule: Molecule | None, lag: float | None) -> list[str]:
     """Return warnings for a molecule, or a lag in ps, outside the model's training data."""
     notes = []
     unseen = [] if molecule is None else _unseen_parts(molecule)

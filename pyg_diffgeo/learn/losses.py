@@ -73,7 +73,7 @@ class RMMLoss(_MatchingLoss):
           ``[B]``.
         - **output:** a scalar, the mean over the batch.
 
-    Example:
+    Examples:
         >>> x = torch.randn(8, 3)
         >>> y = x + (2 * 0.01) ** 0.5 * torch.randn_like(x)
         >>> RMMLoss()(torch.randn(8, 2, 3), x, y, 0.01).shape

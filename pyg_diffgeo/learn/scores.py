@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.learn.mismatch import DAMPING, frobenius
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
@@ -180,7 +180,7 @@ def _nearest(points: Tensor, queries: Tensor, k: int) -> Tensor:
         return torch.addmm(norms, chunk, points.T, alpha=-2).topk(k, largest=False).indices
 
     chunk_rows = min(_CHUNK_QUERIES, 1 + 4 * _CHUNK_ENTRIES // len(points))
-    return torch.cat(each(search, queries.split(chunk_rows)))
+    return torch.cat(parallel_map(search, queries.split(chunk_rows)))
 
 
 def _superposed(x: Tensor, step: Tensor, reference: Tensor) -> tuple[Tensor, Tensor]:
@@ -236,7 +236,7 @@ def _summed_scores(
             advance(len(rows))
             return losses
 
-        chunks = each(evaluate, torch.arange(len(z)).split(chunk_rows))
+        chunks = parallel_map(evaluate, torch.arange(len(z)).split(chunk_rows))
     total_norm2 = float(z.square().sum(1).square().sum())  # Σ‖zzᵀ‖²
     scores = {}
     for name in chunks[0]:

@@ -44,7 +44,7 @@ class Cometric:
         blocks: the positive semi-definite diagonal blocks of B, ``[M, n, b, b]`` with n·b = D.
         null: Q, ``[M, q, D]``: directions that Γ annihilates. Rows are orthonormal, or zero.
 
-    Example:
+    Examples:
         >>> gamma = Cometric(torch.tensor([[[2.0, 0.0, 0.0], [0.0, 1.5, 0.0]]]))
         >>> gamma.spectrum(), gamma.dimension()
         (tensor([[4.0000, 2.2500, 0.0000]]), tensor([2]))

@@ -13,7 +13,7 @@ import scipy  # its parts load on first use, which keeps the import of layers qu
 import torch
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import InputError, LimitError
 from pyg_diffgeo.metric.cometric import CometricField
 
@@ -81,7 +81,7 @@ def _riemannian_lengths(
     entries_per_node = neighbors.shape[1] * flat.shape[1]
     chunks = torch.arange(len(nodes)).split(max(1, _SOLVE_ENTRIES // entries_per_node))
     if nodes.is_cpu:
-        squares = each(squared_lengths, chunks)
+        squares = parallel_map(squared_lengths, chunks)
     else:
         squares = [squared_lengths(chunk) for chunk in chunks]
     return torch.cat(squares).clamp(min=0).sqrt()

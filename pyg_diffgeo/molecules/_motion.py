@@ -7,7 +7,7 @@ import torch
 
 from pyg_diffgeo._inputs import Array, as_float
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.learn import LearnedCometric
 from pyg_diffgeo.structure.motion import Motion, describe
@@ -35,5 +35,5 @@ def motion(model: LearnedCometric, frames: Array, count: int = 5) -> Motion:
 def motions(model: LearnedCometric, groups: Sequence[Array]) -> list[Motion]:
     """The ``motion`` of each group of frames. On the CPU each group gets a thread."""
     if model.rate.is_cpu:
-        return each(partial(motion, model), groups)
+        return parallel_map(partial(motion, model), groups)
     return [motion(model, frames) for frames in groups]

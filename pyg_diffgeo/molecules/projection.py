@@ -19,7 +19,7 @@ from pyg_diffgeo.kinetics.tica import Reduction, fitted_pairs, reduce
 from pyg_diffgeo.series.frames import Frames
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.structure import ligands
-from pyg_diffgeo.structure.descriptors import Descriptors, waves
+from pyg_diffgeo.structure.descriptors import Descriptors, fourier_features
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
@@ -86,7 +86,7 @@ class Projection:
         blocks = []
         if len(self.atoms):
             blocks.append(self.aligned(x)[:, self.atoms].flatten(1))
-        blocks.append(waves(self.angles(x), self.harmonics))
+        blocks.append(fourier_features(self.angles(x), self.harmonics))
         if self.folds is None:
             blocks.append(self.descriptors.lengths(x))
         return torch.cat(blocks, 1)
@@ -131,7 +131,7 @@ def unfitted_projection(
         return Projection(
             np.zeros((0, 3)), atoms=empty, pairs=no_pairs, mean=empty, axes=empty
         ), None
-    parts = ligands.parts(molecule, x)
+    parts = ligands.find_parts(molecule, x)
     anchor = choose_anchor(parts)
     descriptors = Descriptors.of(molecule, parts, x, side_chains)
     projection = Projection(

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pyg_diffgeo.kinetics.crossings import sides
+from pyg_diffgeo.kinetics.crossings import core_masks
 from pyg_diffgeo.kinetics.ensemble import Ensemble
 from pyg_diffgeo.kinetics.estimator import Estimator, Fit
 from pyg_diffgeo.kinetics.model import KineticModel
@@ -219,7 +219,7 @@ class Results:
         """The mean conformation on either side of a process, the more populated first."""
         ensemble = self.study.ensemble
         function = ensemble.basis @ self.study.estimator.processes.eigenvectors[:, process]
-        masks = np.array(sides(function, ensemble.weight))[:, ensemble.sample]
+        masks = np.array(core_masks(function, ensemble.weight))[:, ensemble.sample]
         weights = masks * ensemble.sample_weight + 1e-300
         weights /= weights.sum(1, keepdims=True)
         return np.tensordot(weights.astype(np.float32), self.study.reference.sample, 1)

@@ -24,6 +24,7 @@ _PALE_SEQUENTIAL = ["#c6dbef", "#f5e08a", "#f08a4b"]
 
 # The box of a 3-D scene
 _THICKENING = 0.05  # of its longest side, added to each, so that a flat cloud has a box too
+_POINT_BOX = 2.0  # the side of the box about a single point, which holds a glyph of spacing 1
 _HALF_RANGE = 0.55  # of a side: how far its axis runs from the middle
 _BOX_DIAGONAL = 1.9  # in Plotly's units of the scene
 
@@ -93,7 +94,7 @@ class Canvas:
 
     def _scene(self, axes: dict[str, dict[str, Any]]) -> dict[str, Any]:
         extent = np.ptp(self.points, axis=0)
-        sides = extent + _THICKENING * extent.max()
+        sides = extent + _THICKENING * extent.max() if extent.any() else np.full(3, _POINT_BOX)
         middle = (self.points.min(0) + self.points.max(0)) / 2
         scene: dict[str, Any] = {
             "aspectmode": "manual",

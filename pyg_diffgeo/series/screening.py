@@ -62,7 +62,7 @@ def _plausible_range(values: np.ndarray) -> tuple[float, float]:
     return values[lowest], values[highest]
 
 
-def held_over(table: np.ndarray, stray: np.ndarray) -> np.ndarray:
+def forward_filled(table: np.ndarray, stray: np.ndarray) -> np.ndarray:
     """Forward-fill a table: replace each row in the mask ``stray`` by the last sound row.
 
     Stray rows at the very start take the first sound row.
@@ -99,15 +99,17 @@ def merged_notes(notes_by_file: Sequence[tuple[str, Sequence[str]]]) -> list[str
 
 def short_run_warning(names: Sequence[str], lengths: Sequence[int], lag: int) -> str | None:
     """One warning for all runs that give no pair of frames at this lag, or None if all do."""
-    short = [(name, length) for name, length in zip(names, lengths, strict=True) if length <= lag]
-    if not short:
+    short_runs = [
+        (name, length) for name, length in zip(names, lengths, strict=True) if length <= lag
+    ]
+    if not short_runs:
         return None
-    name, length = short[0]
+    name, length = short_runs[0]
     text = f"{name} has {length} frames, too few for the lag of {lag}"
-    if len(short) == 1:
+    if len(short_runs) == 1:
         return f"{text}. It gives no pairs, and counts in no population."
     return (
-        f"{text}, and so have {len(short) - 1} more runs. They give no pairs, and count in no "
+        f"{text}, and so have {len(short_runs) - 1} more runs. They give no pairs, and count in no "
         "population."
     )
 

@@ -118,7 +118,7 @@ def ligand_contacts(parts: Parts, sites: np.ndarray, x: Tensor) -> np.ndarray:
     return _varying_contacts(x, np.stack(grid, -1).reshape(-1, 2))
 
 
-def waves(angles: Tensor, harmonics: int) -> Tensor:
+def fourier_features(angles: Tensor, harmonics: int) -> Tensor:
     """Fourier features in Å of ``angles`` ``[frames, T]``, shaped ``[frames, 2·harmonics·T]``.
 
     For each harmonic come the cosines of all the angles, and then their sines.
@@ -138,7 +138,9 @@ def _switch(distance: Tensor) -> Tensor:
 def _varying_torsions(molecule: Molecule, parts: Parts, x: Tensor, side_chains: bool) -> np.ndarray:
     """The atoms ``[T, 4]`` of the torsions with the largest circular variance in ``x``."""
     candidates = torsions(molecule, x[0].numpy())
-    is_eligible = (side_chains | ~candidates.side) & np.isin(candidates.atoms[:, 0], parts.held)
+    is_eligible = (side_chains | ~candidates.side) & np.isin(
+        candidates.atoms[:, 0], parts.bound_atoms
+    )
     atoms = candidates.atoms[is_eligible]
     if len(atoms) == 0:
         return atoms

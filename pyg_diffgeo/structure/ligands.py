@@ -26,21 +26,21 @@ class Parts:
     Attributes:
         polymer: all atoms that belong to no ligand.
         ligands: the atoms of each ligand.
-        loose: those of the ligands that are unbound in some frames.
+        free_ligands: those of the ligands that are unbound in some frames.
     """
 
     polymer: np.ndarray
     ligands: list[np.ndarray]
-    loose: list[np.ndarray]
+    free_ligands: list[np.ndarray]
 
     @property
-    def held(self) -> np.ndarray:
+    def bound_atoms(self) -> np.ndarray:
         """The atoms of the polymer, and of the ligands that never leave it."""
         all_atoms = np.sort(np.concatenate([self.polymer, *self.ligands]))
-        return np.setdiff1d(all_atoms, np.concatenate([all_atoms[:0], *self.loose]))
+        return np.setdiff1d(all_atoms, np.concatenate([all_atoms[:0], *self.free_ligands]))
 
 
-def pieces(molecule: Molecule) -> np.ndarray:
+def bonded_components(molecule: Molecule) -> np.ndarray:
     """The number of each atom's connected component in the graph of bonds, ``[atoms]``."""
     bonds = np.array(molecule.bonds, int).reshape(-1, 2)
     graph = sparse.csr_matrix((np.ones(len(bonds)), bonds.T), (len(molecule), len(molecule)))
@@ -62,19 +62,19 @@ def ligand_residues(molecule: Molecule) -> np.ndarray:
     return ~in_chain & in_chain.any()
 
 
-def gap(x: Tensor, atoms: np.ndarray, others: np.ndarray) -> Tensor:
+def min_distance(x: Tensor, atoms: np.ndarray, others: np.ndarray) -> Tensor:
     """The minimum distance between two groups of atoms in each conformation, ``[frames]``."""
     chunks = x.split(1 + _CHUNK_DISTANCES // (len(atoms) * len(others)))
     minima = [torch.cdist(chunk[:, atoms], chunk[:, others]).amin((1, 2)) for chunk in chunks]
     return torch.cat(minima)
 
 
-def parts(molecule: Molecule, x: Tensor) -> Parts:
+def find_parts(molecule: Molecule, x: Tensor) -> Parts:
     """Find the ligands of a system from its bonds and its conformations ``[frames, atoms, 3]``.
 
     A ligand is a small molecule that is not a peptide, or that is unbound in some frames.
     """
-    component = pieces(molecule)
+    component = bonded_components(molecule)
     sizes = np.bincount(component)
     is_peptide = _has_amino_acid(molecule, component)
     ligands = []
@@ -82,14 +82,14 @@ def parts(molecule: Molecule, x: Tensor) -> Parts:
     for number in np.flatnonzero(sizes < _MOST_LIGAND_SHARE * sizes.max()):
         atoms = np.flatnonzero(component == number)
         in_larger_molecule = (component != number) & (sizes[component] >= sizes[number])
-        gaps = gap(x, atoms, np.flatnonzero(in_larger_molecule))
+        gaps = min_distance(x, atoms, np.flatnonzero(in_larger_molecule))
         leaves = gaps.max() > TOUCHING and gaps.max() > _LEAVING_FACTOR * gaps.min()
         if leaves or not is_peptide[number]:
             ligands.append(atoms)
         if leaves:
             unbinding.append(atoms)
     polymer = np.setdiff1d(np.arange(len(molecule)), np.concatenate([[], *ligands]))
-    return Parts(polymer, ligands, loose=unbinding)
+    return Parts(polymer, ligands, free_ligands=unbinding)
 
 
 def _has_amino_acid(molecule: Molecule, group: np.ndarray) -> np.ndarray:

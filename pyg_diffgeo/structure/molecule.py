@@ -50,7 +50,7 @@ class Molecule:
         chains: each atom's chain.
         insertions: each atom's insertion code, such as the A of residue 52A.
 
-    Example:
+    Examples:
         >>> Molecule(["O", "H", "H"], bonds=[(0, 1), (0, 2)])
         Molecule(atoms=3, bonds=2)
     """

@@ -18,7 +18,7 @@ from torch_geometric.transforms import BaseTransform
 
 from pyg_diffgeo._inputs import as_batch, as_points, points_of
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo._threads import alone
+from pyg_diffgeo._threads import single_threaded
 from pyg_diffgeo.errors import DiffGeoError, InputError
 from pyg_diffgeo.transforms._samples import sample_of
 
@@ -193,7 +193,7 @@ class GeometryTransform(CloudTransform):
     def features_in(self, data: Data, rows: Tensor | slice) -> Features:
         sample = sample_of(data, rows, keep_edges=self.keep_edges)
         pos = points_of(sample)
-        with alone() if len(pos) <= _MAX_SINGLE_THREAD_POINTS else nullcontext():
+        with single_threaded() if len(pos) <= _MAX_SINGLE_THREAD_POINTS else nullcontext():
             return self._sample_features(sample, pos)
 
     def _sample_features(self, sample: Data, pos: Tensor) -> Features:

@@ -28,7 +28,7 @@ class DiffusionKernel(Transform):
         keep_edges: use the edges that are there, in their order. Their weights are normalised if
             they have any, and come from the positions if not.
 
-    Example:
+    Examples:
         >>> DiffusionKernel(k=4)(Data(pos=torch.rand(10, 3))).edge_index.shape
         torch.Size([2, 40])
     """
@@ -96,7 +96,7 @@ class DiffusionKernel(Transform):
             from torch_geometric.utils import softmax
 
             source, target = data.edge_index
-            graph.diffusion_time = torch.full((len(data.pos),), self.t)
+            graph.diffusion_time = data.pos.new_full((len(data.pos),), self.t)
             if data.edge_weight is None:
                 logits = (data.pos[source] - data.pos[target]).square().sum(1) / (-4 * self.t)
                 graph.edge_weight = softmax(logits, target, num_nodes=len(data.pos))

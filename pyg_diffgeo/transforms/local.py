@@ -97,7 +97,7 @@ class AddLocalGeometry(GeometryTransform):
             with suppress(InputError):  # too few points, which the mask reports
                 nodes["curvature"] = geo.scalar_curvature()
                 has_curvature = True
-        for name in wanted.intersection(_SURFACE_NAMES):
+        for name in filter(wanted.__contains__, _SURFACE_NAMES):
             if geo is None:
                 raise InputError(f"A single point has no {name}.")
             nodes[name] = getattr(geo, name)()

@@ -120,7 +120,7 @@ def _add_sites(features: Features, geo: Geometry) -> np.ndarray:
     site_of_point = point_of_site.argsort()
     component = ops.laplacian.components[point_of_site]
     _, first_site = np.unique(component, return_index=True)
-    features.nodes["site"] = ops.space.result(site_of_point)
+    features.nodes["site"] = ops.space.to_rows(site_of_point)
     features.lists["site_anchor"] = ops.space.cast(first_site[component])
     return site_of_point
 

@@ -25,3 +25,14 @@ def test_a_long_dimer_is_made_whole_from_any_images(seed, angles, stride):
         :, unwrapper.chosen
     ]
     np.testing.assert_allclose(mended - mended[:, :1], whole[:, chosen] - whole[:, :1], atol=1e-8)
+
+
+def test_molecules_are_joined_in_a_small_skewed_cell():
+    box = np.array([12.0, 12, 27, 90, 90, 60], np.float32)
+    cell = triclinic_vectors(box).astype(float)
+    grid = 2.0 * np.indices((3, 3, 12)).reshape(3, -1).T  # enough atoms for the grid search
+    broken = grid + np.random.default_rng(0).integers(-1, 2, grid.shape) @ cell
+    no_bonds = np.zeros((0, 2), int)
+    unwrapper = Unwrapper(np.arange(len(grid)), no_bonds, broken.astype(np.float32), box)
+    (mended,) = unwrapper.whole(broken[None], cell[None])
+    np.testing.assert_allclose(mended - mended[0], grid, atol=1e-6)

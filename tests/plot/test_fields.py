@@ -51,3 +51,9 @@ def test_an_animation_has_every_state_and_checks_shapes():
     np.testing.assert_array_equal([frame.data[0].marker.color for frame in frames], states)
     with pytest.raises(InputError, match=r"shape \[any, 50\]"):
         pdg.plot.animation(pos, states.T, range(4))
+
+
+def test_the_ellipsoid_of_a_single_point_lies_in_the_box():
+    figure = pdg.plot.ellipses(torch.zeros(1, 3), pdg.Cometric(torch.eye(3)[None]))
+    low, high = figure.layout.scene.xaxis.range
+    assert low < min(figure.data[1].x) < 0 < max(figure.data[1].x) < high

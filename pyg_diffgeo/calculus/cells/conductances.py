@@ -56,9 +56,9 @@ def finite_volumes(
     radius = charts.radius.numpy()
     cells = _local_cells(charts)
     cell_volume = (cells.conductance * cells.length**2).sum(1) / (2 * dimension) + cells.rim_volume
-    top_volumes = cell_volume[(dimension == charts.top) & (cell_volume > 0)]
+    top_volumes = cell_volume[(dimension == charts.max_dim) & (cell_volume > 0)]
     if len(top_volumes):
-        spacing = np.median(top_volumes) ** (1 / charts.top)
+        spacing = np.median(top_volumes) ** (1 / charts.max_dim)
     else:
         spacing = max(radius.max(), 1e-100)
 
@@ -70,7 +70,7 @@ def finite_volumes(
     halves = halves + _bridges(charts, halves, spacing)
 
     local_spacing = np.where(radius > 0, np.minimum(radius, spacing), spacing)
-    mass = np.maximum(mass, _LEAST_MASS * local_spacing**charts.top)
+    mass = np.maximum(mass, _LEAST_MASS * local_spacing**charts.max_dim)
     return halves + halves.T, mass, cells.on_boundary
 
 
@@ -80,13 +80,13 @@ def _voronoi_halves(
     """Each point's halves of its conductances, without the edges of outliers; and the masses."""
     dimension = charts.dimension.numpy()
     radius = charts.radius.numpy()
-    thickness = spacing ** (charts.top - dimension)  # a curve beside a surface is a thin strip
+    thickness = spacing ** (charts.max_dim - dimension)  # a curve beside a surface is a thin strip
     largest = cells.conductance.max(1, keepdims=True)
     i, slot = np.nonzero(cells.conductance > _NEGLIGIBLE * largest)
-    j = charts.near.neighbors.numpy()[i, slot]
+    j = charts.patches.neighbors.numpy()[i, slot]
     length = cells.length[i, slot]
 
-    neighbors_radius = charts.radius[charts.near.neighbors].median(1).values.numpy()
+    neighbors_radius = charts.radius[charts.patches.neighbors].median(1).values.numpy()
     is_inlier = radius <= _OUTLYING * neighbors_radius
     kept = (is_inlier[i] & is_inlier[j] & (length <= _OUTLYING * radius[j])) | charts.coarse
     half = (cells.conductance[i, slot] * thickness[i])[kept] / 2
@@ -150,7 +150,7 @@ def _local_cells(charts: Charts) -> _LocalCells:
         rim_volume[index] = cells.rim_volume * radius[:, 0].numpy() ** dim
         on_boundary[index] = cells.on_boundary
 
-    by_dimension(fill, charts.dimension, charts.near.width)
+    by_dimension(fill, charts.dimension, charts.patches.width)
     return _LocalCells(conductance, lengths.numpy(), rim_volume, on_boundary)
 
 
@@ -167,7 +167,7 @@ def _neighbors_in_chart(charts: Charts, rows: Tensor, dim: int) -> tuple[Tensor,
     if dim > voronoi.MAX_EXACT_DIM:
         # Such cells are wide, and a flat one is larger than a curved one.
         distance = (distance * projected_distance).sqrt()
-    elif dim == 2 and charts.shape is not None:
+    elif dim == 2 and charts.surface_patches is not None:
         cosine = projected_distance / distance.clamp(min=1e-300)
         stretch = (_LEVEL_COSINE / cosine).clamp(1, 1 / _SHORTEST)
         distance = torch.minimum(distance * stretch, charts.radius[rows, None])
@@ -200,5 +200,5 @@ def _bridges(charts: Charts, graph: sparse.csr_matrix, spacing: float) -> sparse
     ends = piece[i[shortest]], piece[j[shortest]]
     forest = csgraph.minimum_spanning_tree(sparse.csr_matrix((ranks, ends), (piece_count,) * 2))
     chosen = shortest[forest.data.astype(int) - 1]
-    conductance = spacing ** (charts.top - 1) / np.maximum(length[chosen], spacing)
+    conductance = spacing ** (charts.max_dim - 1) / np.maximum(length[chosen], spacing)
     return sparse.csr_matrix((conductance, (i[chosen], j[chosen])), graph.shape)

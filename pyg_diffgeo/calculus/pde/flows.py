@@ -52,7 +52,7 @@ class Flow:
         columns = f.reshape(len(f), -1)
         interpolant = _Interpolant(self.derivatives, columns)
         # Values stay within the range of their neighbours, so that a jump in f does not ring.
-        at_neighbors = columns[self.charts.near.neighbors]
+        at_neighbors = columns[self.charts.patches.neighbors]
         low, high = at_neighbors.amin(1), at_neighbors.amax(1)
         states = {}
         for number, origin in self._integrate(self.charts.points, [-time for time in times]):

@@ -1,1 +1,1 @@
-"""Sparse linear solves and eigenpairs."""
+"""Sparse linear solves: by factorisation, or by conjugate gradients with multigrid."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from scipy.sparse.linalg import splu
 from torch import Tensor
 
-from pyg_diffgeo.calculus.solvers._multigrid import Multigrid
+from pyg_diffgeo.calculus.solvers.multigrid import Multigrid
 from pyg_diffgeo.errors import ConvergenceError
 
 _Map = Callable[[np.ndarray], np.ndarray]

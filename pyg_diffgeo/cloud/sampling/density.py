@@ -42,7 +42,7 @@ def merge_radii(near: Patches, distances: np.ndarray, dim: int | None) -> tuple[
     radius = distances[:, -1]
     probe_size = 2 * near.k
     probes = Patches.nearest(probes_of(points), points, probe_size)
-    usual_dim = dim or int(probes.dimension(probes.lengths()).median())
+    usual_dim = dim or int(probes.dimension(probes.axis_lengths()).median())
     is_sheet = dim is None and usual_dim == 1 and points.shape[1] > 1 and _curves_fill_sheet(probes)
     if is_sheet:
         usual_dim = 2
@@ -52,12 +52,12 @@ def merge_radii(near: Patches, distances: np.ndarray, dim: int | None) -> tuple[
     small_radius = np.partition(radius, probe_size)[probe_size]
     is_uneven = np.quantile(radius, _LARGE_QUANTILE) > _UNEVEN_RATIO * small_radius
     has_lines = usual_dim > 1 and bool(
-        (probes.lengths()[:, usual_dim - 1] < _MIN_LINE_GROWTH * THIN_AXIS).any()
+        (probes.axis_lengths()[:, usual_dim - 1] < _MIN_LINE_GROWTH * THIN_AXIS).any()
     )
     if not (is_uneven or has_lines):
         return np.zeros(len(points)), is_sheet
 
-    lengths = near.lengths()
+    lengths = near.axis_lengths()
     if is_uneven:
         wanted = _graded_radii(near, distances, (near.dimension(lengths) == usual_dim).numpy())
     else:

@@ -49,7 +49,7 @@ def isolated(near: Patches, distances: np.ndarray) -> np.ndarray:
 def scattered(near: Patches, distances: np.ndarray, dim: int | None) -> np.ndarray:
     """The sparse points off a curve or surface that most of the points lie on closely."""
     probes = near.at(probe_rows(len(near.centers)))
-    lengths = probes.lengths()
+    lengths = probes.axis_lengths()
     usual_dim = dim or int(probes.dimension(lengths).median())
     if usual_dim > 2 or usual_dim >= near.ambient_dim:
         return np.zeros(0, int)

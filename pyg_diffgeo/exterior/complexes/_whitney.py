@@ -12,7 +12,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._threads import each, split_among
+from pyg_diffgeo._threads import parallel_map, split_among
 from pyg_diffgeo.calculus.derivatives import Derivatives
 from pyg_diffgeo.exterior import _algebra
 from pyg_diffgeo.exterior.covers.nerve import Nerve
@@ -33,7 +33,7 @@ class WhitneyForms:
     """
 
     def __init__(self, derivatives: Derivatives, weights: sparse.csr_matrix, level: float) -> None:
-        self.dim = derivatives.charts.top
+        self.dim = derivatives.charts.max_dim
         patches, values = largest_entries(weights, PATCHES_PER_POINT)
         is_inside = values > np.minimum(level, values[:, :1] / 2)  # every point is in some patch
         order = np.where(is_inside, patches, weights.shape[1]).argsort(1)
@@ -56,7 +56,7 @@ class WhitneyForms:
         n, patch_count = weights.shape
         slopes = np.zeros((n, PATCHES_PER_POINT, self.dim))
         stencil = derivatives.first_weights.numpy()
-        neighbors = derivatives.charts.near.neighbors.numpy()
+        neighbors = derivatives.charts.patches.neighbors.numpy()
         by_point = slopes, self.patches, self.count, stencil, neighbors
 
         def fill(start: int, stop: int) -> None:
@@ -85,7 +85,7 @@ class WhitneyForms:
 
         counts = np.unique(self.count[self.count > degree]) if width else ()
         groups = (np.flatnonzero(self.count == count) for count in counts)
-        return sum(each(entries_at, groups), sparse.csr_matrix(shape))
+        return sum(parallel_map(entries_at, groups), sparse.csr_matrix(shape))
 
 
 def _whitney_formula(values: Tensor, slopes: Tensor, degree: int) -> Tensor:

@@ -119,7 +119,7 @@ class Complex:
 
     @property
     def _dimension(self) -> int:
-        return self._derivatives.charts.top
+        return self._derivatives.charts.max_dim
 
     @property
     def _slowest_time(self) -> float:

@@ -45,7 +45,7 @@ def neighbor_graph(charts: Charts, laplacian: Laplacian) -> tuple[sparse.csr_mat
 
 def _inliers(charts: Charts, laplacian: Laplacian) -> np.ndarray:
     """Mark the points that enough others have as a neighbour, if most of their own are so too."""
-    neighbors = charts.near.neighbors[:, 1 : _OUTLIER_NEIGHBORS + 1].numpy()
+    neighbors = charts.patches.neighbors[:, 1 : _OUTLIER_NEIGHBORS + 1].numpy()
     in_degree = np.bincount(neighbors.ravel(), minlength=len(charts.points))
     is_inlier = in_degree >= _LEAST_IN_DEGREE * neighbors.shape[1]
 
@@ -62,7 +62,7 @@ def _inliers(charts: Charts, laplacian: Laplacian) -> np.ndarray:
 def _at_joint_of_curve_and_surface(charts: Charts) -> np.ndarray:
     """Mark the points whose neighbourhoods hold points of both dimension 1 and dimension 2."""
     dimension = charts.dimension.numpy()
-    nearby = np.c_[dimension, dimension[charts.near.neighbors[:, 1:].numpy()]]
+    nearby = np.c_[dimension, dimension[charts.patches.neighbors[:, 1:].numpy()]]
     return (nearby == 1).any(1) & (nearby == 2).any(1)
 
 
@@ -71,7 +71,7 @@ def _edges(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The two ends of the edges from each point to its Voronoi neighbours and its nearest few."""
     dimension = charts.dimension.numpy()
-    neighbors = charts.near.neighbors[:, 1:].numpy()
+    neighbors = charts.patches.neighbors[:, 1:].numpy()
     n, k = neighbors.shape
     extra_count = np.where(dimension == 2, _EXTRA_ON_SURFACES, _EXTRA_ELSEWHERE)
     unreliable_cell = laplacian.boundary | ~is_inlier[neighbors[:, :_CELL_NEIGHBORS]].all(1)

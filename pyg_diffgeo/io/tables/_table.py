@@ -17,7 +17,7 @@ CLOCK = re.compile(  # its group is the unit, as in "time (ns)"
 )
 
 
-def same_name(name: str) -> str:
+def canonical_name(name: str) -> str:
     """One spelling for names that differ only as m² and m2 do."""
     return unicodedata.normalize("NFKC", name).strip()
 

@@ -12,7 +12,7 @@ from pyg_diffgeo.io.tables._cells import NUMBER, Row, is_number, read_rows, usua
 from pyg_diffgeo.io.tables._comment_headers import read_comment_header
 from pyg_diffgeo.io.tables._layout import drop_comments, split_header, trailing_totals
 from pyg_diffgeo.io.tables._names import is_bias, is_bookkeeping
-from pyg_diffgeo.io.tables._table import CLOCK, Table, same_name
+from pyg_diffgeo.io.tables._table import CLOCK, Table, canonical_name
 
 _LISTED_LINES = 5  # in a note
 _SAMPLED_CELLS = 200  # enough to tell a column of numbers from one of words
@@ -118,7 +118,7 @@ def _with_values(
 ) -> Table:
     """The table with the numbers of its rows. The arguments are those of ``read_text``."""
     lines = [row.line for row in body]
-    wanted_names = {same_name(name) for name in wanted or ()}
+    wanted_names = {canonical_name(name) for name in wanted or ()}
     notes = list(table.notes)
     columns = zip(*(row.cells for row in body), strict=False)
     values = []
@@ -141,7 +141,7 @@ def _with_values(
 
 
 def _is_parsed(name: str, place: int, wanted_names: set[str], program: str | None) -> bool:
-    if CLOCK.fullmatch(name.lower()) or {same_name(name), str(place + 1)} & wanted_names:
+    if CLOCK.fullmatch(name.lower()) or {canonical_name(name), str(place + 1)} & wanted_names:
         return True
     if place == 0 and not name:  # the labels of the rows
         return False

@@ -11,7 +11,7 @@ from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
 from pyg_diffgeo.io.tables._binary import read_binary
 from pyg_diffgeo.io.tables._names import is_bias, is_bookkeeping
-from pyg_diffgeo.io.tables._table import CLOCK, IDENTIFIER, Table, same_name
+from pyg_diffgeo.io.tables._table import CLOCK, IDENTIFIER, Table, canonical_name
 from pyg_diffgeo.io.tables._text import read_text
 from pyg_diffgeo.series.clock import PS_PER_UNIT
 
@@ -73,9 +73,9 @@ def all_columns(file: Path, wanted: Sequence[str] | None, *, finite: bool) -> Ta
 
 def column_number(table: Table, name: str, file: Path) -> int:
     """The place of a column that is given by its name, or by its number from 1."""
-    known = [*map(same_name, table.names)]
-    if same_name(name) in known:
-        return known.index(same_name(name))
+    known = [*map(canonical_name, table.names)]
+    if canonical_name(name) in known:
+        return known.index(canonical_name(name))
     if name.isdigit() and 1 <= int(name) <= len(known):
         return int(name) - 1
     raise InputError(f"{file} has no column {name!r}. It has: {', '.join(table.names)}.")

@@ -10,6 +10,7 @@ from scipy.sparse import csgraph
 
 _SMALLEST_BOX = 9.0  # Å across; smaller ones are placeholders or bounding boxes, not periodic cells
 _CONTACT = 6.0  # Å: molecules this close in the reference structure are kept together there
+_MOST_CELL_SHARE = 1 / 3  # of its width: what MDAnalysis's grid search takes in a skewed cell too
 # The costs of edges in the spanning tree. A bond is the cheapest, a contact costs its length on top
 # of a base, and a link between molecules at any distance is the last resort.
 _BOND_COST = 1.0
@@ -134,11 +135,19 @@ def _with_molecules_joined(
     first_atoms = np.unique(molecule, return_index=True)[1]
     if len(first_atoms) < 2:
         return graph
-    pairs, length = self_capped_distance(positions, _CONTACT, box=box)
+    pairs, length = self_capped_distance(positions, _contact_cutoff(box), box=box)
     between = molecule[pairs[:, 0]] != molecule[pairs[:, 1]]
     contacts = _graph(pairs[between], _CONTACT_BASE_COST + length[between], len(positions))
     links = np.stack([np.full(len(first_atoms) - 1, first_atoms[0]), first_atoms[1:]], 1)
     return graph + contacts + _graph(links, np.full(len(links), _LINK_COST), len(positions))
+
+
+def _contact_cutoff(box: np.ndarray | None) -> float:
+    """The contact distance, or less in a cell so small that an atom would meet two images."""
+    if box is None:
+        return _CONTACT
+    widths = 1 / np.linalg.norm(np.linalg.inv(triclinic_vectors(box)), axis=0)
+    return min(_CONTACT, _MOST_CELL_SHARE * float(widths.min()))
 
 
 def _graph(pairs: np.ndarray, weight: np.ndarray, nodes: int) -> sparse.csr_matrix:

@@ -13,10 +13,10 @@ from torch import Tensor, nn
 
 from pyg_diffgeo._inputs import Array, as_float, full_precision
 from pyg_diffgeo._options import as_positive
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike
-from pyg_diffgeo.learn.limits import beyond_range, known_lag
+from pyg_diffgeo.learn.limits import known_lag, training_range_warnings
 from pyg_diffgeo.learn.model import _folder
 from pyg_diffgeo.learn.model.free_ligands import FreeLigands, part_of
 from pyg_diffgeo.metric.cometric import Cometric, concatenate
@@ -159,7 +159,7 @@ class LearnedCometric(nn.Module):
             return self(chunk, t).to(points.device)
 
         if not needs_grad and runs_in_threads(self):
-            return concatenate(each(evaluate, self._chunks(points)))
+            return concatenate(parallel_map(evaluate, self._chunks(points)))
         with torch.set_grad_enabled(needs_grad):
             return concatenate([evaluate(chunk) for chunk in self._chunks(points)])
 
@@ -234,7 +234,7 @@ class LearnedCometric(nn.Module):
         if time is not None:
             model._set_lag(time)
         is_new_to_pretrained = self.info.get("pretrained") and molecule != self.molecule
-        for note in beyond_range(molecule if is_new_to_pretrained else None, time):
+        for note in training_range_warnings(molecule if is_new_to_pretrained else None, time):
             warnings.warn(note, DiffGeoWarning, stacklevel=2)
         return model
 
@@ -269,7 +269,7 @@ def is_untuned(model: LearnedCometric) -> bool:
     return model.info.get("pretrained") == "untuned"
 
 
-def with_loose(
+def with_free_ligands(
     model: LearnedCometric, molecule: Molecule, ligands: list[Any], pairs: LaggedPairs
 ) -> LearnedCometric:
     """Extend a model to the whole ``molecule``, which also has ``ligands`` that unbind.

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from pyg_diffgeo.series.pairs import LaggedPairs
 from pyg_diffgeo.series.spacing import spaced
-from pyg_diffgeo.structure.ligands import TOUCHING, gap
+from pyg_diffgeo.structure.ligands import TOUCHING, min_distance
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import superpose_on
 
@@ -62,7 +62,7 @@ class FreeLigands:
 
         rates = []
         for atoms in ligands:
-            is_touching = gap(x, atoms, core) < TOUCHING
+            is_touching = min_distance(x, atoms, core) < TOUCHING
             rates.append([median_rates(atoms, ~is_touching), median_rates(atoms, is_touching)])
         return cls([atoms.tolist() for atoms in ligands], rates)
 
@@ -75,7 +75,7 @@ class FreeLigands:
         variance = x.new_ones(x.shape[:2])
         core = self.other_atoms(x.shape[1])
         for atoms, rates in zip(self.ligands, self.rates, strict=True):
-            is_touching = gap(x.detach(), np.array(atoms), core) < TOUCHING
+            is_touching = min_distance(x.detach(), np.array(atoms), core) < TOUCHING
             variance[:, atoms] = x.new_tensor(rates)[is_touching.long()]
         return variance
 

@@ -48,7 +48,7 @@ def pretrained() -> LearnedCometric:
 
     ``docs/molecules/pretrained.md`` says what it was trained on, and what it can and cannot do.
 
-    Example:
+    Examples:
         >>> import torch
         >>> from pyg_diffgeo.molecules import Molecule
         >>> chain = Molecule(["C"] * 4, [(0, 1), (1, 2), (2, 3)])
@@ -66,7 +66,7 @@ def encoder() -> Encoder:
     ``forward`` also takes bonds as ``edge_index``, and a protein's ``residue_type``. Each call
     gives a fresh copy of the weights; ``reset_parameters()`` forgets them.
 
-    Example:
+    Examples:
         >>> import torch
         >>> water = torch.tensor([[0.0, 0.0, 0.0], [0.96, 0.0, 0.0], [-0.24, 0.93, 0.0]])
         >>> encoder()(torch.tensor([8, 1, 1]), water).shape

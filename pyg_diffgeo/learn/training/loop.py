@@ -22,7 +22,7 @@ from torch import Tensor, nn
 
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo._ranks import rank_and_world
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.learn.model.cometric import runs_in_threads
@@ -155,7 +155,9 @@ class _Task(nn.Module):
             value = loss(source, half) * (len(half.at) / len(batch.at))
             return torch.autograd.grad(value, self.weights, allow_unused=True)
 
-        for weight, *grads in zip(self.weights, *each(gradients, batch.halves()), strict=True):
+        for weight, *grads in zip(
+            self.weights, *parallel_map(gradients, batch.halves()), strict=True
+        ):
             weight.grad = None if grads[0] is None else sum(grads[1:], grads[0])
 
     def step(self, loss: Callable[..., Tensor]) -> None:
@@ -185,7 +187,7 @@ class _Task(nn.Module):
 
     @torch.no_grad()
     def _validation_loss(self, source: Objective) -> float:
-        map_batches = each if self.threaded else map
+        map_batches = parallel_map if self.threaded else map
         losses = map_batches(lambda batch: source.loss(self.average, batch), source.held_out())
         return float(torch.cat(list(losses)).mean())
 

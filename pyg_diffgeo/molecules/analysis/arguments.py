@@ -113,7 +113,7 @@ def anchor(align: str | None, trajectory: Trajectory, parts: Parts) -> np.ndarra
     if align is None or trajectory.molecule is None:
         return parts.polymer
     chosen = selected(trajectory.molecule, align)
-    atoms = np.setdiff1d(chosen, np.concatenate([[], *parts.loose]))
+    atoms = np.setdiff1d(chosen, np.concatenate([[], *parts.free_ligands]))
     if len(atoms) < _MIN_ALIGNED_ATOMS:
         raise InputError(
             f"The alignment {align!r} keeps {len(atoms)} of the analysed atoms, apart from ligands "

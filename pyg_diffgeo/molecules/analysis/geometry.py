@@ -20,7 +20,7 @@ from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.learn import fit_rmm
 from pyg_diffgeo.learn.fitting import fit
 from pyg_diffgeo.learn.limits import unknown_kinds
-from pyg_diffgeo.learn.model import LearnedCometric, is_untuned, load, pretrained, with_loose
+from pyg_diffgeo.learn.model import LearnedCometric, is_untuned, load, pretrained, with_free_ligands
 from pyg_diffgeo.learn.objectives.source import Source
 from pyg_diffgeo.learn.scores import Scores, held_out_scores
 from pyg_diffgeo.learn.training.defaults import describe_time, tuning_rate
@@ -139,7 +139,7 @@ def choose_model(
     bound_pairs = replace(pairs, frames=Frames(runs))
     chosen = _load_or_tune(geometry, bound_part, bound_pairs, fit_options, ordered=ordered)
     assert chosen.model is not None
-    return replace(chosen, model=with_loose(chosen.model, molecule, free_ligands, pairs))
+    return replace(chosen, model=with_free_ligands(chosen.model, molecule, free_ligands, pairs))
 
 
 def _load_or_tune(

@@ -94,7 +94,7 @@ class Inputs:
                 warnings.append(screening.stray_warning(_stray_places(listed, runs, strays)))
                 runs = replace(runs, usable=~strays.rows)
                 mended = np.split(
-                    screening.held_over(table, strays.rows), pairs.frames.starts[1:-1]
+                    screening.forward_filled(table, strays.rows), pairs.frames.starts[1:-1]
                 )
                 trajectory = replace(trajectory, runs=mended)
                 pairs = _usable_pairs(pairs, Frames(mended), runs)
@@ -141,7 +141,7 @@ class Inputs:
     @property
     def free_ligands(self) -> list[np.ndarray]:
         """The atoms of each ligand that unbinds."""
-        return [] if self.parts is None else self.parts.loose
+        return [] if self.parts is None else self.parts.free_ligands
 
     @property
     def sample_size(self) -> int:
@@ -182,7 +182,7 @@ class Inputs:
         return feature_gamma(
             self.tica.projection,
             molecule,
-            self.parts.held,
+            self.parts.bound_atoms,
             self.pairs.frames,
             features,
             _GAMMA_EFFORT,
@@ -235,7 +235,7 @@ class Inputs:
             molecule=trajectory.molecule,
             rmsf=rmsf,
             indices=indices,
-            held=self.parts.held if self.parts.loose else None,
+            held=self.parts.bound_atoms if self.parts.free_ligands else None,
         )
 
     def _rmsf(self, weight: np.ndarray) -> np.ndarray:

@@ -14,7 +14,7 @@ import torch
 from scipy import sparse
 from torch import Tensor
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.kinetics.free_energy import LEAST_FRAMES
 from pyg_diffgeo.kinetics.tpt import Committor
 from pyg_diffgeo.learn import LearnedCometric
@@ -24,7 +24,7 @@ from pyg_diffgeo.molecules.analysis.channels import Channel, channels, transitio
 from pyg_diffgeo.molecules.projection import map_plane
 from pyg_diffgeo.molecules.records import MIN_CHANNEL_FRAMES, Study, TransitionPath
 from pyg_diffgeo.series.spacing import spaced
-from pyg_diffgeo.structure.descriptors import waves
+from pyg_diffgeo.structure.descriptors import fourier_features
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.repair import Restraints, repair
 
@@ -156,7 +156,9 @@ class PathSearch:
         if reference.molecule is not None:  # two ways round a torsion look alike on the slow axes
             x = torch.from_numpy(reference.sample[rows]).double()
             descriptors = reference.projection.descriptors
-            points = torch.cat([waves(descriptors.angles(x), 1), descriptors.lengths(x)], 1).numpy()
+            points = torch.cat(
+                [fourier_features(descriptors.angles(x), 1), descriptors.lengths(x)], 1
+            ).numpy()
         return [
             Channel(channel.share, channel.frames, rows[channel.gates])
             for channel in channels(points, probability[rows], flux[rows])
@@ -206,5 +208,5 @@ def _repaired(path: Tensor, sample: Tensor, molecule: Molecule, fixed: np.ndarra
     references = sample[spaced(len(sample), _RESTRAINT_FRAMES)][:, free].numpy()
     restraints = Restraints.of(molecule.take(free), references)
     frames = path.numpy().copy()
-    frames[:, free] = each(lambda x: repair(restraints, x, x), frames[:, free])
+    frames[:, free] = parallel_map(lambda x: repair(restraints, x, x), frames[:, free])
     return torch.from_numpy(frames)

@@ -17,7 +17,7 @@ from pyg_diffgeo._options import as_count
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.io.folders import PathLike, staged
 from pyg_diffgeo.io.formats import ANALYSIS
-from pyg_diffgeo.io.tables import same_name
+from pyg_diffgeo.io.tables import canonical_name
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.kinetics import tpt
 from pyg_diffgeo.kinetics.estimator import as_state_count
@@ -256,7 +256,9 @@ class Analysis:
         other = trajectory.molecule
         if analysed is None or other is None:
             columns = self._study.settings.columns
-            same_columns = [*map(same_name, trajectory.columns)] == [*map(same_name, columns)]
+            same_columns = [*map(canonical_name, trajectory.columns)] == [
+                *map(canonical_name, columns)
+            ]
             if analysed or other or not same_columns:
                 raise InputError(
                     f"This analysis takes {columns or 'a molecule'}. Give the same kind of data."

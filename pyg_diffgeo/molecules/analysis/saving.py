@@ -12,7 +12,7 @@ from pyg_diffgeo.io import viewers
 from pyg_diffgeo.io.formats import ANALYSIS
 from pyg_diffgeo.io.spreadsheets import residue_columns, write_csv
 from pyg_diffgeo.learn import LearnedCometric
-from pyg_diffgeo.learn.features import effort
+from pyg_diffgeo.learn.features import sampling_factor
 from pyg_diffgeo.molecules._motion import motions
 from pyg_diffgeo.molecules.analysis.layout import MOTION_ARRAYS, PATH_PREFIXES
 from pyg_diffgeo.molecules.analysis.surfaces import Surface
@@ -198,7 +198,9 @@ def _write_motions(
     groups = {"state": list(results.motions)}
     if main_path is not None:
         frames = main_path.frames.astype(np.float32)
-        count = np.clip(effort(model) * _PATH_ATOMS // len(molecule), _LEAST_MOTIONS, _PATH_MOTIONS)
+        count = np.clip(
+            sampling_factor(model) * _PATH_ATOMS // len(molecule), _LEAST_MOTIONS, _PATH_MOTIONS
+        )
         groups["path"] = motions(model, list(frames[spaced(len(frames), int(count))]))
     arrays = {
         f"{kind}_{name}": np.stack([getattr(motion, name) for motion in group])

@@ -8,11 +8,11 @@ from torch import Tensor
 
 from pyg_diffgeo.errors import InputError
 from pyg_diffgeo.kinetics import tpt
-from pyg_diffgeo.kinetics.crossings import sides
+from pyg_diffgeo.kinetics.crossings import core_masks
 from pyg_diffgeo.kinetics.estimator import Fit
 from pyg_diffgeo.kinetics.states import as_probabilities
 from pyg_diffgeo.learn import LearnedCometric
-from pyg_diffgeo.learn.features import effort
+from pyg_diffgeo.learn.features import sampling_factor
 from pyg_diffgeo.molecules._motion import motions
 from pyg_diffgeo.molecules.analysis.paths import PathSearch, path_metric
 from pyg_diffgeo.molecules.projection import map_plane
@@ -71,7 +71,7 @@ def with_states(
 def _describe_process(study: Study, changes: Changes, eigenfunction: np.ndarray) -> str:
     """What differs between the frames at the two ends of an eigenfunction, in words."""
     ensemble = study.ensemble
-    masks = sides(eigenfunction, ensemble.weight)
+    masks = core_masks(eigenfunction, ensemble.weight)
     before, after = (ensemble.sample_weight * mask[ensemble.sample] for mask in masks)
     return sentence(changes.between(before, after))
 
@@ -98,7 +98,7 @@ def _motion_frames(
     sample = results.study.reference.sample
     rows = np.flatnonzero(results.fit.assignment.state[results.study.ensemble.sample] == state)
     dense_half = rows[np.argsort(free_energy[rows])[: max(len(rows) // 2, 1)]]
-    affordable = max(round(effort(model) * _AVERAGED_ATOMS / sample.shape[1]), 1)
+    affordable = max(round(sampling_factor(model) * _AVERAGED_ATOMS / sample.shape[1]), 1)
     averaged = dense_half[spaced(len(dense_half), min(affordable, _AVERAGED_FRAMES))]
     return sample[np.r_[results.structures[state][0], averaged]]
 

@@ -12,7 +12,7 @@ from pyg_diffgeo.molecules.comparing.matching import common_atoms
 from pyg_diffgeo.molecules.records import Results
 from pyg_diffgeo.molecules.report.changes import Changes
 from pyg_diffgeo.structure import ligands
-from pyg_diffgeo.structure.descriptors import Descriptors, waves
+from pyg_diffgeo.structure.descriptors import Descriptors, fourier_features
 from pyg_diffgeo.structure.molecule import Molecule
 from pyg_diffgeo.structure.rigid import mean_structure, superpose_on
 
@@ -115,10 +115,10 @@ class Pool:
             return self.x / self.x.std(0).clip(min=1e-300)
         frames = torch.from_numpy(self.x)
         surveyed = frames[:: 1 + len(frames) // _SURVEYED_FRAMES]
-        parts = ligands.parts(self.molecule, surveyed)
+        parts = ligands.find_parts(self.molecule, surveyed)
         descriptors = Descriptors.of(self.molecule, parts, surveyed, side_chains=False)
         chunks = [
-            torch.cat([waves(descriptors.angles(part), 1), descriptors.lengths(part)], 1)
+            torch.cat([fourier_features(descriptors.angles(part), 1), descriptors.lengths(part)], 1)
             for part in frames.split(_SURVEYED_FRAMES)
         ]
         return torch.cat(chunks).double().numpy()
@@ -149,5 +149,5 @@ def _superposed(analyses: list[Results], names: list[str]) -> tuple[Molecule | N
     first_anchor = references[0].projection.anchor
     anchor = np.flatnonzero(np.isin(atoms[0], [] if first_anchor is None else first_anchor))
     if len(anchor) < _LEAST_ANCHOR_ATOMS:
-        anchor = ligands.parts(molecule, surveyed).polymer
+        anchor = ligands.find_parts(molecule, surveyed).polymer
     return molecule, superpose_on(x, anchor, mean_structure(surveyed[:, anchor])).numpy()

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import cKDTree
 
 from pyg_diffgeo.series.spacing import spaced
-from pyg_diffgeo.structure.ligands import pieces
+from pyg_diffgeo.structure.ligands import bonded_components
 from pyg_diffgeo.structure.molecule import Molecule
 
 _FRAMES = 200  # in which a contact must stay short
@@ -33,7 +33,9 @@ class Walks:
 
 def walks(molecule: Molecule, frames: np.ndarray, needed: np.ndarray) -> Walks:
     """Paths that reach all ``needed`` atoms. ``frames`` are whole and superposed conformations."""
-    contacts, lengths = _contacts(pieces(molecule), frames[spaced(len(frames), _FRAMES)], needed)
+    contacts, lengths = _contacts(
+        bonded_components(molecule), frames[spaced(len(frames), _FRAMES)], needed
+    )
     graph = networkx.Graph([*molecule.bonds, *contacts])
     root = int(needed[0])
     parent = dict(networkx.bfs_predecessors(graph, root))

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo._progress import progress_bar
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import LimitError
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.repair import Restraints, repair
@@ -39,7 +39,7 @@ def amplitude(covariance: Marginal, restraints: Restraints) -> float:
     x = covariance.x.numpy()
     core = covariance.core.numpy()
     steps = covariance.sample(_TRIALS, np.random.default_rng(0)).numpy()
-    frames = np.array(each(lambda step: repair(restraints, x, x + step), steps))
+    frames = np.array(parallel_map(lambda step: repair(restraints, x, x + step), steps))
     before, after = (part[:, core].var(0).sum(1) for part in (steps, frames))
     return min(float(np.median(before / after)) ** 0.5, _MOST_AMPLITUDE)
 
@@ -68,7 +68,7 @@ def samples(
 
         for start in range(0, count, _BATCH):
             steps = covariance.sample(min(_BATCH, count - start), rng).numpy()
-            frames[start : start + _BATCH] = each(repaired, steps)
+            frames[start : start + _BATCH] = parallel_map(repaired, steps)
     return frames
 
 
@@ -82,5 +82,5 @@ def along_mode(restraints: Restraints, x: np.ndarray, step: np.ndarray, count: i
         return frames[1:]
 
     shares = np.linspace(-1, 1, count)
-    before, after = each(outwards, [shares[shares < 0][::-1], shares[shares >= 0]])
+    before, after = parallel_map(outwards, [shares[shares < 0][::-1], shares[shares >= 0]])
     return np.array([*before[::-1], *after], np.float32)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from pyg_diffgeo._options import as_count
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.errors import DiffGeoWarning
 from pyg_diffgeo.molecules.flex import ensembles, response
 from pyg_diffgeo.molecules.flex.confidence import LOW_PLDDT
@@ -130,6 +130,6 @@ class Fluctuations(Motion, abc.ABC):
         return ensembles.amplitude(self._covariance, self._restraints)
 
     def _warn_of_strain(self, frames: np.ndarray) -> np.ndarray:
-        for note in strain_notes(each(functools.partial(strain, self._restraints), frames)):
+        for note in strain_notes(parallel_map(functools.partial(strain, self._restraints), frames)):
             warnings.warn(note, DiffGeoWarning, stacklevel=3)
         return frames

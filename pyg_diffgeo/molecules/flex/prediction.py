@@ -11,7 +11,7 @@ from scipy.spatial import cKDTree
 from pyg_diffgeo._inputs import as_device
 from pyg_diffgeo._progress import progress_bar
 from pyg_diffgeo.errors import DiffGeoWarning
-from pyg_diffgeo.learn.limits import beyond_range
+from pyg_diffgeo.learn.limits import training_range_warnings
 from pyg_diffgeo.learn.model import pretrained
 from pyg_diffgeo.molecules.flex import findings
 from pyg_diffgeo.molecules.flex.evidence import compare_with
@@ -103,7 +103,7 @@ def predict(request: Request, lag: float, device: torch.device, progress: bool) 
     rmsf = np.einsum("aii->a", motion.ellipsoids) ** 0.5
     trace = np.intersect1d(alpha_carbons(molecule), np.flatnonzero(request.core))
     hinge_places = [hinges(atoms.pos[trace], mode[trace]) for mode in motion.modes[:_HINGE_MODES]]
-    notes = beyond_range(seen.molecule, lag) + notes
+    notes = training_range_warnings(seen.molecule, lag) + notes
     return Flexibility(
         **vars(motion),
         rmsf=rmsf,

@@ -14,11 +14,11 @@ import torch
 from scipy.sparse.linalg import LinearOperator, cg
 from scipy.spatial import cKDTree
 
-from pyg_diffgeo._threads import each
+from pyg_diffgeo._threads import parallel_map
 from pyg_diffgeo.learn.model import LearnedCometric
 from pyg_diffgeo.metric import Cometric
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residues
-from pyg_diffgeo.structure.repair import Restraints, Torsions, repair
+from pyg_diffgeo.structure.repair import Restraints, TorsionRestraints, repair
 from pyg_diffgeo.structure.repair.restraints import torsion_angles, wrapped
 from pyg_diffgeo.structure.rigid import best_rotation, superpose_on
 
@@ -58,7 +58,7 @@ def meeting_path(
         ]
         if remaining == 2:  # the last two steps have only one frame between them
             moves.pop()
-        each(operator.call, moves)
+        parallel_map(operator.call, moves)
         advance(len(moves))
     advance(1)
     return _superposed(np.array(start.frames + end.frames[::-1]), ends[0], trace)
@@ -91,7 +91,9 @@ class _Front:
         x = self.frames[-1]
         rotatable = self.restraints.rotatable
         current_angles, goal_angles = torsion_angles(np.stack([x, goal]), rotatable)
-        guides = Torsions(rotatable, current_angles + share * wrapped(goal_angles - current_angles))
+        guides = TorsionRestraints(
+            rotatable, current_angles + share * wrapped(goal_angles - current_angles)
+        )
         target = self._carried(x, goal, x[self.trace] + shift, share)
         self.frames.append(repair(self.restraints, x, target, guides))
         trace = self.frames[-1][self.trace]

@@ -13,7 +13,7 @@ import torch
 from scipy.special import softmax
 
 from pyg_diffgeo.structure.coordinates import dihedrals
-from pyg_diffgeo.structure.ligands import parts
+from pyg_diffgeo.structure.ligands import find_parts
 from pyg_diffgeo.structure.molecule import (
     Molecule,
     alpha_carbons,
@@ -186,9 +186,9 @@ class MoleculeChanges(Changes):
     """
 
     def __init__(self, molecule: Molecule, x: np.ndarray) -> None:
-        pieces = parts(molecule, torch.from_numpy(x[:: 1 + len(x) // _SURVEYED_FRAMES]))
+        parts = find_parts(molecule, torch.from_numpy(x[:: 1 + len(x) // _SURVEYED_FRAMES]))
         all_torsions = torsions(molecule, x[0])
-        kept = np.isin(all_torsions.atoms[:, 0], pieces.held)
+        kept = np.isin(all_torsions.atoms[:, 0], parts.bound_atoms)
         angles = dihedrals(x, all_torsions.atoms[kept]).numpy() if kept.any() else x[:, :0, 0]
         names = [name for name, is_kept in zip(all_torsions.names, kept, strict=True) if is_kept]
         super().__init__(names, angles, np.where(all_torsions.side[kept], _SIDE_CHAIN_FACTOR, 1))
@@ -198,7 +198,7 @@ class MoleculeChanges(Changes):
         sites = first_atoms(molecule)
         alpha = alpha_carbons(molecule)
         sites[residues(molecule)[0][alpha]] = alpha
-        self.sites = np.intersect1d(sites, pieces.polymer) if len(sites) > 1 else pieces.polymer
+        self.sites = np.intersect1d(sites, parts.polymer) if len(sites) > 1 else parts.polymer
         self.x = x[:, self.sites]
 
     def _scored(self, a: np.ndarray, b: np.ndarray) -> list[tuple[float, Change]]:

@@ -9,7 +9,7 @@ import numpy as np
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.kinetics.generator import effective_frames
 from pyg_diffgeo.learn.features import FrameFeatures
-from pyg_diffgeo.learn.limits import beyond_range, unknown_kinds
+from pyg_diffgeo.learn.limits import training_range_warnings, unknown_kinds
 from pyg_diffgeo.learn.model import LearnedCometric, is_untuned
 from pyg_diffgeo.learn.scores import Scores
 from pyg_diffgeo.molecules.records import Study
@@ -143,7 +143,7 @@ def model_warnings(
     if study.scores:
         notes += _better_baselines(study.scores, trained=trained)
     if model and is_untuned(model):
-        notes += beyond_range(model.molecule, model.info["dt"])
+        notes += training_range_warnings(model.molecule, model.info["dt"])
     molecule = study.reference.molecule
     if model and molecule and study.evidence != "Γ":
         unknown = unknown_kinds(molecule)

@@ -25,7 +25,7 @@ from pyg_diffgeo.io.tables.weights import (
 from pyg_diffgeo.io.trajectories import Trajectory
 from pyg_diffgeo.molecules.reweighting.biases import BiasedRuns, window_of_each_run
 from pyg_diffgeo.molecules.reweighting.restraints import Restraint, listed_restraints, total_energy
-from pyg_diffgeo.molecules.reweighting.umbrella import joined
+from pyg_diffgeo.molecules.reweighting.umbrella import join_windows
 from pyg_diffgeo.molecules.reweighting.weights import Weights, WeightSource
 from pyg_diffgeo.series.matching import (
     NO_ROW,
@@ -170,7 +170,7 @@ class WeightFiles:
             biased = BiasedRuns.of([run.rows for run in runs])
             restraints, shared = biased.split(self._listed(runs, biased), same_bias=same_bias)
             if max(window_of_each_run(restraints)) > 0:
-                windows = joined(biased, restraints, np.concatenate(shared), self.kt)
+                windows = join_windows(biased, restraints, np.concatenate(shared), self.kt)
                 logs = windows.log_weights
                 umbrella = windows.umbrella
                 notes += windows.warnings

@@ -102,7 +102,7 @@ class Joined:
     warnings: list[str]
 
 
-def joined(
+def join_windows(
     runs: BiasedRuns, restraints: list[list[Restraint]], shared: np.ndarray, kt: float
 ) -> Joined:
     """Join runs with different ``restraints``. ``shared`` is the rest of each frame's bias."""

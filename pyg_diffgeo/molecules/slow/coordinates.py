@@ -85,7 +85,7 @@ def slow_coordinates(
         count: the number of coordinates.
         lag: in frames, or text such as ``"10ps"``. None uses no time order.
 
-    Example:
+    Examples:
         >>> import pyg_diffgeo as pdg
         >>> trajectory = pdg.molecules.read(*pdg.datasets.alanine_dipeptide(), stop=200)
         >>> slow = slow_coordinates(trajectory, count=2, lag=2)
@@ -128,7 +128,7 @@ def slow_coordinates(
         warnings.warn(message, DiffGeoWarning, stacklevel=2)
         slow = _tica_axes(starts, ends, count, one_unit=molecule is not None)
     else:
-        gamma = feature_gamma(projection, molecule, parts.held, frames, starts)
+        gamma = feature_gamma(projection, molecule, parts.bound_atoms, frames, starts)
         if lag_frames is None:
             slow = axes.without_order(starts, gamma, count)
         else:

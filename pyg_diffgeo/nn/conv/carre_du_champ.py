@@ -40,7 +40,7 @@ class CarreDuChamp(DiffusionLayer):
           ``diffusion_time`` ``[N]`` or a number, by default ½.
         - **output:** ``[N, F, H]``, or ``[N, F]`` if ``diagonal``; in float32 or better.
 
-    Example:
+    Examples:
         >>> f = torch.tensor([[0.0], [2.0]])
         >>> CarreDuChamp()(f, f, torch.tensor([[0, 1], [1, 0]])).flatten()
         tensor([4., 4.])

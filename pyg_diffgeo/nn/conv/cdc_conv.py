@@ -36,7 +36,7 @@ class CDCConv(CarreDuChamp):
           ``DiffusionKernel`` sets them. Targets may be None, and ``size`` then counts them.
         - **output:** ``[N, out_channels]``.
 
-    Example:
+    Examples:
         >>> import torch
         >>> CDCConv(-1, 8)(torch.randn(3, 5), torch.tensor([[0, 1], [1, 2]])).shape
         torch.Size([3, 8])

@@ -63,7 +63,7 @@ class CDCNet(nn.Module):
         - **output:** ``[N, out_channels]`` or ``[graphs, out_channels]``; with ``out_vectors``, a
           pair of that and ``[N, out_vectors, D]`` or ``[graphs, out_vectors, D]``.
 
-    Example:
+    Examples:
         >>> CDCNet(0, 32, 5, level="graph")(None, torch.randn(100, 3)).shape
         torch.Size([1, 5])
     """

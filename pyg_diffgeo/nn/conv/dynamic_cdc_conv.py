@@ -7,7 +7,7 @@ from torch_geometric.typing import PairTensor
 from pyg_diffgeo._inputs import as_points, full_precision
 from pyg_diffgeo._options import as_count
 from pyg_diffgeo.kernel import knn_graph
-from pyg_diffgeo.kernel.bandwidth import Star
+from pyg_diffgeo.kernel.bandwidth import Bipartite
 from pyg_diffgeo.nn._graph import Features, at_least_float
 from pyg_diffgeo.nn.conv.cdc_conv import CDCConv
 
@@ -77,11 +77,11 @@ class DynamicCDCConv(nn.Module):
             source, target = (as_points(points, "pos") for points in pos)
             edges = knn_graph(source, self.k, source_batch, query=target, query_batch=target_batch)
 
-        star = Star(edges, source, target)
-        length2 = star.squared_lengths()
-        spread = _positive_or_one(star.sum(length2) / star.sum(torch.ones_like(length2)))
-        weight = star.softmax(-length2 / (star.at_target(spread) * self.log_bandwidth.exp()))
-        time = _positive_or_one(star.sum(weight * length2)) / 2
+        graph = Bipartite(edges, source, target)
+        length2 = graph.squared_lengths()
+        spread = _positive_or_one(graph.sum(length2) / graph.sum(torch.ones_like(length2)))
+        weight = graph.softmax(-length2 / (graph.at_target(spread) * self.log_bandwidth.exp()))
+        time = _positive_or_one(graph.sum(weight * length2)) / 2
         return edges, weight, time
 
     def __repr__(self) -> str:

@@ -40,7 +40,7 @@ class Operators:
     Args:
         data: a ``Data`` or ``Batch`` that has been through ``AddOperators``.
 
-    Example:
+    Examples:
         >>> import pyg_diffgeo as pdg
         >>> data = pdg.transforms.AddOperators(16)(Data(pos=pdg.datasets.sphere(500).pos))
         >>> Operators(data).grad(data.pos).shape

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from pyg_diffgeo.structure.repair._fire import MARGIN, descend
-from pyg_diffgeo.structure.repair.restraints import Restraints, Torsions, torsion_angles
+from pyg_diffgeo.structure.repair.restraints import Restraints, TorsionRestraints, torsion_angles
 
 # Stiffnesses, in units of the pull's. Higher ones take more steps for no better geometry.
 _BOND_STIFFNESS = 80.0
@@ -31,7 +31,10 @@ _MOST_USABLE_STRAIN = 2.0  # times those tolerances, beyond which the user is wa
 
 
 def repair(
-    restraints: Restraints, start: np.ndarray, target: np.ndarray, guides: Torsions | None = None
+    restraints: Restraints,
+    start: np.ndarray,
+    target: np.ndarray,
+    guides: TorsionRestraints | None = None,
 ) -> np.ndarray:
     """Move a valid conformation ``start`` ``[atoms, 3]`` as near to ``target`` as it stays valid.
 
@@ -59,7 +62,7 @@ def attainable(restraints: Restraints, x: np.ndarray) -> Restraints:
     ideal = restraints.torsions
     is_out_of_reach = ideal.excess(relaxed) > _TORSION_TOLERANCE / 2
     angles = np.where(is_out_of_reach, torsion_angles(relaxed, ideal.atoms), ideal.angles)
-    return replace(restraints, torsions=Torsions(ideal.atoms, angles))
+    return replace(restraints, torsions=TorsionRestraints(ideal.atoms, angles))
 
 
 def strain(restraints: Restraints, x: np.ndarray) -> float:
@@ -89,7 +92,7 @@ def _minimise(
     x: np.ndarray,
     target: np.ndarray,
     pull: float,
-    guides: Torsions | None = None,
+    guides: TorsionRestraints | None = None,
 ) -> None:
     """Minimise ``x`` in place, with a spring of stiffness ``pull`` from each atom to its target."""
     angle_terms = _angle_terms(restraints)
@@ -121,7 +124,7 @@ def _angle_terms(restraints: Restraints) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _torsion_terms(
-    restraints: Restraints, guides: Torsions | None
+    restraints: Restraints, guides: TorsionRestraints | None
 ) -> tuple[np.ndarray, np.ndarray]:
     """The atoms of the torsions, and k·exp(−iφ₀) for the stiffness k and the angle φ₀ of each."""
     groups = [(restraints.torsions, _TORSION_STIFFNESS)]

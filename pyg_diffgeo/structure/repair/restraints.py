@@ -54,7 +54,7 @@ class Ranges:
 
 
 @dataclass(frozen=True)
-class Torsions:
+class TorsionRestraints:
     """Torsion restraints: their ``atoms`` ``[Q, 4]``, and ideal ``angles`` in radians ``[Q]``."""
 
     atoms: np.ndarray
@@ -82,7 +82,7 @@ class Restraints:
 
     bonds: Ranges
     angles: Ranges
-    torsions: Torsions
+    torsions: TorsionRestraints
     rotatable: np.ndarray
     radii: np.ndarray
     exempt: np.ndarray
@@ -205,7 +205,7 @@ def _angle_ranges(corners: np.ndarray, x: np.ndarray) -> Ranges:
 
 def _classify_torsions(
     molecule: Molecule, covalent: sparse.csr_matrix, chains: np.ndarray, x: np.ndarray
-) -> tuple[Torsions, np.ndarray]:
+) -> tuple[TorsionRestraints, np.ndarray]:
     """Decide which torsions hold planarity and handedness, and which are free to rotate.
 
     Args:
@@ -311,7 +311,9 @@ def _in_flat_ring(
     return is_inside
 
 
-def _torsion_restraints(planar: np.ndarray, tetrahedral: np.ndarray, x: np.ndarray) -> Torsions:
+def _torsion_restraints(
+    planar: np.ndarray, tetrahedral: np.ndarray, x: np.ndarray
+) -> TorsionRestraints:
     """Hold each torsion at its mean in the references ``x``, and a planar one at 0 or ±π.
 
     A torsion in which the references are different isomers is left free.
@@ -321,4 +323,4 @@ def _torsion_restraints(planar: np.ndarray, tetrahedral: np.ndarray, x: np.ndarr
     angles = _circular_mean(observed)
     angles[: len(planar)] = np.pi * np.round(angles[: len(planar)] / np.pi)
     is_one_isomer = (np.abs(wrapped(observed - observed[0])) < ISOMER).all(0)
-    return Torsions(atoms[is_one_isomer], angles[is_one_isomer])
+    return TorsionRestraints(atoms[is_one_isomer], angles[is_one_isomer])

@@ -16,8 +16,8 @@ from torch import Tensor
 
 from pyg_diffgeo._inputs import check_size
 from pyg_diffgeo.calculus.laplacian import Laplacian
-from pyg_diffgeo.calculus.solvers._multigrid import Multigrid
 from pyg_diffgeo.calculus.solvers.linear import factorize
+from pyg_diffgeo.calculus.solvers.multigrid import Multigrid
 from pyg_diffgeo.errors import ConvergenceError
 from pyg_diffgeo.metric.eigen import fix_signs
 
