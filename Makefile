@@ -60,7 +60,7 @@ wheel: .venv/.package
 	$(PIP) install --quiet --no-deps --target "$$scratch/site" "$$scratch"/*.whl; \
 	cd "$$scratch"; export PYTHONPATH="$$scratch/site"; test -f site/pyg_diffgeo/py.typed; \
 	"$(CURDIR)/$(BIN)/python" -c 'import pyg_diffgeo, os; assert "site" + os.sep in pyg_diffgeo.__file__'; \
-	site/bin/pyg-diffgeo demo --steps 20
+	site/bin/pyg-diffgeo demo
 
 .venv/.torch:
 	$(PYTHON) -m venv .venv

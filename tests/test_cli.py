@@ -36,6 +36,17 @@ def test_demo_ends_with_findings_and_the_report(tmp_path, monkeypatch):
     assert pdg.load(tmp_path / "model").info["units"] == "Å²/ps"
 
 
+def test_the_demo_needs_no_training_to_beat_both_baselines(tmp_path):
+    result = run("demo", "--out", tmp_path)
+    assert result.exit_code == 0, result.output
+    assert "Training" not in result.stderr
+    assert "beforehand" in result.stderr
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["warnings"] == []
+    scores = summary["scores"]
+    assert scores["learned"]["nll"] < min(scores["kernel"]["nll"], scores["constant"]["nll"])
+
+
 def test_a_result_is_replaced_only_on_request_and_only_by_a_whole_one(command, tmp_path):
     summary = tmp_path / "out" / "summary.json"
     assert run(*command).exit_code == 0
@@ -188,6 +199,7 @@ def test_analyze_takes_a_biased_table_with_an_angle(tmp_path):
     ("module", "absent"),
     [
         ("cli", "torch numpy"),
+        ("cli._trajectories", "torch_geometric scipy.stats scipy.signal"),
         ("nn, pyg_diffgeo.transforms", "MDAnalysis lightning plotly safetensors gudhi"),
     ],
 )

@@ -71,7 +71,7 @@ def test_command_line_flags(release):
     now = released.commands()
     for command, flags in release["commands"].items():
         if command == "demo":  # how long the demo trains is ours to choose
-            flags = flags | {"--steps": flags["--steps"] | {"default": "70"}}
+            flags = flags | {"--steps": flags["--steps"] | {"default": "None"}}
         assert {flag: now[command].get(flag) for flag in flags} == flags
         assert not any(p["required"] for flag, p in now[command].items() if flag not in flags)
 

@@ -11,7 +11,7 @@ import typer
 
 from pyg_diffgeo.cli._console import Commands, ManyAgainst, refusals
 
-_DEMO_STEPS = 70
+DEMO_MODEL = Path(__file__).parent / "demo_model"  # benchmarks/tune_demo.py trains it
 
 app = typer.Typer(
     cls=Commands,
@@ -46,6 +46,7 @@ _WITHOUT = "A ligand, chain or domain in MDAnalysis syntax. Shows what changes w
 _AGAINST = "Crystal structures, ensembles, trajectories or other conformations to compare with."
 _AGAINST_TOP = "The topology of the trajectories in --against. Default: the structure."
 _COORDINATES = "The slow coordinates to write, by number: 2, 1-3 or 1,4. Default: those listed."
+_DEMO_STEPS = "Tune Γ now, for so many steps. Default: use a Γ that was tuned on these runs."
 States = Annotated[
     int | None, typer.Option(help="Their number. Default: as many as have barriers.")
 ]
@@ -226,7 +227,7 @@ def morph(
 def demo(
     out: Out = Path("pyg-diffgeo-demo"),
     seed: Seed = 0,
-    steps: Steps = _DEMO_STEPS,
+    steps: Annotated[int | None, typer.Option(min=1, help=_DEMO_STEPS)] = None,
     device: Device = "cpu",
     overwrite: Overwrite = False,
 ) -> None:
@@ -234,9 +235,13 @@ def demo(
     from pyg_diffgeo.datasets import alanine_dipeptide
 
     files, top = alanine_dipeptide()
+    geometry = "tune"
+    if steps is None:
+        geometry = str(DEMO_MODEL)
+        typer.echo("Γ was tuned on these runs beforehand. To tune it now, give --steps.", err=True)
     analyze(
-        files, out, top, seed=seed, steps=steps, device=device, overwrite=overwrite,
-        exact_mobility=False,
+        files, out, top, geometry=geometry, seed=seed, steps=steps, device=device,
+        overwrite=overwrite, exact_mobility=False,
     )  # fmt: skip
 
 

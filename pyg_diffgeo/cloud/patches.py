@@ -6,8 +6,10 @@ Clouds with few coordinates use the compiled loops of ``_fused``; others use bat
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -41,6 +43,22 @@ _MIN_FREEDOM = 0.2  # the floor on the share of degrees of freedom that a fit le
 _GAP_FLOOR = 0.25  # added to lengths, so that gaps among the small ones do not count
 _LAST_LENGTH = 0.15  # stands after the last axis: no real normal is as thin as a missing one
 _CLEAR_GAP = 1.35  # sampling noise alone gives gaps up to about this
+
+
+_MAY_FUSE = ContextVar("may_fuse", default=True)
+
+
+@contextmanager
+def unfused() -> Iterator[None]:
+    """Patches that are made in this block are fitted by the torch code, in any dimension.
+
+    For a single small cloud that costs a tenth of a second, and compiling the loops takes seconds.
+    """
+    token = _MAY_FUSE.set(False)
+    try:
+        yield
+    finally:
+        _MAY_FUSE.reset(token)
 
 
 def in_chunks(work: Callable[[Tensor], _Result], rows: int, width: int) -> list[_Result]:
@@ -110,12 +128,14 @@ class Patches:
         support: the points that the neighbours are taken from, ``[n, r]``.
         neighbors: rows of ``support``, ``[m, k]``, nearest first.
         valid: ``[m, k]``, False where a small neighbourhood is padded with copies of its centre.
+        may_fuse: False if the patches were made inside ``unfused``.
     """
 
     centers: Tensor
     support: Tensor
     neighbors: Tensor
     valid: Tensor
+    may_fuse: bool = field(default_factory=_MAY_FUSE.get)
 
     @classmethod
     def nearest(cls, centers: Tensor, support: Tensor, k: int) -> Patches:
@@ -151,7 +171,9 @@ class Patches:
 
     def at(self, rows: Tensor) -> Patches:
         """The patches about the centres that ``rows`` picks."""
-        return Patches(self.centers[rows], self.support, self.neighbors[rows], self.valid[rows])
+        return replace(
+            self, centers=self.centers[rows], neighbors=self.neighbors[rows], valid=self.valid[rows]
+        )
 
     def first(self, k: int) -> Patches:
         """The same patches, cut down to their k nearest points."""
@@ -174,8 +196,8 @@ class Patches:
 
     @property
     def fused(self) -> bool:
-        """Whether there are few enough coordinates for the compiled loops."""
-        return self.ambient_dim <= _MAX_FUSED_COORDINATES
+        """Whether the compiled loops serve. They need few coordinates."""
+        return self.may_fuse and self.ambient_dim <= _MAX_FUSED_COORDINATES
 
     def distances(self) -> Tensor:
         """The distances to the neighbours, ``[m, k]``."""

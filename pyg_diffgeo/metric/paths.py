@@ -54,12 +54,13 @@ def connecting(
         )
     for k in _NEIGHBOR_COUNTS:
         lengths, neighbors = nearest(nodes, nodes, k + 1)
-        if field is not None:
-            lengths = _riemannian_lengths(field, nodes, neighbors, damping)
         graph = _symmetric_graph(lengths, neighbors)
         _, component = scipy.sparse.csgraph.connected_components(graph, directed=False)
-        if component[0] == component[1]:
+        if component[0] != component[1]:
+            continue
+        if field is None:
             return graph
+        return _symmetric_graph(_riemannian_lengths(field, nodes, neighbors, damping), neighbors)
     raise InputError(
         "No data lie between the two ends, so no path stays on it. Give data that join them."
     )

@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from pyg_diffgeo._inputs import Array
+from pyg_diffgeo.cloud.patches import unfused
 from pyg_diffgeo.errors import DiffGeoWarning, InputError
 from pyg_diffgeo.geometry import Geometry
 from pyg_diffgeo.io.folders import PathLike
@@ -340,7 +341,8 @@ def _visited_topology(reduced: np.ndarray) -> list[int] | None:
     if len(np.unique(reduced[rows], axis=0)) < _MIN_DISTINCT_FRAMES:
         return None
     points = reduced[rows, :_TOPOLOGY_AXES]
-    with warnings.catch_warnings(record=True) as caught:  # their remedies are not for a trajectory
+    # The warnings of a cloud are not passed on: their remedies are not for a trajectory.
+    with unfused(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", DiffGeoWarning)
         even, odd = (Geometry.from_points(points[start::2].copy()).topology() for start in (0, 1))
     warned = any(warning.category is DiffGeoWarning for warning in caught)

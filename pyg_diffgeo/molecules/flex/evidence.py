@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import zscore
 
 from pyg_diffgeo.molecules.flex.observations import Kind, Observation
 from pyg_diffgeo.structure.marginal import Marginal
@@ -44,6 +43,8 @@ class Evidence:
     @property
     def disagreement(self) -> np.ndarray:
         """The observed z-score minus the predicted one at each residue; 0 where within ±1.5."""
+        from scipy.stats import zscore  # slow to import, and seldom needed
+
         difference = zscore(self.observed) - zscore(self.predicted)
         return np.where(np.abs(difference) > _DISAGREEMENT, difference, 0)
 

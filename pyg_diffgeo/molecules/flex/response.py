@@ -5,7 +5,6 @@ This is the perturbation response scanning of Atilgan and Atilgan (PLoS Comput. 
 
 import numpy as np
 import torch
-from scipy.signal import find_peaks
 
 from pyg_diffgeo.structure.marginal import Marginal
 from pyg_diffgeo.structure.molecule import Molecule, alpha_carbons, residues
@@ -49,5 +48,7 @@ def influence(response: np.ndarray, counted: np.ndarray) -> tuple[np.ndarray, np
 
 def peaks(values: np.ndarray, counted: np.ndarray) -> np.ndarray:
     """The ``counted`` residues at the highest peaks of a profile, the highest first."""
+    from scipy.signal import find_peaks  # slow to import, and seldom needed
+
     tops = find_peaks(np.pad(values * counted, 1), distance=_PEAK_DISTANCE)[0] - 1
     return tops[np.argsort(-values[tops])][:_LISTED_PEAKS]

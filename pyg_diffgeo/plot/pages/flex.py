@@ -10,7 +10,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import plotly.graph_objects as go
-from scipy.stats import zscore
 
 from pyg_diffgeo.io.viewers import tube_range
 from pyg_diffgeo.plot._molecule import molecule_with_motion
@@ -124,6 +123,8 @@ def _evidence(evidence: Evidence, profiles: Profiles) -> go.Figure:
         name = "Predicted"
         predicted = evidence.predicted
     else:
+        from scipy.stats import zscore  # slow to import, and seldom needed
+
         name = "Predicted, scaled"
         predicted = evidence.observed.mean() + evidence.observed.std() * zscore(evidence.predicted)
     curves = [
