@@ -28,7 +28,8 @@ TEACHERS = 3
 def model_of(kind, molecule, seed):
     torch.manual_seed(seed)
     model = pdg.learn.LearnedCometric(kind(), (len(molecule), 3), molecule)
-    model.lag_ps, model.rate = 1.0, model.rate / 2
+    model.lag_ps = 1.0
+    model.rate = model.rate / 2
     model.info = {"objective": "igm", "lag": 1, "dt": 1.0, "units": "Å²/ps"}
     return model
 
@@ -59,7 +60,8 @@ def first_stage(work):
 
 
 def later_stages(first, work):
-    parts, teachers = split(), []
+    parts = split()
+    teachers = []
     traces = Traces(parts)
     for seed in range(1, TEACHERS + 1):
         teacher = model_of(ProteinGNN, first.molecule, seed)

@@ -111,7 +111,8 @@ def kill(words, out, number, duration, rng):
 
 header("Command", "Kills", "Stopped it", "Amid the delivery", "Wholly old", "Wholly new", "Rerun")
 with tempfile.TemporaryDirectory() as scratch:
-    root, rng = Path(scratch), np.random.default_rng(0)
+    root = Path(scratch)
+    rng = np.random.default_rng(0)
     for earlier_words, words in commands(root):
         earlier, whole, out = (root / f"{words[0]}-{name}" for name in ("earlier", "whole", "out"))
         assert wait(start(earlier_words, with_users_files(earlier))) == 0

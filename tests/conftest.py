@@ -1,3 +1,6 @@
+"""Options and fixtures that all tests share."""
+
+import gc
 import os
 from pathlib import Path
 
@@ -10,6 +13,8 @@ from pyg_diffgeo.kernel import _search, ops, unfused
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+# Imports and compilation make millions of lasting objects, which Python would otherwise scan often.
+gc.set_threshold(100_000)
 
 
 def pytest_addoption(parser):

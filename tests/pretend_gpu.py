@@ -25,10 +25,12 @@ def placed(result, gpu):
 
 
 def moved(x, *args, **kwargs):
-    gpu, dtype = on_gpu(x), x.dtype
+    gpu = on_gpu(x)
+    dtype = x.dtype
     for target in (*args, *kwargs.values()):
         if isinstance(target, Tensor):
-            gpu, dtype = on_gpu(target), target.dtype
+            gpu = on_gpu(target)
+            dtype = target.dtype
         elif isinstance(target, str | torch.device):
             gpu = names_gpu(target)
         elif isinstance(target, torch.dtype):
@@ -40,7 +42,8 @@ class PretendGPU(TorchFunctionMode):
     """Marks the tensors that would be on a GPU, and refuses what CUDA would refuse."""
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
-        kwargs, name = dict(kwargs or {}), getattr(function, "__name__", "")
+        kwargs = dict(kwargs or {})
+        name = getattr(function, "__name__", "")
         tensors = [x for x in tree_leaves((args, kwargs)) if isinstance(x, Tensor)]
         gpu = any(map(on_gpu, tensors))
         if name == "__get__" and gpu:
@@ -48,13 +51,15 @@ class PretendGPU(TorchFunctionMode):
             if (attribute := getattr(function.__self__, "__name__", "")) in answers:
                 return answers[attribute]
         if name in ("to", "cpu"):
-            return moved(*args, *["cpu"] * (name == "cpu"), **kwargs)
+            device = ["cpu"] if name == "cpu" else []
+            return moved(*args, *device, **kwargs)
         if name in ("numpy", "__array__") and gpu:
             raise TypeError("A GPU tensor has no NumPy view.")
         if name == "_parse_to":
             return function(*args, **kwargs)
         if kwargs.get("device") is not None:
-            gpu, kwargs["device"] = names_gpu(kwargs["device"]), "cpu"
+            gpu = names_gpu(kwargs["device"])
+            kwargs["device"] = "cpu"
             return placed(function(*args, **kwargs).clone(), gpu)
         if name in ("__getitem__", "__setitem__") and on_gpu(args[0]):  # any index will do
             tensors = [x for x in (args[0], *args[2:]) if isinstance(x, Tensor)]

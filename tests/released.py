@@ -26,11 +26,11 @@ SPECIAL = {
 
 def parameters(function):
     """Each as ``name``, ``*name`` if it is keyword-only, and with ``=default`` if it has one."""
-    found = inspect.signature(function).parameters.values()
+    parameters = inspect.signature(function).parameters.values()
     marks = {inspect.Parameter.KEYWORD_ONLY: "*", inspect.Parameter.VAR_KEYWORD: "**"}
     return [
         marks.get(p.kind, "") + p.name + ("" if p.default is p.empty else f"={p.default!r}")
-        for p in found
+        for p in parameters
         if p.name != "self" and p.name[0] != "_"
     ]
 
@@ -63,26 +63,27 @@ def results():
 
 
 def exported():
-    found = {name: getattr(pdg, name) for name in pdg.__all__}
-    for prefix, module in list(found.items()):
+    items = {name: getattr(pdg, name) for name in pdg.__all__}
+    for prefix, module in list(items.items()):
         if inspect.ismodule(module):
-            del found[prefix]
+            del items[prefix]
             names = getattr(module, "__all__", [name for name in vars(module) if name[0] != "_"])
             assert importlib.import_module(f"pyg_diffgeo.{prefix}") is module
-            found |= {f"{prefix}.{name}": getattr(module, name) for name in names}
-    return found
+            items |= {f"{prefix}.{name}": getattr(module, name) for name in names}
+    return items
 
 
 def calls():
-    items, found = exported(), {}
+    items = exported()
+    callables = {}
     made = results() | {name: items[name] for name in ("Geometry", "Form")}
     for name, item in (items | made).items():
         if inspect.isclass(item):
-            found |= {f"{name}.{key}": value for key, value in members(item).items()}
+            callables |= {f"{name}.{key}": value for key, value in members(item).items()}
         built = name not in made and not getattr(item, "_is_protocol", False)
         error = inspect.isclass(item) and issubclass(item, Exception)
-        found[name] = parameters(item) if built and not error else None
-    return found
+        callables[name] = parameters(item) if built and not error else None
+    return callables
 
 
 def homes():

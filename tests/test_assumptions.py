@@ -33,7 +33,8 @@ def test_mdanalysis_units_and_invented_times(tmp_path):  # io/_clocks.py
 def test_torch_cluster_order_and_cap():  # kernel/_search.py
     import torch_cluster
 
-    x, y = torch.arange(100.0)[:, None], torch.tensor([[7.2], [50.9]])
+    x = torch.arange(100.0)[:, None]
+    y = torch.tensor([[7.2], [50.9]])
     assert torch_cluster.knn(x, y, 3).tolist() == [[0, 0, 0, 1, 1, 1], [7, 8, 6, 51, 50, 52]]
     assert torch_cluster.radius(x, y[1:], 1000.0).shape[1] == 32
     assert torch_cluster.radius(x, x[50:51], 1.0).shape[1] == 1  # the rim is left out

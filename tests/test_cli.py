@@ -1,3 +1,5 @@
+"""The commands, run as a user runs them: their output, refusals and folders."""
+
 import errno
 import json
 import subprocess
@@ -98,9 +100,9 @@ def test_path_and_apply_use_a_saved_analysis(analysis, tmp_path):
         "path", saved, "--start", "0:5", "--end", tmp_path / "end.pdb", "--count", 7, "--out", out
     )
     assert result.exit_code == 0, result.output
-    found = mdtraj.load(out / "path.pdb")
-    assert len(found) == 7
-    assert mdtraj.rmsd(found, end.atom_slice(end.top.select("element != H")))[-1] < 1e-3
+    written = mdtraj.load(out / "path.pdb")
+    assert len(written) == 7
+    assert mdtraj.rmsd(written, end.atom_slice(end.top.select("element != H")))[-1] < 1e-3
     assert (
         "no frame"
         in run("path", saved, "--start", "9:0", "--end", 1, "--out", tmp_path / "x").stderr
@@ -186,13 +188,13 @@ def test_analyze_takes_a_biased_table_with_an_angle(tmp_path):
     )
     result = run("analyze", table, "--log-weights", table, "--steps", 20, "--out", tmp_path / "out")
     assert result.exit_code == 0, result.output
-    found = pdg.molecules.Analysis.load(tmp_path / "out")
-    assert [found.summary[key] for key in ("columns", "dt_ps", "timescales_ps")] == [
+    loaded = pdg.molecules.Analysis.load(tmp_path / "out")
+    assert [loaded.summary[key] for key in ("columns", "dt_ps", "timescales_ps")] == [
         ["cos phi", "sin phi"],
         2,
         [],
     ]
-    assert np.corrcoef(found.features["free_energy"], rows[:, 2])[0, 1] < -0.9
+    assert np.corrcoef(loaded.features["free_energy"], rows[:, 2])[0, 1] < -0.9
 
 
 @pytest.mark.parametrize(
@@ -212,7 +214,9 @@ def test_heavy_libraries_load_only_when_needed(module, absent):
 
 
 def test_states_compare_and_export_need_only_the_folders(tmp_path):
-    a, b, shared = tmp_path / "a", tmp_path / "b", ["--top", TOP, "--geometry", "none", "--out"]
+    a = tmp_path / "a"
+    b = tmp_path / "b"
+    shared = ["--top", TOP, "--geometry", "none", "--out"]
     assert run("analyze", *FILES[:2], "--stop", "3ns", "--stride", 2, *shared, a).exit_code == 0
     assert run("analyze", *FILES[2:], "--surface", "Ala2 phi,Ala2 psi", *shared, b).exit_code == 0
     assert json.loads((a / "summary.json").read_text())["frames"] == 3000

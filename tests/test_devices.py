@@ -62,7 +62,8 @@ def test_the_pretence_refuses_what_cuda_does():
 @pytest.mark.parametrize("options", [{}, {"radius": 0.5}, {"t": 0.01}, {"center": "mean"}])
 def test_kernels(options, agrees):
     def work(device):
-        x, batch = POINTS.to(device), torch.arange(300, device=device) % 2
+        x = POINTS.to(device)
+        batch = torch.arange(300, device=device) % 2
         kernel = pdg.MarkovKernel.from_points(x, batch=batch, **options)
         again = pdg.MarkovKernel.from_data(kernel.to_data())
         gamma = kernel.cometric(1.01 * x[:9], batch[:9])
@@ -81,7 +82,8 @@ def test_tied_neighbours_in_many_dimensions(agrees):
 
 def test_layers(agrees):
     def work(device):
-        x, batch = POINTS.to(device), torch.arange(300, device=device) // 150
+        x = POINTS.to(device)
+        batch = torch.arange(300, device=device) // 150
         net = pdg.nn.CDCNet(3, 8, 2, 1, "graph").double().to(device)
         return net(x, x, batch), pdg.nn.DynamicCDCConv(3, 4).double().to(device)(x, None, batch)
 
@@ -104,7 +106,8 @@ def test_geometry(agrees):
     def work(device):
         x = POINTS.to(device)
         geo = pdg.Geometry.from_points(x)
-        field, void = geo.grad(x[:, 0]), geo.harmonic_forms(2)[0]
+        field = geo.grad(x[:, 0])
+        void = geo.harmonic_forms(2)[0]
         return (
             *geo.eigenpairs(4),
             geo.heat(x[:, 0], [0.1], dirichlet=x[:, 1] > 0),
@@ -147,12 +150,12 @@ def test_an_analysis_with_its_model_on_the_gpu(alanine, agrees, tmp_path):
 
     def work(device):
         model = copy.deepcopy(trained).double().to(device)
-        found = pdg.molecules.analyze(short, model=model, progress=False)
-        found.save(tmp_path / device)
-        pdg.plot.report(found, tmp_path / "report.html")
+        analysis = pdg.molecules.analyze(short, model=model, progress=False)
+        analysis.save(tmp_path / device)
+        pdg.plot.report(analysis, tmp_path / "report.html")
         frame = Data(pos=torch.tensor(short.runs[0][0]).to(device))
         data = pdg.transforms.AddLearnedGeometry(model)(frame)
-        return found.features["mobility"], found.main_path.frames, data.mobility
+        return analysis.features["mobility"], analysis.main_path.frames, data.mobility
 
     agrees(work, 1e-3)
 

@@ -1,3 +1,5 @@
+"""`Geometry` from graphs, PyG data and arrays, and its refusals of bad input."""
+
 import copy
 import math
 import pickle
@@ -64,7 +66,8 @@ def test_a_sphere_as_data(kind, bound):
 def test_repeated_points_count_once():
     pos = sphere(500).pos.double()
     index = torch.cat([torch.arange(500), torch.full((50,), 3)]).flip(0)
-    original, repeated = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos[index])
+    original = pdg.Geometry.from_points(pos)
+    repeated = pdg.Geometry.from_points(pos[index])
     close(repeated.eigenpairs(5)[0], original.eigenpairs(5)[0], 1e-8)
     close(repeated.heat(pos[index], [0.1]), original.heat(pos, [0.1])[:, index], 1e-8)
     close(repeated.distance(0), original.distance(3)[index])
@@ -86,7 +89,8 @@ def test_any_small_cloud_gives_a_finite_diffusion(n, ambient, lattice, seed):
 def test_rigid_motion_moves_the_results():
     pos = pdg.datasets.torus(800).pos.double()
     turn = rotation()
-    original, moved = pdg.Geometry.from_points(pos), pdg.Geometry.from_points(pos @ turn + 1000)
+    original = pdg.Geometry.from_points(pos)
+    moved = pdg.Geometry.from_points(pos @ turn + 1000)
     close(moved.grad(pos[:, 0]), original.grad(pos[:, 0]) @ turn, 1e-6)
     close(moved.eigenpairs(5)[0], original.eigenpairs(5)[0], 1e-6)
 
@@ -141,7 +145,8 @@ def test_the_constructor_points_to_from_points():
 
 
 def test_a_geometry_is_a_field():
-    shape, fresh = sphere(3000), sphere(50, seed=1).pos
+    shape = sphere(3000)
+    fresh = sphere(50, seed=1).pos
     geo = pdg.Geometry.from_points(shape.pos)
     assert type(geo).__bases__ == (object,)
     close(geo.cometric(shape.pos[:9]).dense(), geo.cometric()[:9].dense(), 1e-6)

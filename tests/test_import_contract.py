@@ -1,3 +1,5 @@
+"""The check that no part of the package imports another's private names."""
+
 import pytest
 from import_contract import private_imports
 

@@ -77,7 +77,8 @@ def test_command_line_flags(release):
 
 
 def test_a_cometric_is_still_made_of_its_parts():
-    factor, floor = torch.randn(4, 2, 5), torch.rand(4)
+    factor = torch.randn(4, 2, 5)
+    floor = torch.rand(4)
     gamma = dataclasses.replace(pdg.Cometric(factor), floor=floor)
     assert (gamma.factor, gamma.floor, gamma.blocks, gamma.null) == (factor, floor, None, None)
     exact = factor.mT @ factor + floor[:, None, None] * torch.eye(5)
@@ -89,7 +90,8 @@ def test_each_format_gives_the_same_gamma(folder, tmp_path):
     stored = np.load(FIXTURES / f"gamma-{folder.name.split('-')[1]}.npz")
     pdg.load(folder).save(tmp_path)
     for model in map(pdg.load, (folder, tmp_path)):
-        gamma, exact = model.cometric(stored[f"{folder.name} x"]), stored[f"{folder.name} gamma"]
+        gamma = model.cometric(stored[f"{folder.name} x"])
+        exact = stored[f"{folder.name} gamma"]
         np.testing.assert_allclose(gamma.dense(), exact, atol=1e-4 * abs(exact).max())
 
 
@@ -97,15 +99,17 @@ def test_an_analysis_of_format_1_opens_whole(tmp_path):
     folder = FIXTURES / "analysis-1"
     pdg.molecules.Analysis.load(folder).save(tmp_path)
     stored = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
-    for found in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
+    for analysis in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
         for key, value in stored.items():
-            assert re.match("format|written", key) or found.summary[key] == value
+            assert re.match("format|written", key) or analysis.summary[key] == value
         for name, array in np.load(folder / "features.npz").items():
-            np.testing.assert_array_equal(found.features[name], array)
+            np.testing.assert_array_equal(analysis.features[name], array)
         motion = np.load(folder / "motion.npz")
-        np.testing.assert_allclose(found.motion(1).coupling, motion["state_coupling"][1], atol=1e-4)
+        np.testing.assert_allclose(
+            analysis.motion(1).coupling, motion["state_coupling"][1], atol=1e-4
+        )
         frames = np.load(folder / "landscape.npz")["path_frames"]
-        np.testing.assert_array_equal(found.main_path.frames, frames)
+        np.testing.assert_array_equal(analysis.main_path.frames, frames)
 
 
 @pytest.mark.parametrize("name", ["analysis-2-excursion", "analysis-2-predicted"])
@@ -137,13 +141,15 @@ def test_an_analysis_of_format_2_opens_whole(tmp_path):
     folder = FIXTURES / "analysis-2"
     pdg.molecules.Analysis.load(folder).save(tmp_path)
     stored = json.loads((folder / "summary.json").read_text(encoding="utf-8"))
-    for found in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
+    for analysis in map(pdg.molecules.Analysis.load, (folder, tmp_path)):
         for key, value in stored.items():
-            assert re.match("format|written|files", key) or found.summary[key] == value
+            assert re.match("format|written|files", key) or analysis.summary[key] == value
         for name, array in np.load(folder / "features.npz").items():
-            np.testing.assert_array_equal(found.features[name], array)
-        assert found.network()[0][1]["mfpt"] == stored["mfpt_ps"][0][1]
-        assert found.kinetics.timescales.tolist() == stored["timescales_ps"]
-        assert found.pathways(0, 1)[0].share == pytest.approx(1)
-        np.testing.assert_allclose(found.with_states(2).summary["mfpt_ps"], stored["mfpt_ps"], 0.05)
-        np.testing.assert_array_equal(found.rmsf, np.load(folder / "landscape.npz")["rmsf"])
+            np.testing.assert_array_equal(analysis.features[name], array)
+        assert analysis.network()[0][1]["mfpt"] == stored["mfpt_ps"][0][1]
+        assert analysis.kinetics.timescales.tolist() == stored["timescales_ps"]
+        assert analysis.pathways(0, 1)[0].share == pytest.approx(1)
+        np.testing.assert_allclose(
+            analysis.with_states(2).summary["mfpt_ps"], stored["mfpt_ps"], 0.05
+        )
+        np.testing.assert_array_equal(analysis.rmsf, np.load(folder / "landscape.npz")["rmsf"])

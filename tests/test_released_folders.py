@@ -52,7 +52,8 @@ def test_its_command_replaces_it_and_writes_the_same_files(kind, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_saved_analysis_still_gives_the_stored_features_and_coordinate():
-    analysis, run = pdg.molecules.Analysis.load(SAVED), pdg.molecules.read(FILES[1], TOP, stop=50)
+    analysis = pdg.molecules.Analysis.load(SAVED)
+    run = pdg.molecules.read(FILES[1], TOP, stop=50)
     applied = analysis.apply(run, progress=False)
     for name, stored in np.load(FIXTURES / "features-1" / "features.npz").items():
         np.testing.assert_allclose(applied[name], stored, atol=1e-3)
@@ -78,7 +79,8 @@ def test_a_processed_dataset_feeds_the_layers_as_a_fresh_one_does(tmp_path):
     stored = Spheres(root, pre_transform=Compose(steps))
     stored.load(stored.processed_paths[0])
     fresh = [Compose(steps)(Data(pos=data.pos)) for data in stored]
-    net, conv = pdg.nn.OperatorNet(4, 8, 2, num_layers=1), pdg.nn.CDCConv(3, 4)
+    net = pdg.nn.OperatorNet(4, 8, 2, num_layers=1)
+    conv = pdg.nn.CDCConv(3, 4)
     outputs = []
     for dataset in (stored, fresh):
         batch = next(iter(DataLoader(dataset, 2)))
@@ -90,7 +92,8 @@ def test_a_processed_dataset_feeds_the_layers_as_a_fresh_one_does(tmp_path):
 @pytest.mark.parametrize("name", ["mesh", "two pieces", "noisy cloud", "graph"])
 def test_saved_networks_give_what_they_gave(name):
     saved = torch.load(FIXTURES / "operators-1.pt")
-    net, heat = pdg.nn.OperatorNet(2, 4, 2, 2), pdg.nn.HeatDiffusion(2)
+    net = pdg.nn.OperatorNet(2, 4, 2, 2)
+    heat = pdg.nn.HeatDiffusion(2)
     net.load_state_dict(saved["net"])
     heat.load_state_dict(saved["heat"])
     datasets = [Data(**saved["shapes"][name])]

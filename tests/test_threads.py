@@ -1,3 +1,5 @@
+"""Our thread pools leave torch's settings alone, and change no result."""
+
 import os
 import subprocess
 import sys

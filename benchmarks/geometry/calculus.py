@@ -38,7 +38,8 @@ def ours(n, seed, ambient):
         return spectrum_error(geometry(shape)[0].eigenpairs(16)[0], shape)
 
     shape, ring = sphere(n, seed=seed), torus(n, seed=seed)
-    (geo, turn), (x, y, z) = geometry(shape), shape.pos.T
+    geo, turn = geometry(shape)
+    x, y, z = shape.pos.T
     gradient = shape.cometric(shape.pos).apply(torch.stack([3 * (3 * x).cos(), z, y], 1))
     arc = (shape.pos @ shape.pos[0]).clamp(-1, 1).acos()
     heat = math.exp(-0.4) * z + math.exp(-1.2) * x * y

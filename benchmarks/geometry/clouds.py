@@ -15,8 +15,11 @@ import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, row, seconds
 
 SEEDS = range(7000, 7003)  # of the initial weights and the batches
-TRAIN_SEEDS, TEST_SEEDS = range(7100, 7160), range(7200, 7210)  # one for each cloud
-POINTS, NOISE, KS = 2000, 0.02, (16, 24, 32, 48, 64, 96, 128, 192)
+TRAIN_SEEDS = range(7100, 7160)  # one for each cloud
+TEST_SEEDS = range(7200, 7210)
+POINTS = 2000
+NOISE = 0.02
+KS = (16, 24, 32, 48, 64, 96, 128, 192)  # the numbers of neighbours that the kernel may take
 
 
 def cloud(seed):
@@ -24,8 +27,10 @@ def cloud(seed):
     draw = torch.Generator().manual_seed(seed)
     a, b, c = torch.rand(3, generator=draw).tolist()
     if seed % 2:
-        ball, axes = pdg.datasets.sphere(POINTS, seed=seed).pos, 0.5 + torch.tensor([a, b, c])
-        pos, normals = ball * axes, ball / axes
+        ball = pdg.datasets.sphere(POINTS, seed=seed).pos
+        axes = 0.5 + torch.tensor([a, b, c])
+        pos = ball * axes
+        normals = ball / axes
     else:
         pos = pdg.datasets.torus(POINTS, (0.7 + 0.3 * a, 0.3 + 0.2 * b), seed=seed).pos
         normals = pos - (0.7 + 0.3 * a) * torch.nn.functional.normalize(
@@ -53,13 +58,13 @@ if __name__ == "__main__":
     header("Tangents of ten unseen clouds", "Error (°)", "Range")
     row("RMM over 60 clouds", statistics.mean(errors), f"{min(errors):.2f} to {max(errors):.2f}")
     for center in ("point", "mean"):
-        found = {
+        error_by_k = {
             k: error(lambda x, k=k, c=center: pdg.MarkovKernel.from_points(x, k, center=c), test)
             for k in KS
         }
         row(
-            f"Kernel about the {center}, best k = {min(found, key=found.get)}",
-            min(found.values()),
+            f"Kernel about the {center}, best k = {min(error_by_k, key=error_by_k.get)}",
+            min(error_by_k.values()),
             "",
         )
     if "time" in sys.argv:

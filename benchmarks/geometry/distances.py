@@ -50,5 +50,8 @@ if __name__ == "__main__":
         exact = np.stack([truth(x, source) for source in sources], 1)
         geo = pdg.Geometry.from_data(Data(pos=torch.tensor(x), face=torch.tensor(faces.T)))
         solver = potpourri3d.MeshHeatMethodDistanceSolver(x, faces)
-        found = geo.distance(sources).numpy(), np.stack([*map(solver.compute_distance, sources)], 1)
-        row(name, *(f"{100 * abs(each - exact).max() / exact.max():.2f}" for each in found))
+        estimates = (
+            geo.distance(sources).numpy(),
+            np.stack([*map(solver.compute_distance, sources)], 1),
+        )
+        row(name, *(f"{100 * abs(each - exact).max() / exact.max():.2f}" for each in estimates))

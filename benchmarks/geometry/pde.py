@@ -16,7 +16,8 @@ sys.path.append(str(Path(__file__).parents[2] / "examples"))
 from learned_pde import error, sample, trained
 
 SEEDS = range(7000, 7003)  # of the initial weights and the batches
-TRAIN_SEEDS, TEST_SEEDS = range(7100, 7130), range(7200, 7210)  # one for each torus
+TRAIN_SEEDS = range(7100, 7130)  # one for each torus
+TEST_SEEDS = range(7200, 7210)
 
 train = [*map(sample, TRAIN_SEEDS)]
 test = Batch.from_data_list([*map(sample, TEST_SEEDS)])

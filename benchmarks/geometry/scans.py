@@ -72,11 +72,12 @@ def pca_normals(points, k):
 def best_possible(points, shape, noise):
     """The mean normal of the places that each point may have come from, given the mesh itself."""
     dense, beneath = noisy_sample(shape, 400_000, 0, 1)
-    sigma, found = noise * shape.scale, []
+    sigma = noise * shape.scale
+    normals = []
     for x, near in zip(points, cKDTree(dense).query_ball_point(points, 5 * sigma), strict=True):
         weight = np.exp(-np.square(dense[near] - x).sum(1) / (2 * sigma**2))
-        found.append(np.linalg.eigh(beneath[near].T * weight @ beneath[near])[1][:, -1])
-    return np.array(found)
+        normals.append(np.linalg.eigh(beneath[near].T * weight @ beneath[near])[1][:, -1])
+    return np.array(normals)
 
 
 def normals():
@@ -88,12 +89,13 @@ def normals():
         points, source = noisy_sample(mesh(name), 20_000, 0.005, SEEDS[0])
         dense, beneath = noisy_sample(mesh(name), 2_000_000, 0, 1)
         with warnings.catch_warnings(action="ignore"):
-            found = pdg.Geometry.from_points(points).normals().numpy()
+            estimate = pdg.Geometry.from_points(points).normals().numpy()
         peers = [pca_normals(points, k) for k in (32, 48, 64, 96, 128, 192, 256)]
         truths = {"source": source, "nearest": beneath[cKDTree(dense).query(points)[1]]}
         for truth, exact in truths.items():
-            ours, peer = angle(found, exact), min(angle(each, exact) for each in peers)
-            outward = float(((found * exact).sum(1) > 0).mean())
+            ours = angle(estimate, exact)
+            peer = min(angle(each, exact) for each in peers)
+            outward = float(((estimate * exact).sum(1) > 0).mean())
             row(name, truth, ours, peer, 100 * (1 - ours / peer), 100 * outward)
         best = angle(best_possible(points, mesh(name), 0.005), source)
         row(name, "source, knowing the mesh", best, "", "", "")
@@ -116,20 +118,18 @@ def limbs():
 
 
 def shrec11():
-    found = {"With faces": [], "Vertices alone": [], "robust-laplacian, vertices alone": []}
+    differences = {"With faces": [], "Vertices alone": [], "robust-laplacian, vertices alone": []}
     surfaces = betti = close = 0
     for _, points, faces in (shapes := list(shrec(public_data(), 4))):
-        exact, shape = (
-            cotan_eigenvalues(points, faces),
-            trimesh.Trimesh(points, faces, process=False),
-        )
+        exact = cotan_eigenvalues(points, faces)
+        shape = trimesh.Trimesh(points, faces, process=False)
         whole = pdg.Geometry.from_data(Data(pos=torch.tensor(points), face=torch.tensor(faces.T)))
         stiffness, mass = robust_laplacian.point_cloud_laplacian(points)
         with warnings.catch_warnings(action="ignore"):
             cloud = pdg.Geometry.from_points(points)
             values = [geo.eigenpairs(16)[0][1:].numpy() for geo in (whole, cloud)]
         values.append(eigh(stiffness.toarray(), mass.toarray(), eigvals_only=True)[1:16])
-        for errors, each in zip(found.values(), values, strict=True):
+        for errors, each in zip(differences.values(), values, strict=True):
             errors.append(abs(each / exact - 1).mean())
         fine = cotan_eigenvalues(
             *trimesh.remesh.subdivide(*trimesh.remesh.subdivide(points, faces))
@@ -140,7 +140,7 @@ def shrec11():
         betti += whole.betti() == (pieces, 2 * pieces - shape.euler_number, pieces)
         surfaces += cloud.dimension() == 2
     header("SHREC11, eigenvalues 1 to 15", "Median difference from the cotan Laplacian's (%)")
-    for name, errors in found.items():
+    for name, errors in differences.items():
         row(name, float(100 * np.median(errors)))
     print(
         f"\nOf {len(shapes)} shapes with faces, {betti} have the mesh's Betti numbers, and {close} "

@@ -32,7 +32,8 @@ def largest_angle(geo, forms):
 
 def form_errors(seed):
     geo = pdg.Geometry.from_points(pdg.datasets.torus(5000, seed=seed).pos)
-    loops, (void,) = geo.harmonic_forms(1), geo.harmonic_forms(2)
+    loops = geo.harmonic_forms(1)
+    (void,) = geo.harmonic_forms(2)
     wedge = pdg.Geometry.from_points(sphere_with_circles(seed))
     ball = pdg.Geometry.from_points(pdg.datasets.sphere(5000, seed=seed).pos)
     return {
@@ -54,11 +55,14 @@ def count_right(cases):
     header("Cloud", "Betti numbers", "Right", "Stable", "Other answers")
     total = 0
     for name, (sample, exact) in cases.items():
-        found = [pdg.Geometry.from_points(sample(seed)).topology() for seed in SEEDS]
-        other = [f"{t.betti}{'' if t.stable else ' (unstable)'}" for t in found if t.betti != exact]
-        right, stable = f"{len(found) - len(other)} of {len(found)}", sum(t.stable for t in found)
+        topologies = [pdg.Geometry.from_points(sample(seed)).topology() for seed in SEEDS]
+        other = [
+            f"{t.betti}{'' if t.stable else ' (unstable)'}" for t in topologies if t.betti != exact
+        ]
+        right = f"{len(topologies) - len(other)} of {len(topologies)}"
+        stable = sum(t.stable for t in topologies)
         row(name, exact, right, stable, ", ".join(other))
-        total += len(found) - len(other)
+        total += len(topologies) - len(other)
     print(f"\nRight in {total} of {len(cases) * len(SEEDS)} runs.")
 
 

@@ -20,7 +20,10 @@ import pyg_diffgeo as pdg
 from benchmarks.support.harness import header, public_data, row
 
 SEEDS = range(7000, 7005)
-WIDTH, CLASSES, EPOCHS, DROPOUT = 64, 7, 200, 0.5
+WIDTH = 64
+CLASSES = 7
+EPOCHS = 200
+DROPOUT = 0.5
 
 
 class TwoLayers(torch.nn.Module):
@@ -28,7 +31,8 @@ class TwoLayers(torch.nn.Module):
 
     def __init__(self, layer, features):
         super().__init__()
-        self.first, self.second = layer(features, WIDTH), layer(WIDTH, CLASSES)
+        self.first = layer(features, WIDTH)
+        self.second = layer(WIDTH, CLASSES)
 
     def forward(self, data):
         words = data.x.coalesce()  # dropout of the few words that occur is far quicker
@@ -58,7 +62,8 @@ class Steps(torch.nn.Module):
 class Spectral(torch.nn.Module):
     def __init__(self, *widths):
         super().__init__()
-        self.lin, self.heat = Linear(*widths), pdg.nn.HeatDiffusion(widths[1])
+        self.lin = Linear(*widths)
+        self.heat = pdg.nn.HeatDiffusion(widths[1])
 
     def forward(self, x, data):
         return self.heat(self.lin(x), data.operators)
@@ -77,7 +82,8 @@ def cora():
 def accuracy(layer, data, mask, seed):
     """At the epoch that is best on the validation nodes."""
     torch.manual_seed(seed)
-    model, scores = TwoLayers(layer, data.num_features), []
+    model = TwoLayers(layer, data.num_features)
+    scores = []
     optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=5e-4)
     for _ in range(EPOCHS):
         optimizer.zero_grad()
@@ -101,5 +107,5 @@ if __name__ == "__main__":
         "`HeatConv`, `initial_times=(1, 3)`": functools.partial(Steps, initial_times=(1, 3)),
     }
     for name, kind in kinds.items():
-        found = [accuracy(kind, graph, nodes, seed) for seed in SEEDS]
-        row(name, *(f"{pick(found):.1f}" for pick in (statistics.mean, min, max)))
+        accuracies = [accuracy(kind, graph, nodes, seed) for seed in SEEDS]
+        row(name, *(f"{pick(accuracies):.1f}" for pick in (statistics.mean, min, max)))

@@ -25,8 +25,10 @@ from benchmarks.support.harness import header, row
 NETWORKS = {"Pretrained": Ours, "Untrained": partial(Ours, pretrained=False), "SchNet": Peer}
 SEEDS = range(7000, 7003)
 LEARNING_RATE = 2e-3
-EPOCHS, BATCH_SIZE = 20, 32
-LABELLED_RESIDUES, RESIDUE_STEPS = 60, 100
+EPOCHS = 20
+BATCH_SIZE = 32
+LABELLED_RESIDUES = 60
+RESIDUE_STEPS = 100
 
 
 def optimized(network, steps):
@@ -40,7 +42,8 @@ def hydration(kind, molecules, seed):
     parts = np.split(order, [len(order) * 8 // 10, len(order) * 9 // 10])
     train, *held = ([molecules[i] for i in part] for part in parts)
     held = [Batch.from_data_list(part) for part in held]
-    network, loader = kind(1), DataLoader(train, BATCH_SIZE, shuffle=True, drop_last=True)
+    network = kind(1)
+    loader = DataLoader(train, BATCH_SIZE, shuffle=True, drop_last=True)
     optimizer, schedule = optimized(network, EPOCHS * len(loader))
     errors = []
     for _ in range(EPOCHS):

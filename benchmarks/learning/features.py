@@ -20,7 +20,10 @@ from benchmarks.molecules.flexibility import correlation, crystals
 from benchmarks.support.harness import header, public_data, row
 
 SEEDS = range(7000, 7003)
-FOLDS, EPOCHS, WIDTH, REACH = 5, 12, 32, 8.0
+FOLDS = 5
+EPOCHS = 12
+WIDTH = 32
+REACH = 8.0  # Å, within which two C-alpha atoms are joined
 
 
 def standard(x):
@@ -31,7 +34,8 @@ def graphs():
     """Plain features are the number of contacts, and how far along the chain an end is."""
     transform = pdg.transforms.AddLearnedGeometry()
     for _, pos, b in crystals(public_data() / "proteins/test"):
-        pos, place = torch.tensor(pos), torch.arange(len(b))
+        pos = torch.tensor(pos)
+        place = torch.arange(len(b))
         data = Data(pos=pos, z=torch.full((len(b),), 6), y=standard(torch.tensor(b)))
         data.edge_index = pdg.kernel.radius_graph(pos, REACH)
         data = transform(ToUndirected()(data))
@@ -44,7 +48,8 @@ def graphs():
 class Network(nn.Module):
     def __init__(self, inputs):
         super().__init__()
-        self.first, self.last = nn.Linear(inputs, WIDTH), nn.Linear(WIDTH, 1)
+        self.first = nn.Linear(inputs, WIDTH)
+        self.last = nn.Linear(WIDTH, 1)
         self.layers = nn.ModuleList(GCNConv(WIDTH, WIDTH) for _ in range(2))
 
     def forward(self, x, edges):
@@ -56,7 +61,8 @@ class Network(nn.Module):
 
 def score(dataset, key, seed):
     torch.manual_seed(seed)
-    fold, found = torch.randperm(len(dataset)) % FOLDS, []
+    fold = torch.randperm(len(dataset)) % FOLDS
+    correlations = []
     for held in range(FOLDS):
         train, test = (
             [d for d, f in zip(dataset, fold, strict=True) if (f == held) == out]
@@ -69,10 +75,10 @@ def score(dataset, key, seed):
                 optimizer.zero_grad()
                 (network(batch[key], batch.edge_index) - batch.y).square().mean().backward()
                 optimizer.step()
-        found += [
+        correlations += [
             correlation(network(d[key], d.edge_index).detach().numpy(), d.y.numpy()) for d in test
         ]
-    return np.mean(found)
+    return np.mean(correlations)
 
 
 if __name__ == "__main__":

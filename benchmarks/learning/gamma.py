@@ -25,10 +25,12 @@ def rmm(noise):
     fresh = pdg.datasets.sphere(1000, 8, seed=SEED + 1)
     points = pdg.datasets.sphere(10_000, 8, seed=SEED).pos @ turn.T
     points += noise * torch.randn_like(points)
-    queries, exact = fresh.pos @ turn.T, turn @ fresh.cometric(fresh.pos).dense() @ turn.T
+    queries = fresh.pos @ turn.T
+    exact = turn @ fresh.cometric(fresh.pos).dense() @ turn.T
     start = time.perf_counter()
     model = pdg.learn.fit_rmm(points, seed=SEED, progress=False)
-    took, gamma = time.perf_counter() - start, model.cometric(queries)
+    took = time.perf_counter() - start
+    gamma = model.cometric(queries)
     kernels = (
         pdg.MarkovKernel.from_points(points, k, center="mean").cometric(queries)
         for k in (32, 128, 512)
@@ -47,8 +49,10 @@ def igm(view):
     process = pdg.datasets.brownian_torus(view=view, seed=SEED + view)
     start = time.perf_counter()
     model = pdg.learn.fit_igm(list(process.runs), dt=process.dt, seed=SEED, progress=False)
-    took, hidden = time.perf_counter() - start, 2 * torch.pi * torch.rand(5000, 2)
-    points, exact = process.observe(hidden), process.exact(hidden).dense()
+    took = time.perf_counter() - start
+    hidden = 2 * torch.pi * torch.rand(5000, 2)
+    points = process.observe(hidden)
+    exact = process.exact(hidden).dense()
     error = float((model.cometric(points).dense() - exact).norm() / exact.norm())
     spectra = [
         pdg.Geometry.from_points(points, cometric=field).eigenpairs(9)[0][1:]

@@ -49,7 +49,8 @@ def surfaces():
                 (0.7 + 0.3 * float(torch.rand(())), 0.35 + 0.15 * float(torch.rand(()))),
                 seed=seed,
             )
-            pos, curvature = ring.pos, ring.scalar_curvature / 2
+            pos = ring.pos
+            curvature = ring.scalar_curvature / 2
         pos = pos + 0.01 * torch.randn_like(pos)
         samples.append(Data(x=torch.ones(256, 1), pos=pos, y=curvature.asinh()[:, None]))
     local = pdg.transforms.AddLocalGeometry(["spectrum", "curvature"], dim=2, cat=True)
@@ -105,10 +106,13 @@ class Peer(nn.Module):
                 MLP([width + 3, width, width], norm=None), add_self_loops=False
             ),
         }[kind]
-        self.kind, self.level, self.embed = kind, level, nn.Linear(inputs + 3, width)
+        self.kind = kind
+        self.level = level
+        self.embed = nn.Linear(inputs + 3, width)
         self.convs = nn.ModuleList(make() for _ in range(LAYERS))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(LAYERS))
-        self.hidden, self.head = nn.Linear(width, width), nn.Linear(width, outputs)
+        self.hidden = nn.Linear(width, width)
+        self.head = nn.Linear(width, outputs)
 
     def forward(self, x, pos, batch, edges, *_):
         h = self.embed(torch.cat([x, pos], 1))
@@ -132,7 +136,8 @@ def size(model):
 def trial(make, train, test, batch_size, seed):
     """The test error over that of the mean, and the median milliseconds of a step."""
     torch.manual_seed(seed)
-    model, times = make(), []
+    model = make()
+    times = []
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.01, total_steps=STEPS)
 
@@ -162,8 +167,10 @@ def trial(make, train, test, batch_size, seed):
 def compare(task):
     torch.manual_seed(SEEDS[0])
     train, test, level, batch_size, extra = task()
-    plain = [[pdg.transforms.DiffusionKernel(K)(data) for data in part] for part in (train, test)]
-    enriched = [[extra(data) for data in part] for part in plain]
+    with_kernel = [
+        [pdg.transforms.DiffusionKernel(K)(data) for data in part] for part in (train, test)
+    ]
+    enriched = [[extra(data) for data in part] for part in with_kernel]
     known = torch.cat([data.x for data in enriched[0]]).asinh()
     for data in (*enriched[0], *enriched[1]):
         data.x = (data.x.asinh() - known.mean(0)) / known.std(0).clamp(min=1e-6)
@@ -172,7 +179,8 @@ def compare(task):
     print(f"\n{task.__doc__}")
     header("Model", "Weights", "Relative RMSE", "Range", "Step (ms)")
     for name in ("CDCNet", "GCNConv", "EdgeConv", "PointNetConv", "GCNConv + features"):
-        parts, make = enriched if "+" in name else plain, ours
+        parts = enriched if "+" in name else with_kernel
+        make = ours
         if name != "CDCNet":
             options = (
                 functools.partial(Peer, name.split()[0], parts[0][0].x.shape[1], w, outputs, level)

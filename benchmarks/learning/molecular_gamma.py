@@ -31,8 +31,8 @@ def read(name):
     """The molecule, its time step, and its pairs of successive frames."""
     folder, pattern, top, dt = FILES[name]
     folder = public_data() / folder
-    found = pdg.molecules.read(sorted(folder.glob(pattern)), folder / top, dt=dt)
-    return found, LaggedPairs.of(found.runs, 1, found.dt, True)
+    trajectory = pdg.molecules.read(sorted(folder.glob(pattern)), folder / top, dt=dt)
+    return trajectory, LaggedPairs.of(trajectory.runs, 1, trajectory.dt, True)
 
 
 def untuned(names=("pentapeptide", "ubm2")):
@@ -66,12 +66,12 @@ def tune(name, seeds):
         known = first.split(0.1)[0]
     start = time.perf_counter()
     models = [tuned(trajectory, known, seed=seed, progress=False) for seed in seeds]
-    seconds, every = (
-        (time.perf_counter() - start) / len(seeds),
-        scores_of(models, known, held, False),
-    )
-    table, scores = [[s.learned.explained, s.learned.nll] for s in every], every[0]
-    (explained, nll), spread = np.mean(table, 0), np.ptp(table, axis=0) / 2
+    seconds = (time.perf_counter() - start) / len(seeds)
+    every = scores_of(models, known, held, False)
+    table = [[s.learned.explained, s.learned.nll] for s in every]
+    scores = every[0]
+    explained, nll = np.mean(table, 0)
+    spread = np.ptp(table, axis=0) / 2
     rivals = (f"{s.explained:.4f}; {s.nll:.1f}" for s in (scores.kernel, scores.constant))
     row(
         name,

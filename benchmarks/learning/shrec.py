@@ -25,19 +25,20 @@ from benchmarks.support.scans import noisy_sample, shrec
 from pyg_diffgeo.nn import OperatorNet
 
 SEEDS = [*map(int, os.environ.get("SEEDS", "7000 7001 7002").split())]
-WIDTH, VALIDATE = 64, "validate" in sys.argv
+WIDTH = 64
+VALIDATE = "validate" in sys.argv
 
 
 @functools.cache
 def shapes():
     """(class, whether it is for training, vertices, faces) of each."""
-    found = [(name.split("/"), *rest) for name, *rest in shrec(public_data())]
-    classes = sorted({path[1] for path, *_ in found})
-    found = [(classes.index(path[1]), path[2] == "train", *rest) for path, *rest in found]
+    meshes = [(name.split("/"), *rest) for name, *rest in shrec(public_data())]
+    classes = sorted({path[1] for path, *_ in meshes})
+    meshes = [(classes.index(path[1]), path[2] == "train", *rest) for path, *rest in meshes]
     if VALIDATE:
-        found = [each for each in found if each[1]]
-        return [(y, number % 4 > 0, *rest) for number, (y, _, *rest) in enumerate(found)]
-    return found
+        meshes = [each for each in meshes if each[1]]
+        return [(y, number % 4 > 0, *rest) for number, (y, _, *rest) in enumerate(meshes)]
+    return meshes
 
 
 def prepared(y, pos, face=None, count=64):
@@ -50,7 +51,8 @@ def prepared(y, pos, face=None, count=64):
 
 def trained(make, train, epochs, seed, batch_size=8, change=None):
     torch.manual_seed(seed)
-    model, loader = make(), DataLoader(train, batch_size, shuffle=True)
+    model = make()
+    loader = DataLoader(train, batch_size, shuffle=True)
     optimizer = torch.optim.AdamW(model.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 0.005, epochs * len(loader))
     for _ in range(epochs):
@@ -96,7 +98,9 @@ class OnEdges(Peer):
 
 def faces():
     """Each seed draws its own 10 training shapes of each class, and tests on the others."""
-    everything, scores, start = [prepared(y, x, f) for y, _, x, f in shapes()], [], time.time()
+    everything = [prepared(y, x, f) for y, _, x, f in shapes()]
+    scores = []
+    start = time.time()
     for seed in SEEDS:
         groups = np.arange(len(everything)).reshape(30, -1)
         parts = np.split(np.random.default_rng(seed).permuted(groups, axis=1), [10], 1)
@@ -117,7 +121,8 @@ def vertices():
         [prepared(y, x) for y, kind, x, _ in shapes() if kind == wanted] for wanted in (True, False)
     )
     for data in train + test:
-        data.edge_index, data.x = pdg.kernel.knn_graph(data.pos, 16), spreads(data)
+        data.edge_index = pdg.kernel.knn_graph(data.pos, 16)
+        data.x = spreads(data)
         data.signature = OperatorNet.signature(data)
     known = torch.cat([data.x for data in train])
     for data in train + test:
@@ -126,7 +131,8 @@ def vertices():
     for name in ("GCNConv", "EdgeConv"):
         makers[name] = functools.partial(OnEdges, name, 29, WIDTH, 30, "graph")
     for name, make in makers.items():
-        start, epochs = time.time(), 20
+        start = time.time()
+        epochs = 20
         report(
             f"Vertices alone, {name}",
             [accuracy(trained(make, train, epochs, s), test) for s in SEEDS],
@@ -153,7 +159,8 @@ def resampled():
         ]
 
     train = samples(True, 2000) + samples(True, 2000, 1000)
-    tests, start = {n: samples(False, n) for n in (2000, 8000)}, time.time()
+    tests = {n: samples(False, n) for n in (2000, 8000)}
+    start = time.time()
     small = functools.partial(ours, 0, 32, 2)
     models = [trained(small, train, 8, seed, 4, jitter) for seed in SEEDS]
     for points, test in tests.items():

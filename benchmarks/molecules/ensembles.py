@@ -61,8 +61,8 @@ def samples(test):
         frames, seconds = timed(flex.sample, COUNT, SEED)
         rmsf = np.sqrt(fitted(frames).var(0).sum(1))
         spread = correlation(rmsf, flex.rmsf), float(rmsf.mean() / flex.rmsf.mean())
-        found = faults(flex.molecule, flex.structure[None], frames).values()
-        row(name, len(flex.residues), *found, *spread, seconds / COUNT)
+        fault_sizes = faults(flex.molecule, flex.structure[None], frames).values()
+        row(name, len(flex.residues), *fault_sizes, *spread, seconds / COUNT)
 
         trace = alpha_carbons(flex.molecule)
         x = flex.structure[trace].astype(float)
@@ -89,13 +89,13 @@ def morphs(test):
            "Seconds")  # fmt: skip
     for folder in sorted((test / "domain_motions").iterdir()):
         ends = sorted(folder.glob("*.pdb"))
-        found, seconds = timed(pdg.molecules.morph, *ends, "name CA")
-        x, molecule = found.frames, found.molecule
+        morph, seconds = timed(pdg.molecules.morph, *ends, "name CA")
+        x, molecule = morph.frames, morph.molecule
         closest = min(lengths(y, [*close_pairs(molecule, y, 5)]).min() for y in x[1:-1])
         whole, longer = timed(pdg.molecules.morph, *ends)
         heavy = faults(whole.molecule, whole.frames[[0, -1]], whole.frames[1:-1])
         row(
-            folder.name, len(molecule), found.summary["rmsd"],
+            folder.name, len(molecule), morph.summary["rmsd"],
             faults(molecule, x[[0, -1]], x)["bond"], float(closest), seconds, largest_step(x),
             heavy["bond"], heavy["planarity"], heavy["clashes"], largest_step(whole.frames), longer,
         )  # fmt: skip
@@ -111,8 +111,8 @@ def kinase():
     runs = [u.trajectory.timeseries(u.select_atoms("name CA"), order="fac") for u in universes]
     header("Adenylate kinase", "First run (Å)", "Second run (Å)")
     for name, select in (("Morph of the trace", "name CA"), ("Of all heavy atoms", None)):
-        found = pdg.molecules.morph(datafiles.PDB_closed, datafiles.PDB_small, select)
-        path = found.frames[:, alpha_carbons(found.molecule)]
+        morph = pdg.molecules.morph(datafiles.PDB_closed, datafiles.PDB_small, select)
+        path = morph.frames[:, alpha_carbons(morph.molecule)]
         row(name, *(float(np.mean([rmsd(run, x).min() for x in path])) for run in runs))
     line = np.linspace(path[0], path[-1], len(path))
     row("Straight line", *(float(np.mean([rmsd(run, x).min() for x in line])) for run in runs))

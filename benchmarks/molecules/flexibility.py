@@ -93,21 +93,26 @@ def fluctuations(test):
 
 def first_stage():
     """The shipped network without what it learned from mdCATH, NMR ensembles and crystals."""
-    model, plain = pdg.molecules.pretrained(), pdg.nn.StiffnessGNN()
-    plain.load_state_dict(model.backbone.state_dict(), strict=False)
-    model.backbone = plain
+    model, backbone = pdg.molecules.pretrained(), pdg.nn.StiffnessGNN()
+    backbone.load_state_dict(model.backbone.state_dict(), strict=False)
+    model.backbone = backbone
     return model
 
 
 def held_out_domains(folder):
     """Traces of mdCATH, of families that neither training nor validation had."""
-    table, sizes, first = [], [], first_stage()
+    table = []
+    sizes = []
+    first = first_stage()
     for domain in split()["test"]:
         if domain.kind != "simulation":
             continue
-        file, x, rmsf = folder / f"{domain.name}.pdb", domain.pos[0], domain.mobility.sqrt().numpy()
+        file = folder / f"{domain.name}.pdb"
+        x = domain.pos[0]
+        rmsf = domain.mobility.sqrt().numpy()
         write_pdb(file, domain.molecule, x)
-        ours, long = pdg.molecules.flexibility(file), pdg.molecules.flexibility(file, lag="100ns")
+        ours = pdg.molecules.flexibility(file)
+        long = pdg.molecules.flexibility(file, lag="100ns")
         gamma = first.for_molecule(domain.molecule, pdg.molecules.flex.LAG).cometric(x[None])
         squares = [
             gamma.diagonal().view(-1, 3).sum(1).numpy(),

@@ -20,16 +20,18 @@ FIRST_SEED = 7000
 
 def checks(runs, dt, wells, timescales, populations, passage):
     """Truth, estimate and interval of each quantity. ``wells`` are masks of their frames."""
-    found = analyze(read(runs, dt=dt), geometry="none", progress=False)
-    summary, rates = found.summary, found.summary["rates"]
-    own = [np.bincount(found.features["state"][well.ravel()]).argmax() for well in wells]
+    analysis = analyze(read(runs, dt=dt), geometry="none", progress=False)
+    summary = analysis.summary
+    rates = analysis.summary["rates"]
+    own = [np.bincount(analysis.features["state"][well.ravel()]).argmax() for well in wells]
     if rates is None or len(set(own)) < len(own):
         return {}
     times = zip(
         timescales, summary["timescales_ps"], summary["kinetics"]["intervals_frames"], strict=False
     )
     results = {f"timescale {n}": (a, b, dt * np.array(c)) for n, (a, b, c) in enumerate(times, 1)}
-    first, (a, b) = summary["states"][own[0]], (own[0], own[-1])
+    first = summary["states"][own[0]]
+    a, b = (own[0], own[-1])
     results["population"] = populations[0], first["population"], first["population_interval"]
     for name, truth, (i, j) in zip(("out", "back"), passage, ((a, b), (b, a)), strict=True):
         results[f"passage {name}"] = truth, rates["mfpt"][i][j], rates["mfpt_intervals"][i][j]
@@ -44,10 +46,8 @@ def chain(seed, runs, frames, starts=three_wells.EQUILIBRIUM):
 
 
 def diffusion(seed):
-    process, ends = (
-        pdg.datasets.muller_brown(dt=0.004, seed=seed),
-        (muller_brown.START, muller_brown.END),
-    )
+    process = pdg.datasets.muller_brown(dt=0.004, seed=seed)
+    ends = (muller_brown.START, muller_brown.END)
     population = muller_brown.generator()[0] @ (muller_brown.committor(muller_brown.GRID) < 0.5)
     passage = muller_brown.passage_time(*ends), muller_brown.passage_time(*ends[::-1])
     wells = [muller_brown.near(process.hidden.numpy(), end) for end in ends]
@@ -68,10 +68,10 @@ if __name__ == "__main__":
     first = int(sys.argv[1]) if len(sys.argv) > 1 else FIRST_SEED
     header("Process", "Quantity", "Covered, of 20", "Median estimate over the truth")
     for title, case in CASES.items():
-        found = defaultdict(list)
+        trials = defaultdict(list)
         for seed in range(first, first + 20):
             for name, (truth, value, (low, high)) in case(seed).items():
-                found[name].append((low <= truth <= high, value / truth))
-        for name, results in found.items():
+                trials[name].append((low <= truth <= high, value / truth))
+        for name, results in trials.items():
             covered, ratios = np.array(results).T
             row(title, name, int(covered.sum()), float(np.median(ratios)))

@@ -18,7 +18,8 @@ from benchmarks.support.muller_brown_truth import errors
 from pyg_diffgeo.molecules import analyze, dihedrals, distances, read
 
 SEED = 7000  # of our analyses, the clusters, the VAMPnet and the made-up dynamics
-PHI, PSI = [1, 3, 4, 6], [3, 4, 6, 8]
+PHI = [1, 3, 4, 6]
+PSI = [3, 4, 6, 8]
 
 
 def peers(runs, lag):
@@ -58,16 +59,17 @@ def peers(runs, lag):
 def alanine():
     folder = public_data() / "md" / "ala2"
     trajectory = read(sorted(folder.glob("*.dcd")), folder / "ala2.pdb")
-    found = analyze(trajectory, seed=SEED, progress=False)
-    scan = {each.lag: each.timescales for each in found.kinetics.implied_timescales}
-    print(found.summary["findings"][0])
+    analysis = analyze(trajectory, seed=SEED, progress=False)
+    scan = {each.lag: each.timescales for each in analysis.kinetics.implied_timescales}
+    print(analysis.summary["findings"][0])
     header("Lag (ps)", "Ours", "TICA", "MSM", "VAMPnet")
     for lag in (1, 10):
         row(lag, round(scan[lag][0]), *peers(trajectory.runs, lag))
     psi = dihedrals(np.concatenate(trajectory.runs), PSI)[:, 0].rad2deg().numpy()
     clear = (abs(psi - 85) > 25) & (abs(psi + 120) > 25)
-    agreement = ((abs(psi + 17.5) < 102.5) == (found.features["slow"][:, 0] > 0))[clear].mean()
-    path, bonds = found.main_path, trajectory.molecule.bonds
+    agreement = ((abs(psi + 17.5) < 102.5) == (analysis.features["slow"][:, 0] > 0))[clear].mean()
+    path = analysis.main_path
+    bonds = trajectory.molecule.bonds
     header("Check", "Value")
     row(
         "α and β told apart, 25° or more from the barriers (%)",

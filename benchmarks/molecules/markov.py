@@ -14,7 +14,8 @@ from pyg_diffgeo.molecules import analyze, read
 
 SEED = 7000  # of our analysis and of deeptime's clusters
 FOLDER = public_data() / "md" / "pentapeptide"
-FILES, TOP = sorted(FOLDER.glob("*.xtc")), FOLDER / "top.pdb"
+FILES = sorted(FOLDER.glob("*.xtc"))
+TOP = FOLDER / "top.pdb"
 
 
 def torsions():
@@ -41,11 +42,12 @@ def peer(angles, lag):
     return model, assign
 
 
-def passage_ratios(found, model, clusters):
+def passage_ratios(analysis, model, clusters):
     """Ours over the peer's, for all pairs. A cluster joins the state of most of its frames."""
-    states, symbols = found.features["state"], model.count_model.state_symbols
+    states = analysis.features["state"]
+    symbols = model.count_model.state_symbols
     own = np.array([np.bincount(states[clusters == symbol]).argmax() for symbol in symbols])
-    ours = np.array(found.summary["mfpt_ps"]) / found.summary["dt_ps"]
+    ours = np.array(analysis.summary["mfpt_ps"]) / analysis.summary["dt_ps"]
     sets = {state: np.flatnonzero(own == state) for state in np.unique(own)}
     return [ours[a, b] / model.mfpt(sets[a], sets[b]) for a in sets for b in sets if a != b]
 
@@ -56,9 +58,10 @@ def held_out_scores(angles, lag):
         (slice(0, None, 2), slice(1, None, 2)),
         (slice(1, None, 2), slice(0, None, 2)),
     ):
-        found = analyze(read(FILES[known], TOP), geometry="none", seed=SEED)
+        analysis = analyze(read(FILES[known], TOP), geometry="none", seed=SEED)
         ours = np.split(
-            found.apply(read(FILES[unseen], TOP))["slow"][:, :4].astype(float), len(FILES[unseen])
+            analysis.apply(read(FILES[unseen], TOP))["slow"][:, :4].astype(float),
+            len(FILES[unseen]),
         )
         model, assign = peer(angles[known], lag)
         values = np.zeros((75, 4))
@@ -68,7 +71,8 @@ def held_out_scores(angles, lag):
 
 
 if __name__ == "__main__":
-    trajectory, angles = read(FILES, TOP), torsions()
+    trajectory = read(FILES, TOP)
+    angles = torsions()
     analyses = {"Ours": analyze(trajectory, seed=SEED, progress=False)}
     header(
         "Pentapeptide",
@@ -79,13 +83,14 @@ if __name__ == "__main__":
         "φ > 0 outside state 0 (%)",
         "Passage times over deeptime's",
     )
-    for name, found in analyses.items():
-        summary, lag = found.summary, found.summary["kinetics"]["lag_frames"]
+    for name, analysis in analyses.items():
+        summary = analysis.summary
+        lag = analysis.summary["kinetics"]["lag_frames"]
         model, assign = peer(angles, lag)
         flipped = [
-            (found.features["state"][phi > 0] > 0).mean() for phi in np.concatenate(angles).T[:3]
+            (analysis.features["state"][phi > 0] > 0).mean() for phi in np.concatenate(angles).T[:3]
         ]
-        ratios = passage_ratios(found, model, np.concatenate(assign(angles)))
+        ratios = passage_ratios(analysis, model, np.concatenate(assign(angles)))
         times = (
             np.round(summary["timescales_ps"][:4], -1) / 1000,
             (model.timescales(4) / 10).round(2),

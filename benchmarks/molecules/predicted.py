@@ -21,7 +21,8 @@ from pyg_diffgeo.io.tables import log_weights
 from pyg_diffgeo.molecules import analyze, dihedrals, read
 
 SEED = 7000  # of the shuffles, and the first of the three made-up data sets
-FLATTENING, SHORT_STEP = 0.4, 2e-4
+FLATTENING = 0.4
+SHORT_STEP = 2e-4
 
 
 def flattened(count, rng):
@@ -43,7 +44,8 @@ class Isotropic(torch.nn.Module):
 
 def muller_brown(seed, steps=None):
     """The two slowest times over the grid's: with a learned Γ, and with an isotropic one."""
-    rng, observe = np.random.default_rng(seed), pdg.datasets.muller_brown(1, 1).observe
+    rng = np.random.default_rng(seed)
+    observe = pdg.datasets.muller_brown(1, 1).observe
     starts = flattened(50_000, rng)[0]
     spread = (2 * SHORT_STEP * truth.uneven(starts)[:, None]) ** 0.5
     gradient = (
@@ -57,11 +59,14 @@ def muller_brown(seed, steps=None):
     hidden, weights = flattened(30_000, rng)
     frames = read([observe(hidden).numpy()], dt=1)
     size = model.cometric(frames.runs[0][:2000]).diagonal().sum(1).mean() / 2 / model.rate
-    plain = pdg.learn.LearnedCometric(Isotropic(size.float()), model.shape)
-    plain.info, plain.rate = model.info, model.rate
-    found = (analyze(frames, model=m, weights=weights, progress=False) for m in (model, plain))
+    isotropic = pdg.learn.LearnedCometric(Isotropic(size.float()), model.shape)
+    isotropic.info = model.info
+    isotropic.rate = model.rate
+    analyses = (
+        analyze(frames, model=m, weights=weights, progress=False) for m in (model, isotropic)
+    )
     exact = truth.timescales(truth.uneven)[:2]
-    return [np.array(each.summary["predicted_timescales_ps"][:2]) / exact for each in found]
+    return [np.array(each.summary["predicted_timescales_ps"][:2]) / exact for each in analyses]
 
 
 def shuffled(runs, seed=SEED):
@@ -71,7 +76,8 @@ def shuffled(runs, seed=SEED):
 
 def compared(title, found, measured):
     summary = found.summary
-    times, bounds = summary["predicted_timescales_ps"], summary["prediction"]["lower_bound"]
+    times = summary["predicted_timescales_ps"]
+    bounds = summary["prediction"]["lower_bound"]
     listed = ", ".join(
         f"{'≥ ' * bound}{time:.0f}" for time, bound in zip(times[:3], bounds, strict=False)
     )
@@ -95,16 +101,17 @@ def metadynamics(folder):
     from benchmarks.simulations.metadynamics import KELVIN  # only this part needs OpenMM
 
     top = pdg.datasets.alanine_dipeptide()[1]
-    biased, plain = (read(folder / f"{name}.xtc", top) for name in ("biased", "unbiased"))
-    (count, time), logs = flips(plain), log_weights(folder / "COLVAR", KELVIN)
-    short = dataclasses.replace(plain, runs=[plain.runs[0][:1000]])
+    biased, unbiased = (read(folder / f"{name}.xtc", top) for name in ("biased", "unbiased"))
+    count, time = flips(unbiased)
+    logs = log_weights(folder / "COLVAR", KELVIN)
+    short_run = dataclasses.replace(unbiased, runs=[unbiased.runs[0][:1000]])
     for title, options in {
         "default options": {},
         "untuned Γ": {"geometry": "pretrained"},
-        "untuned Γ, calibrated on 1 ns": {"geometry": "pretrained", "calibration": short},
+        "untuned Γ, calibrated on 1 ns": {"geometry": "pretrained", "calibration": short_run},
     }.items():
-        found = analyze(biased, weights=np.exp(logs - logs.max()), progress=False, **options)
-        compared(f"Metadynamics, {title} ({count} unbiased flips)", found, time)
+        analysis = analyze(biased, weights=np.exp(logs - logs.max()), progress=False, **options)
+        compared(f"Metadynamics, {title} ({count} unbiased flips)", analysis, time)
 
 
 if __name__ == "__main__":

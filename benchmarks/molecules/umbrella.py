@@ -43,7 +43,8 @@ def trial(seed, frames, step, geometry):
     analysis = pdg.molecules.analyze(
         trajectory, weights=weights, geometry=geometry, seed=seed, progress=False
     )
-    states, truth = analysis.kinetics.states, windows.left_population()
+    states = analysis.kinetics.states
+    truth = windows.left_population()
     low, high = states[0].population_interval
     biases = windows.STIFFNESS / 2 * (runs.ravel() - windows.CENTERS[:, None]) ** 2
     peer = pymbar.MBAR(biases, [frames] * len(runs)).f_k

@@ -18,10 +18,12 @@ from .structures import Labelled, Pool
 
 # The shares of the outputs for mdCATH, NMR and crystals in the target. The rest is Γ's own.
 BLEND = torch.tensor([0.4, 0.15, 0.15])
-FLEX_PS, MDCATH_PS = 2e3, 1e5  # the default lag, and the one that stands for runs of 500 ns
+FLEX_PS = 2e3  # the default lag
+MDCATH_PS = 1e5  # the lag that stands for runs of 500 ns
 LAGS_PS = (1e3, FLEX_PS, FLEX_PS, FLEX_PS, 6e3, 2.5e4, MDCATH_PS)
 MOST_SHIFT = 2.5  # of a log mobility
-MOST_RESIDUES, MOST_ATOMS = 300, 1300  # for speed
+MOST_RESIDUES = 300  # for speed, as is the next
+MOST_ATOMS = 1300
 PIECE_RESIDUES = (20, 120)
 TRACES_IN_STEP = 4
 SHORTEST_STEP_PS = 100
@@ -43,12 +45,12 @@ def target_of(plain, labels, trace, lag, level):
 def mobilities(network, structure, lag, level, seed=0):
     """The logs of Γ's mobilities before and after the adjustment, and of their target."""
     atoms, by_residue = network.features(structure.pos[:1], structure.molecule)
-    plain = network.unadjusted(atoms, lag)
+    unadjusted = network.unadjusted(atoms, lag)
     with torch.no_grad():
-        before = plain.diagonal().view(-1, 3).sum(1).log()
+        before = unadjusted.diagonal().view(-1, 3).sum(1).log()
         labels = network.log_mobility(by_residue)[0]
         target = target_of(before, labels, trace_of(structure.molecule), lag, level)
-    after = mobility(network.adjusted(plain, atoms, by_residue, lag), seed).log().float()
+    after = mobility(network.adjusted(unadjusted, atoms, by_residue, lag), seed).log().float()
     return before, after, target
 
 
@@ -89,7 +91,8 @@ class Targets:
         """All processes take examples of like sizes, so that none waits for another."""
         shared = np.random.default_rng(step)
         structures = [self.traces.draw(shared, rng) for _ in range(TRACES_IN_STEP)]
-        kinds, steps = self.simulated[shared.integers(len(self.simulated))], []
+        kinds = self.simulated[shared.integers(len(self.simulated))]
+        steps = []
         if step % 3 == 0:
             structures.append(self.small.draw(shared, rng))
         else:
@@ -107,7 +110,8 @@ class Targets:
         yield [(structure, FLEX_PS, 0) for structure in self.validation], []
 
     def loss(self, model, batch):
-        network, (structures, steps) = model.backbone, batch
+        network = model.backbone
+        structures, steps = batch
         losses = [self.target_loss(network, *example) for example in structures]
         losses += [STEPS_WEIGHT * example_loss(network, *x, pattern=0).float() for x in steps]
         return torch.stack(losses)

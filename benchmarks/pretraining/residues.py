@@ -18,7 +18,8 @@ DRAWS = {"simulation": 1, "nmr": 2, "crystal": 2}  # in one step of one process
 LABEL_WEIGHTS = {"simulation": 0.3, "nmr": 1.0, "crystal": 1.0}  # the few domains are soon learned
 JITTER = 0.4  # Å at most; a frame of a simulation is this far from a refined structure
 HIDDEN_TYPES = 0.1  # the share of examples that come with no residue types
-LOG_WEIGHT, LEVEL_WEIGHT = 0.2, 0.1
+LOG_WEIGHT = 0.2
+LEVEL_WEIGHT = 0.1
 TEACHERS_WEIGHT = 2.0
 
 
@@ -29,7 +30,8 @@ def encoded(structure):
 
 def predict(network, structure, rng=None):
     """The log of the mobility, `[residues, labels]`. With `rng`, of a disturbed conformation."""
-    pos, residues = structure.pos[:1], encoded(structure)
+    pos = structure.pos[:1]
+    residues = encoded(structure)
     if rng is not None:
         pos = structure.pos[[rng.integers(len(structure.pos))]]
         pos = pos + torch.tensor(rng.normal(0, JITTER * rng.random(), pos.shape)).float()
@@ -83,7 +85,8 @@ class Traces:
         return torch.stack([self.example_loss(model.backbone, *example) for example in examples])
 
     def example_loss(self, network, structure, rng):
-        kind, guesses = structure.kind, predict(network, structure, rng)
+        kind = structure.kind
+        guesses = predict(network, structure, rng)
         guess = guesses[:, LABELS.index(kind)]
         loss = LABEL_WEIGHTS[kind] * mobility_loss(guess, structure.mobility.log(), kind)
         if self.teachers:

@@ -19,7 +19,10 @@ from pyg_diffgeo.structure.rigid import internal_increment
 
 LONGEST_PS = 1e5
 STEPS_PER_FRAME = (1, -1, 0.75, -0.75, 1.3, -1.3)  # in lags; the dynamics are reversible
-FROBENIUS, MOBILITY, PATTERN = 2.0, 0.2, 1.0  # weights beside the likelihood per coordinate
+# The weights of three losses, beside the likelihood per coordinate:
+FROBENIUS = 2.0
+MOBILITY = 0.2
+PATTERN = 1.0
 SHRINK = 0.5
 BACKBONE = ("N", "CA", "C", "O")
 
@@ -50,8 +53,10 @@ class System:
 
         Ten short runs, some of them in a complex or a membrane, say too little about burial.
         """
-        alpha, owner = np.array(self.molecule.names) == "CA", residues(self.molecule)[0]
-        x, usual = torch.tensor(self.runs[0][0, alpha]), self.mobility(lag)
+        alpha = np.array(self.molecule.names) == "CA"
+        owner = residues(self.molecule)[0]
+        x = torch.tensor(self.runs[0][0, alpha])
+        usual = self.mobility(lag)
         contacts = torch.cdist(x, x).fill_diagonal_(torch.inf).pow(-2).sum(1)
         change = torch.zeros(owner.max() + 1).double()
         change[owner[alpha]] = -2 * contacts.log() - usual[alpha].log()
@@ -65,7 +70,8 @@ class System:
         runs = [run for run in self.runs if len(run) > 3 * lag]
         for _ in range(max(1, round(atoms / len(self.molecule)))):
             run = runs[rng.integers(len(runs))]
-            frame, shifts = rng.integers(len(run)), np.rint(lag * np.array(STEPS_PER_FRAME))
+            frame = rng.integers(len(run))
+            shifts = np.rint(lag * np.array(STEPS_PER_FRAME))
             shifts = np.where((frame + shifts >= 0) & (frame + shifts < len(run)), shifts, -shifts)
             starts.append(run[frame])
             ends.append(run[frame + shifts.astype(int)])
@@ -93,7 +99,8 @@ def disguised(molecule, rng):
 
 def selections(trajectory, folded):
     """The trajectory's systems: with all atoms, heavy ones, the backbone and the trace."""
-    molecule, names = trajectory.molecule, np.array(trajectory.molecule.names)
+    molecule = trajectory.molecule
+    names = np.array(trajectory.molecule.names)
     masks = {
         "all": names != "",
         "heavy": np.array(molecule.elements) != "H",
@@ -115,7 +122,8 @@ def selections(trajectory, folded):
 def without_test_blocks(trajectory):
     """Without the time blocks on which `analyze` scores Γ, so that those scores stay fair."""
     pairs = LaggedPairs.of(trajectory.runs, 1, 1.0, True)
-    held, frames = pairs.split(0.1)[1], np.concatenate(trajectory.runs)
+    held = pairs.split(0.1)[1]
+    frames = np.concatenate(trajectory.runs)
     kept = np.setdiff1d(np.arange(len(frames)), np.r_[held.first, held.second])
     cuts = np.flatnonzero((np.diff(kept) > 1) | (np.diff(pairs.frames.run_of(kept)) > 0)) + 1
     return replace(
@@ -124,18 +132,19 @@ def without_test_blocks(trajectory):
 
 
 def simulated_proteins():
-    found = {}
+    by_name = {}
     for folder in sorted((public_data() / "proteins/train").iterdir()):
         trajectory = pdg.molecules.read(sorted(folder.glob("*.xtc")), folder / "top.pdb")
-        found[folder.name] = selections(trajectory, folded=True)
-    return found
+        by_name[folder.name] = selections(trajectory, folded=True)
+    return by_name
 
 
 class Mixture:
     """What the training loop draws from."""
 
     def __init__(self, peptides):
-        data, read = public_data(), pdg.molecules.read
+        data = public_data()
+        read = pdg.molecules.read
         self.proteins = list(simulated_proteins().values())
         ala2, chignolin = data / "md/ala2", data / "md/chignolin"
         alanine = read(sorted(ala2.glob("*.dcd"))[:5], ala2 / "ala2.pdb", "all")
@@ -183,15 +192,16 @@ class Mixture:
 def example_loss(network, system, molecule, lag, x, steps, *, pattern=PATTERN):
     """The likelihood finds the stiff directions. The other terms weigh the few soft ones."""
     usual = system.mobility(lag)
-    gamma, seed = network(x, molecule, lag * system.dt), int(steps.abs().sum() * 1e4)
-    found = match(gamma, steps, 1e-3 * float(usual.mean()) / 3, seed)
+    gamma = network(x, molecule, lag * system.dt)
+    seed = int(steps.abs().sum() * 1e4)
+    terms = match(gamma, steps, 1e-3 * float(usual.mean()) / 3, seed)
     squares = steps.square().mean(1).unflatten(1, (-1, 3)).sum(2)
     loss = (
-        found.nll / steps.shape[2]
-        + FROBENIUS * (0.3 if system.folded else 1) * found.distance / usual.sum() ** 2
+        terms.nll / steps.shape[2]
+        + FROBENIUS * (0.3 if system.folded else 1) * terms.distance / usual.sum() ** 2
     )
-    loss = loss + MOBILITY * (found.mobility.log() + squares / found.mobility).mean(1)
+    loss = loss + MOBILITY * (terms.mobility.log() + squares / terms.mobility).mean(1)
     if system.folded:  # which atoms move is known better than how far, which force fields dispute
-        error = (found.mobility / system.pattern(lag)).log()
+        error = (terms.mobility / system.pattern(lag)).log()
         loss = loss + pattern * (error.var(1) + 0.2 * error.mean(1).square())
     return loss.mean()

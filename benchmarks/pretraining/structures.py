@@ -125,11 +125,13 @@ def families(structures):
         molecule = structure.molecule
         sequence = tuple(molecule.residue_names[atom] for atom in alpha_carbons(molecule))
         words.append({sequence[i : i + WORD] for i in range(len(sequence) - WORD + 1)})
-    counts = Counter(word for some in words for word in some)
+    counts = Counter(word for own_words in words for word in own_words)
     column = {word: i for i, word in enumerate(counts) if counts[word] <= TAG * len(words)}
-    pairs = [(row, column[w]) for row, some in enumerate(words) for w in some if w in column]
+    pairs = [
+        (row, column[w]) for row, own_words in enumerate(words) for w in own_words if w in column
+    ]
     has = scipy.sparse.csr_matrix((np.ones(len(pairs)), np.transpose(pairs)))
-    sizes = np.array([len(some) for some in words])
+    sizes = np.array([len(own_words) for own_words in words])
     return connected_components(
         (has @ has.T).toarray() >= RELATED * np.minimum.outer(sizes, sizes)
     )[1]
@@ -152,7 +154,8 @@ def split():
         for one in structures
         if one.mobility.min() > 0 and one.mobility.log().std() > LEAST_SPREAD
     ]
-    family, rng = families(structures), np.random.default_rng(0)
+    family = families(structures)
+    rng = np.random.default_rng(0)
     part = np.where(rng.random(family.max() + 1) < VALIDATION_SHARE, "validation", "train")
     simulated = rng.permutation(np.unique(family[[one.kind == "simulation" for one in structures]]))
     part[simulated] = "train"

@@ -12,10 +12,15 @@ from openmm import app, unit
 
 import pyg_diffgeo as pdg
 
-KELVIN, BIAS_FACTOR = 500, 6
-STEPS_PER_FRAME, STEP = 300, 1 / 300  # frames are 1 ps apart
-PHI, PSI = (4, 6, 8, 14), (6, 8, 14, 16)
-UNBIASED_PS, BIASED_PS, FILLING_PS = 30_000, 6000, 1000
+KELVIN = 500
+BIAS_FACTOR = 6
+STEPS_PER_FRAME = 300
+STEP = 1 / 300  # ps, so that frames are 1 ps apart
+PHI = (4, 6, 8, 14)
+PSI = (6, 8, 14, 16)
+UNBIASED_PS = 30_000
+BIASED_PS = 6000
+FILLING_PS = 1000
 
 
 def prepared(seed, bias=None):

@@ -13,8 +13,11 @@ from openmm import app, unit
 
 from benchmarks.support.harness import public_data
 
-PEPTIDES, FRAMES = 14, 700
-FRICTION, STEP, STEPS_PER_FRAME = 20, 0.004, 250  # per ps; ps; so a frame is 1 ps
+PEPTIDES = 14
+FRAMES = 700
+FRICTION = 20  # per ps
+STEP = 0.004  # ps
+STEPS_PER_FRAME = 250  # so that frames are 1 ps apart
 SETTLING = 5000
 
 
@@ -22,7 +25,8 @@ def peptide(rng):
     """Three to seven residues, with charged ends."""
     files = sorted((public_data() / "proteins/structures").glob("*.pdb"))
     whole = app.PDBFile(str(files[rng.integers(len(files))]))
-    model, residues = app.Modeller(whole.topology, whole.positions), list(whole.topology.residues())
+    model = app.Modeller(whole.topology, whole.positions)
+    residues = list(whole.topology.residues())
     start = rng.integers(1, len(residues) - 8)
     kept = residues[start : start + rng.integers(3, 8)]
     oxygen = next(
@@ -40,10 +44,8 @@ def peptide(rng):
 
 
 def simulate(number, folder):
-    model, forces = (
-        peptide(np.random.default_rng(number)),
-        app.ForceField("amber99sbildn.xml", "amber99_obc.xml"),
-    )
+    model = peptide(np.random.default_rng(number))
+    forces = app.ForceField("amber99sbildn.xml", "amber99_obc.xml")
     model.addHydrogens(forces)
     system = forces.createSystem(model.topology, constraints=app.HBonds, hydrogenMass=3 * unit.amu)
     integrator = openmm.LangevinMiddleIntegrator(300, FRICTION, STEP)

@@ -17,12 +17,15 @@ from MDAnalysis.lib.formats.libdcd import DCDFile
 
 from benchmarks.support.harness import header, row
 
-RESIDUES, ATOMS = 200, 1750
+RESIDUES = 200
+ATOMS = 1750
 
 
 def write(folder, frames):
     """A helix that bends in a few slow modes, in a grid of water oxygens."""
-    rng, atoms, along = np.random.default_rng(0), ATOMS, np.arange(RESIDUES)
+    rng = np.random.default_rng(0)
+    atoms = ATOMS
+    along = np.arange(RESIDUES)
     helix = np.stack([2.3 * np.cos(1.745 * along), 2.3 * np.sin(1.745 * along), 1.5 * along], 1)
     modes = np.cos(np.pi * np.arange(2, 8)[:, None] * along / RESIDUES)
     positions = 4.0 * np.stack(np.unravel_index(np.arange(atoms), (60, 60, 60)), 1) + 20
@@ -37,7 +40,8 @@ def write(folder, frames):
     universe.atoms.positions = positions
     with warnings.catch_warnings(action="ignore"):  # that there is no box
         universe.atoms.write(folder / "top.gro")
-    state, memory = rng.normal(size=(6, 3)), np.exp(-(np.arange(1, 7) ** 2) / 100)[:, None]
+    state = rng.normal(size=(6, 3))
+    memory = np.exp(-(np.arange(1, 7) ** 2) / 100)[:, None]
     with DCDFile(str(folder / "run.dcd"), "w") as file:
         file.write_header("made up", atoms, 0, 1, 1.0, 0)
         for _ in range(frames):

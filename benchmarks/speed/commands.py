@@ -42,10 +42,10 @@ def cost(*command):
 if __name__ == "__main__":
     cost(*OURS, "demo", "--steps", "1")  # compiles the loops, if that is still to do
     header("Command", "Seconds", "Peak memory (GB)", "The script's seconds", "Ratio")
-    row("demo", *cost(*OURS, "demo"), "", "")
     for title, (name, options, lag) in SYSTEMS.items():
         folder = (public_data() / name).resolve()
-        files, top = sorted(folder.glob("*.xtc")), folder / "top.pdb"
+        files = sorted(folder.glob("*.xtc"))
+        top = folder / "top.pdb"
         turns = [
             (
                 *cost(*OURS, "analyze", *files, "--top", top, *options, "--out", "result"),

@@ -18,13 +18,14 @@ from benchmarks.support.harness import header, row
 EARLIER = sys.argv[1] if len(sys.argv) > 1 else "17c80eb"
 ROOT = Path(__file__).resolve().parents[2]
 TURNS = 3
+TUNING = ("--steps", "70")  # what commit 17c80eb does by default
 
 
-def first_and_second(package_parent):
+def first_and_second(package_parent, *options):
     """The seconds of two runs that share a fresh cache."""
     times = []
     with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "pyg_diffgeo.cli", "demo", "--overwrite"]
+        command = [sys.executable, "-m", "pyg_diffgeo.cli", "demo", "--overwrite", *options]
         env = os.environ | {"PYTHONPATH": str(package_parent), "NUMBA_CACHE_DIR": scratch}
         for _ in range(2):
             start = time.perf_counter()
@@ -38,8 +39,12 @@ with tempfile.TemporaryDirectory() as earlier:
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(earlier, filter="data")
     subprocess.run([sys.executable, "-m", "compileall", "-q", earlier], check=True)  # as pip does
-    turns = [[*first_and_second(ROOT), *first_and_second(earlier)] for _ in range(TURNS)]
-first, second, earlier_first, earlier_second = map(statistics.median, zip(*turns, strict=True))
-header("`demo`", "Seconds", f"At commit {EARLIER}", "Ratio")
-row("First run", first, earlier_first, first / earlier_first)
-row("Second run", second, earlier_second, second / earlier_second)
+    cases = {
+        "Default options": (ROOT,),
+        f"With `{' '.join(TUNING)}`": (ROOT, *TUNING),
+        f"At commit {EARLIER}": (earlier,),
+    }
+    turns = [{name: first_and_second(*case) for name, case in cases.items()} for _ in range(TURNS)]
+header("`demo`", "First run (s)", "Second run (s)")
+for name in cases:
+    row(name, *(statistics.median(turn[name][run] for turn in turns) for run in range(2)))

@@ -25,7 +25,9 @@ class ScatterGamma(MessagePassing):
 
 def blocked(f, h, edge_index, weight, time, rows=512):
     """A batched product for each block of points, which must all have k edges, in order."""
-    near, weight, parts = edge_index[0].view(len(f), -1), weight.view(len(f), -1, 1), []
+    near = edge_index[0].view(len(f), -1)
+    weight = weight.view(len(f), -1, 1)
+    parts = []
     for table, w, a, b in zip(*(x.split(rows) for x in (near, weight, f, h)), strict=True):
         df, dh = (x.index_select(0, table.flatten()).unflatten(0, table.shape) for x in (f, h))
         parts.append(torch.bmm((w * (df - a[:, None])).mT, dh - b[:, None]))
@@ -34,8 +36,10 @@ def blocked(f, h, edge_index, weight, time, rows=512):
 
 def sparse(f, h, edge_index, weight, time):
     """A sparse product for each coordinate. It subtracts last, so it loses digits to rounding."""
-    n, (j, i) = len(f), edge_index
-    starts, parts = torch.arange(n + 1) * (len(j) // n), []
+    n = len(f)
+    j, i = edge_index
+    starts = torch.arange(n + 1) * (len(j) // n)
+    parts = []
     for x in f.T.contiguous():
         scaled = (weight * (x[j] - x[i])).view(n, -1) / (2 * time[:, None])
         with warnings.catch_warnings(action="ignore"):  # that CSR is in beta

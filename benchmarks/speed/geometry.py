@@ -18,18 +18,19 @@ from pyg_diffgeo.cloud.space import Space
 
 
 def eigenpairs():
-    shape, found = pdg.datasets.sphere(100_000), {}
+    shape = pdg.datasets.sphere(100_000)
+    spectra = {}
 
     def ours(pos=shape.pos):
-        found["ours"] = pdg.Geometry.from_points(pos).eigenpairs(64)[0].numpy()
+        spectra["ours"] = pdg.Geometry.from_points(pos).eigenpairs(64)[0].numpy()
 
     def peer():
         stiffness, mass = robust_laplacian.point_cloud_laplacian(shape.pos.double().numpy())
-        found["robust-laplacian with eigsh"] = np.sort(eigsh(stiffness, 64, mass, sigma=1e-8)[0])
+        spectra["robust-laplacian with eigsh"] = np.sort(eigsh(stiffness, 64, mass, sigma=1e-8)[0])
 
     ours(shape.pos[:2000])
     header("64 eigenpairs of 100k points", "Seconds", "MB", "Mean error (%)")
-    for cost, (name, values) in zip([once(ours), once(peer)], found.items(), strict=True):
+    for cost, (name, values) in zip([once(ours), once(peer)], spectra.items(), strict=True):
         row(
             name, *cost, float(100 * abs(values[1:] / shape.eigenvalues(64)[1:].numpy() - 1).mean())
         )
@@ -40,18 +41,22 @@ def eigensolvers():
     header("Eigensolver alone", "Block Lanczos (s)", "eigsh (s)", "Largest difference")
     for n, count in ((2000, 16), (20_000, 64), (100_000, 64)):
         laplacian = Operators(Space.of(pdg.datasets.sphere(n).pos), 2).laplacian
-        stiffness, mass, found = laplacian.stiffness, sparse.diags(laplacian.mass), {}
+        stiffness = laplacian.stiffness
+        mass = sparse.diags(laplacian.mass)
+        spectra = {}
 
-        def ours(laplacian=laplacian, count=count, found=found):
-            found["ours"] = spectrum.by_component(laplacian, count)[0][0]
+        def ours(laplacian=laplacian, count=count, spectra=spectra):
+            spectra["ours"] = spectrum.by_component(laplacian, count)[0][0]
 
-        def arpack(stiffness=stiffness, mass=mass, count=count, found=found):
+        def arpack(stiffness=stiffness, mass=mass, count=count, spectra=spectra):
             inverse = LinearOperator(mass.shape, factorize(stiffness + mass).solve, dtype=float)
             values = eigsh(stiffness, count, mass, sigma=-1, OPinv=inverse, tol=1e-10)[0]
-            found["eigsh"] = np.sort(values)
+            spectra["eigsh"] = np.sort(values)
 
         times = side_by_side(ours, arpack)
-        row(f"{count} of {n:,} points", *times, float(abs(found["ours"] - found["eigsh"]).max()))
+        row(
+            f"{count} of {n:,} points", *times, float(abs(spectra["ours"] - spectra["eigsh"]).max())
+        )
 
 
 def all_forms(pos):
@@ -76,7 +81,8 @@ def topology():
 def signature():
     """Each call gets another cloud, since the transforms keep the last one's geometry."""
     clouds = (Data(pos=pdg.datasets.sphere(250, seed=seed).pos) for seed in range(51))
-    transform, clouds = pdg.transforms.AddHeatKernelSignature(), iter([*clouds])
+    transform = pdg.transforms.AddHeatKernelSignature()
+    clouds = iter([*clouds])
     took = seconds(lambda: transform(next(clouds)), 50)
     print(f"\nThe heat signature of 250 points takes {took:.3f} s.")
 

@@ -17,7 +17,8 @@ if __name__ == "__main__":
     torch.manual_seed(0)
     data, queries = torch.randn(1_000_000, 64), torch.randn(256, 64)
     # Joining 1M points in R^64 would take hours, and queries do not use those edges.
-    none, ones = torch.zeros(2, 0, dtype=torch.long), torch.ones(len(data))
+    none = torch.zeros(2, 0, dtype=torch.long)
+    ones = torch.ones(len(data))
     kernel = pdg.MarkovKernel(data, none, ones[:0], ones, ones, None, pdg.kernel.markov._Rule(k=32))
     model = LearnedCometric(pdg.nn.ResidualMLP(64), [64])
     learned, searched = side_by_side(

@@ -25,7 +25,8 @@ def meshes():
 
 
 def step(net, pos, face):
-    prepared, labels = net.prepare(pos, face), torch.randint(CLASSES, (len(pos),))
+    prepared = net.prepare(pos, face)
+    labels = torch.randint(CLASSES, (len(pos),))
     optimizer = torch.optim.Adam(net.model.parameters())
 
     def work():
@@ -46,8 +47,8 @@ if __name__ == "__main__":
     header("Seconds", "Vertices", "Ours", "DiffusionNet", "Ratio")
     for mesh in meshes():
         nets = Ours(), Ours(oriented=True), Peer()
-        plain, oriented, peer = side_by_side(*(step(net, *mesh) for net in nets), repeats=9)
-        row("A training step", len(mesh[0]), plain, peer, plain / peer)
+        unoriented, oriented, peer = side_by_side(*(step(net, *mesh) for net in nets), repeats=9)
+        row("A training step", len(mesh[0]), unoriented, peer, unoriented / peer)
         row("With `oriented=True`", len(mesh[0]), oriented, peer, oriented / peer)
         ours, peer = side_by_side(*(functools.partial(fresh, kind, *mesh) for kind in (Ours, Peer)))
         row("Preparation", len(mesh[0]), ours, peer, ours / peer)

@@ -14,7 +14,8 @@ def cometric(pos):
 
 
 def gamma(pos):
-    kernel, features = pdg.MarkovKernel.from_points(pos, 32), torch.randn(len(pos), 64)
+    kernel = pdg.MarkovKernel.from_points(pos, 32)
+    features = torch.randn(len(pos), 64)
     return lambda: kernel.gamma(pos, features)
 
 
@@ -34,7 +35,8 @@ def betti(pos):
     return lambda: pdg.Geometry.from_points(pos).betti()
 
 
-TORUS, CUBE = pdg.datasets.torus, functools.partial(pdg.datasets.cube, dim=3)
+TORUS = pdg.datasets.torus
+CUBE = functools.partial(pdg.datasets.cube, dim=3)
 CASES = [
     ("Torus: points to cometric", TORUS, cometric, 100_000),
     ("Torus: Γ(x,F), 64 channels", TORUS, gamma, 100_000),
@@ -49,5 +51,6 @@ if __name__ == "__main__":
     header("Work", "Points", "Seconds", "Ten times as many", "Time ratio", "Memory ratio")
     for name, shape, prepare, n in CASES:
         works = [prepare(shape(count).pos) for count in (n, 10 * n)]
-        (small, large), (less, more) = side_by_side(*works), map(peak_mb, works)
+        small, large = side_by_side(*works)
+        less, more = map(peak_mb, works)
         row(name, f"{n:,}", small, large, large / small, more / max(less, 1))

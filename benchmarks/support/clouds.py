@@ -49,7 +49,8 @@ def handles(genus, n, seed):
 
 def klein_bottle(seed):
     u, v = 2 * np.pi * np.random.default_rng(seed).random((2, 4000))
-    ring, height = 2 + np.cos(v), np.sin(v)
+    ring = 2 + np.cos(v)
+    height = np.sin(v)
     return np.stack(
         [ring * np.cos(u), ring * np.sin(u), height * np.cos(u / 2), height * np.sin(u / 2)], 1
     )

@@ -11,7 +11,10 @@ from benchmarks.pretraining.structures import split
 from benchmarks.support.harness import public_data
 from pyg_diffgeo.structure.graphs import residue_types
 
-CHANNELS, BLOCKS, CUTOFF, NEIGHBORS = 128, 3, 10.0, 32  # the last two are SchNet's defaults
+CHANNELS = 128
+BLOCKS = 3
+CUTOFF = 10.0  # Å; SchNet's default, as is the next
+NEIGHBORS = 32
 BACKBONE = ("N", "CA", "C", "O")
 
 
@@ -76,7 +79,8 @@ class Peer(torch.nn.Module):
         self.net.lin2 = torch.nn.Linear(CHANNELS // 2, outputs)
 
     def forward(self, data):
-        net, kinds = self.net, data.residue_type + 1 if "residue_type" in data else data.z
+        net = self.net
+        kinds = data.residue_type + 1 if "residue_type" in data else data.z
         edges, lengths = net.interaction_graph(data.pos, data.batch)
         h, expanded = net.embedding(kinds), net.distance_expansion(lengths)
         for block in net.interactions:

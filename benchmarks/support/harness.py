@@ -47,8 +47,8 @@ def side_by_side(*works, repeats=3):
 
     A short call is warmed up in every turn, or it would pay for the caches that its rival emptied.
     """
-    short = [seconds(work, 1, warm_up=False) < 1 for work in works]
-    times = [[*map(seconds, works, [1] * len(works), short)] for _ in range(repeats)]
+    is_short = [seconds(work, 1, warm_up=False) < 1 for work in works]
+    times = [[*map(seconds, works, [1] * len(works), is_short)] for _ in range(repeats)]
     return [statistics.median(column) for column in zip(*times, strict=True)]
 
 

@@ -9,7 +9,8 @@ from scipy.sparse.linalg import eigsh, spsolve
 
 from pyg_diffgeo.datasets.processes import muller_brown_potential
 
-START, END = np.array([-0.558, 1.442]), np.array([0.623, 0.028])
+START = np.array([-0.558, 1.442])
+END = np.array([0.623, 0.028])
 PASSES = {
     "first saddle": [-0.822, 0.624],
     "middle well": [-0.050, 0.467],
@@ -33,8 +34,10 @@ def uneven(hidden):
 @functools.cache
 def generator(diffusion=None):
     """The equilibrium of the grid's cells, and its Dirichlet form."""
-    size, energy = len(AXES[0]), muller_brown_potential(GRID)[0].clip(max=15)
-    line, same = sparse.eye(size - 1, size, 1) - sparse.eye(size - 1, size), sparse.eye(size)
+    size = len(AXES[0])
+    energy = muller_brown_potential(GRID)[0].clip(max=15)
+    line = sparse.eye(size - 1, size, 1) - sparse.eye(size - 1, size)
+    same = sparse.eye(size)
     d = sparse.vstack([sparse.kron(line, same), sparse.kron(same, line)]).tocsr()
     flux = np.exp(-abs(d) @ energy / 2) / np.exp(-energy).sum() / np.diff(AXES[0])[0] ** 2
     flux *= 1 if diffusion is None else diffusion(abs(d) @ GRID / 2)
@@ -47,7 +50,8 @@ def timescales(diffusion=None):
 
 
 def on_grid(fixed, values, source=0):
-    stiffness, values = generator()[1], values.astype(float)
+    stiffness = generator()[1]
+    values = values.astype(float)
     pull = (source - stiffness @ values)[~fixed]
     values[~fixed] = spsolve(stiffness[~fixed][:, ~fixed].tocsc(), pull)
     return values
@@ -60,20 +64,22 @@ def committor(hidden):
 
 def passage_time(start, end):
     """From the bottom of one well to that of another."""
-    mass, rows = generator()[0], near(GRID, start)
+    mass = generator()[0]
+    rows = near(GRID, start)
     return np.average(on_grid(near(GRID, end), 0 * mass, mass)[rows], weights=mass[rows])
 
 
 def errors(process, analysis):
     """The committor's mean absolute error, and how close the path comes to each pass."""
     hidden, seen = process.hidden.flatten(0, 1).numpy(), process.runs.flatten(0, 1).numpy()
-    found, exact = analysis.committor(near(hidden, START), near(hidden, END)), committor(hidden)
+    estimate = analysis.committor(near(hidden, START), near(hidden, END))
+    exact = committor(hidden)
     path = analysis.path(process.observe(START), process.observe(END), 100).frames
     visited = hidden[[np.square(seen - point).sum(1).argmin() for point in path]]
     gaps = {
         name: float(np.linalg.norm(visited - place, axis=1).min()) for name, place in PASSES.items()
     }
-    error = abs(found - exact)
+    error = abs(estimate - exact)
     return {
         "committor": float(error.mean()),
         "committor from 0.1 to 0.9": float(error[abs(exact - 0.5) < 0.4].mean()),

@@ -11,7 +11,9 @@ from deeptime.clustering import KMeans
 from deeptime.decomposition import TICA
 from deeptime.markov.msm import MaximumLikelihoodMSM
 
-top, lag, files = sys.argv[1], int(sys.argv[2]), sys.argv[3:]
+top = sys.argv[1]
+lag = int(sys.argv[2])
+files = sys.argv[3:]
 features = []
 for file in files:
     run = mdtraj.load(file, top=top)

@@ -30,7 +30,8 @@ def slow_coordinates(folder, frames, extra="", skew=0.0):
 
 def two_chains(trajectory):
     """A made-up complex: the trajectory's chain, and a copy that runs backward and touches it."""
-    frames, molecule = np.array(trajectory.runs[0]), trajectory.molecule
+    frames = np.array(trajectory.runs[0])
+    molecule = trajectory.molecule
     copy = frames[::-1].copy()
     copy[..., 0] += frames[..., 0].max() - frames[..., 0].min() - 4
     count = len(molecule)

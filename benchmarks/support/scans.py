@@ -29,7 +29,8 @@ def copies(times, jitter, seed, n=1500):
 
 
 def hemispheres(seed):
-    few, many = ball(1000, seed), ball(20_000, seed + 1)
+    few = ball(1000, seed)
+    many = ball(20_000, seed + 1)
     return np.r_[few[few[:, 2] < 0], many[many[:, 2] > 0]]
 
 
@@ -75,7 +76,8 @@ def noisy_sample(mesh, n, noise, seed):
 
 def cotan_eigenvalues(x, faces):
     """Numbers 1 to 15 of the textbook Laplacian, with a third of each face's area at a corner."""
-    i, j = np.roll(faces, 1, 1), np.roll(faces, -1, 1)
+    i = np.roll(faces, 1, 1)
+    j = np.roll(faces, -1, 1)
     a, b = x[i] - x[faces], x[j] - x[faces]
     twice = np.linalg.norm(np.cross(a, b), axis=2)
     cotan = ((a * b).sum(2) / twice / 2).ravel()

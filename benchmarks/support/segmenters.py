@@ -14,7 +14,9 @@ from benchmarks.support.harness import public_data
 sys.path.append(str(public_data() / "peers"))
 import diffusion_net
 
-MODES, WIDTH, CLASSES = 128, 128, 8
+MODES = 128
+WIDTH = 128
+CLASSES = 8
 
 
 class Ours:

@@ -25,8 +25,10 @@ def passage_time(start, end):
 
 def simulate(runs, frames, seed, starts=EQUILIBRIUM):
     """The sites ``[runs, frames]``, and noisy points of a bent line in 3-D that show them."""
-    rng, sites = np.random.default_rng(seed), np.zeros((runs, frames), int)
-    sites[:, 0], ladder = rng.choice(SITES, runs, p=starts), MATRIX.cumsum(1)
+    rng = np.random.default_rng(seed)
+    sites = np.zeros((runs, frames), int)
+    sites[:, 0] = rng.choice(SITES, runs, p=starts)
+    ladder = MATRIX.cumsum(1)
     for frame in range(1, frames):
         sites[:, frame] = (ladder[sites[:, frame - 1]] < rng.random((runs, 1))).sum(1)
     points = np.stack([sites / 5, 2 * np.sin(sites / 8), 0 * sites], -1)

@@ -37,9 +37,9 @@ def groups(molecule):
     for table in tables.values():
         kind = molecule.residue_names[min(table.values())]
         wanted = [(planes, PLANAR.get(kind)), (centres, CENTRES.get(kind)), (centres, "CA N C CB")]
-        for found, names in wanted:
+        for groups, names in wanted:
             if names and set(names.split()) <= set(table):
-                found.append([table[name] for name in names.split()])
+                groups.append([table[name] for name in names.split()])
     for bond in molecule.bonds:
         for c, n in (bond, bond[::-1]):
             before, after = tables[keys[c]], tables[keys[n]]
@@ -69,7 +69,7 @@ def faults(molecule, references, frames):
     """The worst of each kind, against the range of the ``references`` ``[M, atoms, 3]``."""
     planes, centres, peptides = groups(molecule)
     exempt = angle_ends(molecule)
-    seen, found = (lengths(x, molecule.bonds) for x in (references, frames))
+    seen, measured = (lengths(x, molecule.bonds) for x in (references, frames))
 
     def handedness(x):
         return np.sign(np.linalg.det(x[:, centres[:, 1:]] - x[:, centres[:, :1]]))
@@ -84,7 +84,7 @@ def faults(molecule, references, frames):
     offsets = (frames[:, atoms] - frames[:, atoms].mean(1, keepdims=True) for atoms in planes)
     bends = (np.linalg.svd(each)[1][:, 2].max() / each.shape[1] ** 0.5 for each in offsets)
     return {
-        "bond": float(np.abs(found - found.clip(seen.min(0), seen.max(0))).max()),
+        "bond": float(np.abs(measured - measured.clip(seen.min(0), seen.max(0))).max()),
         "mirrored": changed(handedness),
         "isomerised": changed(is_trans),
         "planarity": float(max(itertools.chain([0], bends))),

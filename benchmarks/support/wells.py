@@ -15,7 +15,8 @@ def one_well(rng, frames, columns, memory):
 def two_wells(rng, runs, frames, dt, barrier=2.0):
     """Diffusion in barrier · (x² − 1)², ``[runs, frames]``."""
     inner = max(round(dt / 0.005), 2)
-    x, path = rng.choice([-1.0, 1.0], runs), np.empty((frames, runs))
+    x = rng.choice([-1.0, 1.0], runs)
+    path = np.empty((frames, runs))
     for frame in range(frames):
         for noise in rng.normal(size=(inner, runs)):
             x = x - 4 * barrier * x * (x**2 - 1) * dt / inner + np.sqrt(2 * dt / inner) * noise
@@ -25,7 +26,8 @@ def two_wells(rng, runs, frames, dt, barrier=2.0):
 
 def two_states(rng, frames, leaving=(0.005, 0.02)):
     """A Markov chain that leaves each state with these chances, and a noisy view of it."""
-    state, draws = np.zeros(frames, int), rng.random(frames)
+    state = np.zeros(frames, int)
+    draws = rng.random(frames)
     for frame in range(1, frames):
         state[frame] = state[frame - 1] ^ (draws[frame] < leaving[state[frame - 1]])
     return state, np.c_[2.0 * state, 0 * state] + 0.2 * rng.normal(size=(frames, 2))

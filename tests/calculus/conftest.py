@@ -1,3 +1,5 @@
+"""The geometries that the tests of calculus share."""
+
 import pytest
 import torch
 

@@ -1,3 +1,5 @@
+"""Derivatives and integrals on point clouds, against closed forms and identities."""
+
 import pytest
 import torch
 from truth import close, randn, relative_error
@@ -45,7 +47,9 @@ def test_rotation_fields(ball):
 @pytest.mark.parametrize("space", ["ball", "square"])
 def test_weak_operators_are_adjoint(space, request):
     geo = request.getfixturevalue(space)
-    f, h, field = randn(5000), randn(5000), randn(*geo.pos.shape)
+    f = randn(5000)
+    h = randn(5000)
+    field = randn(*geo.pos.shape)
     close(geo.inner(f, geo.div(field, weak=True)), -geo.integrate(geo.dot(geo.grad(f), field)))
     close(geo.inner(f, geo.laplacian(h, weak=True)), geo.inner(h, geo.laplacian(f, weak=True)))
     close(geo.inner(f, geo.laplacian(f, weak=True)), 2 * geo.energy(f))
@@ -74,7 +78,8 @@ def test_many_functions_equal_one_at_a_time(ball):
 
 
 def test_differentiable_twice(small):
-    f, field = randn(60).requires_grad_(), randn(60, 3).requires_grad_()
+    f = randn(60).requires_grad_()
+    field = randn(60, 3).requires_grad_()
     for call, value in [
         (small.grad, f),
         (small.hessian, f),
@@ -89,13 +94,13 @@ def test_differentiable_twice(small):
 
 def test_critical_points_of_a_standing_torus():
     geo = pdg.Geometry.from_points(pdg.datasets.torus(5000).pos)
-    found = geo.critical_points(geo.pos[:, 0])
-    assert found.morse_index.tolist() == [0, 1, 1, 2]
-    close(found.position, torch.tensor([[x, 0.0, 0.0] for x in (-3, -1, 1, 3)]), 0.01)
-    close(geo.pos[found.point, 0], found.value, 0.02)
+    critical = geo.critical_points(geo.pos[:, 0])
+    assert critical.morse_index.tolist() == [0, 1, 1, 2]
+    close(critical.position, torch.tensor([[x, 0.0, 0.0] for x in (-3, -1, 1, 3)]), 0.01)
+    close(geo.pos[critical.point, 0], critical.value, 0.02)
     assert len(geo.critical_points(torch.ones(5000)).point) == 0
 
 
 def test_critical_points_count_the_euler_characteristic(ball):
-    found = ball.critical_points(ball.pos.prod(1))
-    assert torch.bincount(found.morse_index).tolist() == [4, 6, 4]
+    critical = ball.critical_points(ball.pos.prod(1))
+    assert torch.bincount(critical.morse_index).tolist() == [4, 6, 4]

@@ -20,7 +20,8 @@ from pyg_diffgeo import transforms
 from pyg_diffgeo.cli import app
 from pyg_diffgeo.errors import InputError
 
-RING, BALL = trimesh.creation.torus(2, 1, 24, 12), trimesh.creation.icosphere(3)
+RING = trimesh.creation.torus(2, 1, 24, 12)
+BALL = trimesh.creation.icosphere(3)
 
 
 def of(vertices, faces):
@@ -69,14 +70,15 @@ def test_bad_meshes_are_refused(faces, message):
 def test_shrec_shapes_are_surfaces_with_or_without_faces(data):
     for _, vertices, faces in shrec(data, 200):
         exact = cotan_eigenvalues(vertices, faces)
-        found = pdg.Geometry.from_data(of(vertices, faces)).eigenpairs(16)[0][1:].numpy()
-        assert abs(found / exact - 1).mean() < 0.03
+        eigenvalues = pdg.Geometry.from_data(of(vertices, faces)).eigenpairs(16)[0][1:].numpy()
+        assert abs(eigenvalues / exact - 1).mean() < 0.03
         assert pdg.Geometry.from_points(vertices).dimension() == 2
 
 
 def test_a_graph_has_the_combinatorial_laplacian():
     graph = nx.karate_club_graph()
-    geo, matrix = pdg.Geometry.from_networkx(graph), nx.laplacian_matrix(graph).toarray()
+    geo = pdg.Geometry.from_networkx(graph)
+    matrix = nx.laplacian_matrix(graph).toarray()
     close(geo.eigenpairs(8)[0], torch.tensor(np.linalg.eigvalsh(matrix)[:8]), 1e-8)
     u = torch.rand(34).double()
     close(geo.heat(u, [0.2])[0], torch.tensor(expm(-0.2 * matrix)) @ u, 1e-6)
@@ -122,11 +124,11 @@ def test_cloud_reads_meshes_and_writes_fields(suffix, tmp_path):
 def test_distances_on_meshes_against_closed_forms():
     for sides in ((11, 11), (41, 4)):
         points, faces = grid(*sides)
-        found = pdg.Geometry.from_data(of(points, faces)).distance(range(len(points)))
-        close(found, torch.cdist(*[torch.tensor(points)] * 2), 1e-6)
+        distances = pdg.Geometry.from_data(of(points, faces)).distance(range(len(points)))
+        close(distances, torch.cdist(*[torch.tensor(points)] * 2), 1e-6)
     points, faces = notched(21)
-    found = pdg.Geometry.from_data(of(points, faces)).distance(20)
-    close(found, torch.tensor(around_a_corner(points, 20)), 0.01)
+    distances = pdg.Geometry.from_data(of(points, faces)).distance(20)
+    close(distances, torch.tensor(around_a_corner(points, 20)), 0.01)
     two = BALL + BALL.copy().apply_translation((5, 0, 0))
     near, far = pdg.Geometry.from_data(of(two.vertices, two.faces)).distance(7).chunk(2)
     close(near, torch.tensor(BALL.vertices @ BALL.vertices[7]).clamp(-1, 1).acos(), 0.01)

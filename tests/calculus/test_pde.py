@@ -1,3 +1,5 @@
+"""Heat, waves and flows, against closed forms and conservation laws."""
+
 import math
 
 import pytest
@@ -9,7 +11,8 @@ import pyg_diffgeo as pdg
 
 def test_heat_and_waves_on_the_sphere(ball):
     x, y, z = ball.pos.T
-    heat, wave = ball.heat(z + x * y, [0.2, 0.0]), ball.wave(z + x * y, [1.0])
+    heat = ball.heat(z + x * y, [0.2, 0.0])
+    wave = ball.wave(z + x * y, [1.0])
     assert relative_error(heat[0], math.exp(-0.4) * z + math.exp(-1.2) * x * y) < 0.01
     close(heat[1], z + x * y)
     assert relative_error(wave[0], math.cos(2**0.5) * z + math.cos(6**0.5) * x * y) < 0.025
@@ -19,7 +22,8 @@ def test_heat_and_waves_on_the_sphere(ball):
 
 
 def test_rough_data_equal_the_matrix_exponential(small):
-    operator, u = small.laplacian(torch.eye(60).double(), weak=True), randn(60, 2)
+    operator = small.laplacian(torch.eye(60).double(), weak=True)
+    u = randn(60, 2)
     times = [1e-4, 0.01, 0.059, 0.3, 50.0]
     close(
         small.heat(u, times), torch.stack([(-t * operator).matrix_exp() @ u for t in times]), 1e-6
@@ -29,7 +33,8 @@ def test_rough_data_equal_the_matrix_exponential(small):
 
 def test_a_spike_spreads_as_the_heat_kernel(ball):
     spike = (torch.arange(5000) == 7) / ball.measure()
-    angle, t = (ball.pos @ ball.pos[7]).clamp(-1, 1).acos(), 0.05
+    angle = (ball.pos @ ball.pos[7]).clamp(-1, 1).acos()
+    t = 0.05
     exact = (t / 3 - angle**2 / (4 * t)).exp() / (4 * math.pi * t) / torch.sinc(angle / 3.2).sqrt()
     u = ball.heat(spike, [t])[0]
     assert relative_error(u, exact) < 0.03
@@ -39,9 +44,12 @@ def test_a_spike_spreads_as_the_heat_kernel(ball):
 def test_mass_and_energy_over_a_thousand_steps():
     geo = pdg.Geometry.from_points(pdg.datasets.torus(600).pos.double())
     start = torch.rand(600).double()
-    heat, u, v = start, start, torch.zeros(600).double()
+    heat = start
+    u = start
+    v = torch.zeros(600).double()
     for _ in range(1000):
-        heat, (u, v) = geo.heat_step(heat, 0.01), geo.wave_step(u, v, 0.3)
+        heat = geo.heat_step(heat, 0.01)
+        u, v = geo.wave_step(u, v, 0.3)
     close(geo.integrate(heat), geo.integrate(start))
     close(geo.energy(u, v), geo.energy(start))
     assert heat.std() < 0.02 * start.std()
@@ -58,7 +66,8 @@ def test_sources(ball):
 
 
 def test_boundaries(square):
-    (x, y), edge = square.pos.T, square.boundary()
+    x, y = square.pos.T
+    edge = square.boundary()
     depth = torch.minimum(square.pos, 1 - square.pos).amin(1)
     assert depth[edge].max() < 0.05
     assert edge[depth < 0.001].all()

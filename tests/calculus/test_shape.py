@@ -1,3 +1,5 @@
+"""Dimension, normals and curvature, against closed forms."""
+
 import pytest
 import torch
 from truth import close, randn, relative_error

@@ -1,3 +1,5 @@
+"""The Laplacian's eigenpairs, against known spectra."""
+
 import pytest
 import torch
 from scipy.linalg import eigh
@@ -69,8 +71,8 @@ def test_vectors_are_orthonormal_eigenfunctions_and_repeatable(ball):
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_values_scale_with_the_inverse_square(scale):
     pos = sphere(800).pos.double()
-    plain, scaled = (pdg.Geometry.from_points(x).eigenpairs(8)[0] for x in (pos, scale * pos))
-    close(scaled * scale**2, plain, 1e-7)
+    unscaled, scaled = (pdg.Geometry.from_points(x).eigenpairs(8)[0] for x in (pos, scale * pos))
+    close(scaled * scale**2, unscaled, 1e-7)
 
 
 def test_two_blobs_are_two_components():

@@ -37,7 +37,8 @@ def test_a_thin_plate_on_a_body_is_no_solid():
 
 
 def test_a_solid_beside_a_surface_stays_one():
-    ball, block = pdg.datasets.sphere(3000).pos, pdg.datasets.cube(1500, 3).pos + 2
+    ball = pdg.datasets.sphere(3000).pos
+    block = pdg.datasets.cube(1500, 3).pos + 2
     dimension = pdg.Geometry.from_points(np.r_[ball, block]).local_dimension()
     assert (dimension[:3000] == 2).all()
     assert (dimension[3000:] == 3).float().mean() > 0.9

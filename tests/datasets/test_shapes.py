@@ -1,3 +1,5 @@
+"""The made-up shapes, against their own exact answers."""
+
 import pytest
 import torch
 

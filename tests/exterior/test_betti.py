@@ -1,3 +1,5 @@
+"""Betti numbers and harmonic forms of shapes with known topology."""
+
 import pytest
 import torch
 from torch_geometric.data import Data
@@ -50,7 +52,8 @@ def test_public_shapes(data):
 
 def test_the_forms_of_a_torus():
     geo = pdg.Geometry.from_points(torus(5000, seed=7).pos)
-    (a, b), (void,) = geo.harmonic_forms(1), geo.harmonic_forms(2)
+    a, b = geo.harmonic_forms(1)
+    (void,) = geo.harmonic_forms(2)
     assert largest_angle(geo, [a, b]) < 3
     close(void.norm(), torch.full((5000,), (8 * torch.pi**2) ** -0.5), 0.07)
     assert abs(geo.cup_product(a, b)) == pytest.approx(1, abs=0.02)

@@ -1,3 +1,5 @@
+"""Differential forms and Hodge theory, against closed forms and identities."""
+
 import math
 
 import numpy as np
@@ -27,7 +29,9 @@ def spin(pos):
 def test_the_matrices_form_a_complex(ring):
     complex_ = ring.complex()
     for degree in (0, 1):
-        d, low, high = complex_.d(degree), complex_.mass(degree), complex_.mass(degree + 1)
+        d = complex_.d(degree)
+        low = complex_.mass(degree)
+        high = complex_.mass(degree + 1)
         assert (complex_.d(degree + 1) @ d).count_nonzero() == 0
         a, b = (randn(size).numpy() for size in d.shape[::-1])
         assert a @ low @ (complex_.codifferential(degree + 1) @ b) == pytest.approx(
@@ -95,7 +99,10 @@ def test_hodge_decomposition(ring):
 
 def test_algebra_equals_the_dense_formulas():
     geo = pdg.Geometry.from_points(cube(300, 4).pos.double())
-    u, v, w, f = randn(300, 4), randn(300, 4), randn(300, 4), randn(300)
+    u = randn(300, 4)
+    v = randn(300, 4)
+    w = randn(300, 4)
+    f = randn(300)
     a, b = geo.flat(u), geo.form(v)
     product = geo.wedge(a, b)
     dense = u[:, :, None] * v[:, None] - v[:, :, None] * u[:, None]

@@ -70,10 +70,8 @@ def test_swaps_of_replicas_are_found(data):
     replica = np.repeat(rng.integers(4, size=3000), 3)
     with pytest.warns(DiffGeoWarning, match="replica exchange|a jump in the coordinates"):
         trajectory = read(runs[replica, np.arange(9000)], top, dt=1)
-    cuts, swaps = (
-        set(np.cumsum([*map(len, trajectory.runs)])[:-1]),
-        set(np.flatnonzero(np.diff(replica)) + 1),
-    )
+    cuts = set(np.cumsum([*map(len, trajectory.runs)])[:-1])
+    swaps = set(np.flatnonzero(np.diff(replica)) + 1)
     assert len(swaps - cuts) <= 0.002 * len(swaps)
     assert len(cuts - swaps) <= 0.002 * len(swaps)
 
@@ -81,10 +79,8 @@ def test_swaps_of_replicas_are_found(data):
 def test_real_runs_have_no_jumps(data):
     folders = [*(data / "md").iterdir(), *(data / "proteins").glob("*/*")]
     for folder in folders:
-        files, tops = (
-            sorted([*folder.glob("*.xtc"), *folder.glob("*.dcd")])[:2],
-            [*folder.glob("*.pdb")],
-        )
+        files = sorted([*folder.glob("*.xtc"), *folder.glob("*.dcd")])[:2]
+        tops = [*folder.glob("*.pdb")]
         if files and tops:
             with warnings.catch_warnings(action="ignore"):
                 notes = read(files, tops[0]).warnings

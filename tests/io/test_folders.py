@@ -78,7 +78,8 @@ def test_a_delivery_that_was_cut_short_is_finished_on_opening(tmp_path, monkeypa
     def failing(path, target):
         if "-ready-summary" in str(path) and len(done) == moves:
             raise KeyboardInterrupt
-        done.extend([path] * ("-ready-summary" in str(path)))
+        if "-ready-summary" in str(path):
+            done.append(path)
         return move(path, target)
 
     with monkeypatch.context() as patch:

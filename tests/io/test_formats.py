@@ -1,3 +1,5 @@
+"""The schemas and migrations of saved folders."""
+
 import inspect
 import json
 import shutil

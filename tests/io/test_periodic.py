@@ -1,3 +1,5 @@
+"""Making molecules whole across periodic boxes."""
+
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Reading structure files: crystals, complexes, ensembles and assemblies."""
+
 import gemmi
 import numpy as np
 import pytest

@@ -1,3 +1,5 @@
+"""Reading tables of numbers, however they are spelled."""
+
 import gzip
 import tempfile
 from pathlib import Path
@@ -52,8 +54,12 @@ def test_any_spelling_gives_the_same_points(seed, width, marks, style, encoding,
         separator.join(f"{quote}{cell}{quote}" for cell in row) + separator * ("trailing" in extras)
         for row in rows
     ]
-    lines[5:5] = [""] * ("blank" in extras) + ["# checked, twice; 3 times"] * ("comment" in extras)
-    lines = ["Results of the experiment", ""] * ("title" in extras) + lines
+    if "comment" in extras:
+        lines.insert(5, "# checked, twice; 3 times")
+    if "blank" in extras:
+        lines.insert(5, "")
+    if "title" in extras:
+        lines = ["Results of the experiment", "", *lines]
     table = from_text(ending.join(lines), encoding=encoding)
     np.testing.assert_allclose(table.points, values, atol=1e-9)
     assert (table.time is not None) == ("time" in extras)

@@ -1,3 +1,5 @@
+"""Reading trajectories in many formats, against mdtraj."""
+
 import shutil
 import sys
 import warnings

@@ -22,7 +22,8 @@ def gaussian(y, x, t, k=None, radius=None):
 @pytest.mark.parametrize("center", ["point", "mean"])
 @pytest.mark.parametrize("graph", [{"k": 120}, {"k": 9}, {"k": 3}, {"radius": 2.5}, {}])
 def test_fixed_t_is_the_dense_formula(graph, center, backend):
-    x, y = randn(120, 4), 0.8 * randn(15, 4)
+    x = randn(120, 4)
+    y = 0.8 * randn(15, 4)
     f, h = randn(120, 2), randn(120, 5)
     t = 0.02
     kernel = MarkovKernel.from_points(x, t=t, center=center, backend=backend, **graph)
@@ -79,7 +80,8 @@ def test_density_is_divided_out(options, max_drift):
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_scale_changes_only_the_time(scale):
     x = torch.randn(300, 3)
-    original, scaled = MarkovKernel.from_points(x), MarkovKernel.from_points(x * scale)
+    original = MarkovKernel.from_points(x)
+    scaled = MarkovKernel.from_points(x * scale)
     assert torch.equal(original.edge_index, scaled.edge_index)
     close(scaled.cometric().dense(), original.cometric().dense(), 1e-4)
     close(scaled.diffusion_time / scale**2, original.diffusion_time, 1e-4)
@@ -104,7 +106,8 @@ def test_copies_lines_and_lone_points_give_finite_values_and_derivatives(options
 
 
 def test_far_queries():
-    x, far = randn(50, 2), torch.tensor([[1e3, 0.0]]).double()
+    x = randn(50, 2)
+    far = torch.tensor([[1e3, 0.0]]).double()
     for options in ({}, {"t": 0.01}):
         assert MarkovKernel.from_points(x, radius=1.0, **options).cometric(far).dense().eq(0).all()
     exact = dense_gamma(gaussian(far, x, 0.01), 0.01, x, x, far, far)

@@ -70,7 +70,8 @@ def test_copies_and_distant_blobs(backend):
 def test_many_equal_clouds_share_batched_products(monkeypatch):
     monkeypatch.setattr(_search, "_BLOCK_ENTRIES", 1000)
     for size in (10, 50):
-        x, batch = randn(12 * size, 3), torch.arange(12).repeat_interleave(size)
+        x = randn(12 * size, 3)
+        batch = torch.arange(12).repeat_interleave(size)
         assert torch.equal(knn_graph(x, 5, batch), brute_knn(x, 5, batch))
 
 
@@ -93,7 +94,8 @@ def test_a_broken_torch_cluster_warns_once_and_is_passed_over(monkeypatch):
             raise OSError("undefined symbol")
         return real(name, *args, **kwargs)
 
-    x, batch = randn(900, 3), torch.arange(900) // 300
+    x = randn(900, 3)
+    batch = torch.arange(900) // 300
     monkeypatch.setattr(builtins, "__import__", broken)
     _search.torch_cluster.cache_clear()
     try:
@@ -137,8 +139,10 @@ def test_refusals(call, words):
 
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_threads_share_uneven_clouds_and_change_no_edge(backend, monkeypatch):
-    x, batch = randn(400, 3), torch.repeat_interleave(torch.tensor([5, 300, 40, 1, 54]))
-    y, y_batch = randn(90, 3), torch.tensor([1, 4]).repeat(45)
+    x = randn(400, 3)
+    batch = torch.repeat_interleave(torch.tensor([5, 300, 40, 1, 54]))
+    y = randn(90, 3)
+    y_batch = torch.tensor([1, 4]).repeat(45)
 
     def graphs(backend):
         return (

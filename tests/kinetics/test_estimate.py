@@ -72,7 +72,8 @@ def test_it_is_frozen_and_is_the_model_of_an_analysis(chain):
 
 def test_the_order_of_the_runs_changes_nothing(chain):
     runs = [run[: 3000 + 100 * number] for number, run in enumerate(chain[1][:5])]
-    forward, backward = estimate(runs), estimate([*map(torch.tensor, runs[::-1])])
+    forward = estimate(runs)
+    backward = estimate([*map(torch.tensor, runs[::-1])])
     for name in ("timescales", "timescale_intervals", "populations", "mfpt_intervals"):
         np.testing.assert_allclose(getattr(forward, name), getattr(backward, name), rtol=1e-9)
     for mine, theirs in zip(forward.assignments, backward.assignments[::-1], strict=True):

@@ -1,3 +1,5 @@
+"""Kinetic networks, microstates and channels, against dense formulas."""
+
 import numpy as np
 import pytest
 from hypothesis import given

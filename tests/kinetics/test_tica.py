@@ -1,3 +1,5 @@
+"""Time-lagged independent component analysis, against a dense eigensolver."""
+
 import numpy as np
 from scipy import linalg
 
@@ -7,7 +9,8 @@ from pyg_diffgeo.kinetics.tica import tica
 def test_it_solves_the_generalised_eigenproblem_and_drops_dependent_functions():
     rng = np.random.default_rng(0)
     run = rng.normal(size=(500, 4)).cumsum(0) @ rng.normal(size=(4, 4))
-    x, y = run[:-3], run[3:]
+    x = run[:-3]
+    y = run[3:]
     covariance = x.T @ x + y.T @ y
     lagged = 2 * x.T @ y
     exact = linalg.eigh((lagged + lagged.T) / 2, covariance)[0][::-1]

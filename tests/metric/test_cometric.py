@@ -1,3 +1,5 @@
+"""`Cometric`, against the same operations on dense matrices."""
+
 import itertools
 
 import numpy as np

@@ -9,7 +9,8 @@ from pyg_diffgeo import metric
 from pyg_diffgeo.errors import InputError
 
 SPHERE = pdg.datasets.sphere(3000)
-A, B = torch.tensor([1.0, 0, 0]), torch.tensor([0, 0.6, 0.8])
+A = torch.tensor([1.0, 0, 0])
+B = torch.tensor([0, 0.6, 0.8])
 
 
 @pytest.fixture(scope="module", params=["exact", "kernel", "learned"])

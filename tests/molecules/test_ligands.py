@@ -14,7 +14,10 @@ from scipy.stats import chi2
 import pyg_diffgeo as pdg
 from pyg_diffgeo.molecules import analyze, read
 
-FRAMES, RESIDUES, BOX, LEAVING = 1500, 24, 80.0, 0.02
+FRAMES = 1500
+RESIDUES = 24
+BOX = 80.0
+LEAVING = 0.02
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:MDAnalysis")
 
 

@@ -1,3 +1,5 @@
+"""Figures of functions, vector fields, forms and Γ on point clouds."""
+
 import numpy as np
 import pytest
 import torch
@@ -46,7 +48,8 @@ def test_a_two_form_turns_with_its_sign():
 
 
 def test_an_animation_has_every_state_and_checks_shapes():
-    pos, states = pdg.datasets.flat_torus(50).pos, torch.rand(4, 50)
+    pos = pdg.datasets.flat_torus(50).pos
+    states = torch.rand(4, 50)
     frames = pdg.plot.animation(pos, states, range(4)).frames
     np.testing.assert_array_equal([frame.data[0].marker.color for frame in frames], states)
     with pytest.raises(InputError, match=r"shape \[any, 50\]"):

@@ -1,3 +1,5 @@
+"""The HTML report of an analysis, opened in a browser."""
+
 import dataclasses
 import re
 

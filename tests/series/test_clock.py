@@ -1,3 +1,5 @@
+"""Durations in any spelling, and the time step and breaks of a file's time stamps."""
+
 import numpy as np
 import pytest
 from hypothesis import given

@@ -1,3 +1,5 @@
+"""The minimiser that restores valid molecular geometry."""
+
 from pathlib import Path
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""Superposition and rigid motions, against SciPy and identities."""
+
 import torch
 from scipy.spatial.transform import Rotation
 from truth import close, randn, rotation

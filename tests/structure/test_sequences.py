@@ -1,3 +1,5 @@
+"""Matching the residues of two structures by their sequences."""
+
 from dataclasses import replace
 
 import numpy as np

@@ -1,3 +1,5 @@
+"""The C-alpha trace, found from names or from bonds alone."""
+
 from dataclasses import replace
 
 import numpy as np

@@ -27,7 +27,8 @@ def trace():
 def test_bonds_are_the_same_from_any_edges_or_none(kind, alanine):
     data, molecule = trace()
     if kind == "atoms":
-        data, molecule = pdg.molecules.TrajectoryDataset(alanine)[0], alanine.molecule
+        data = pdg.molecules.TrajectoryDataset(alanine)[0]
+        molecule = alanine.molecule
     bare = pdg.molecules.Molecule(molecule.elements, molecule.bonds)
     gamma = pdg.molecules.pretrained().for_molecule(bare, 1.0).cometric(data.pos[None])
     exact = torch.linalg.eigvalsh(gamma.diagonal_blocks(3)[0]).flip(1)
