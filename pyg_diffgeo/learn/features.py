@@ -88,9 +88,8 @@ def uses_surrogate(model: LearnedCometric, frames: Frames, exact: bool | None) -
         return False
     if exact is not None:
         return not exact
-    return len(frames) * frames.shape[0] > _WORTHWHILE_RATIO * _TRAINING_ATOMS * sampling_factor(
-        model
-    )
+    total_atoms = len(frames) * frames.shape[0]
+    return total_atoms > _WORTHWHILE_RATIO * _TRAINING_ATOMS * sampling_factor(model)
 
 
 def frame_features(

@@ -143,7 +143,7 @@ def _with_molecules_joined(
 
 
 def _contact_cutoff(box: np.ndarray | None) -> float:
-    """The contact distance, or less in a cell so small that an atom would meet two images."""
+    """The contact distance, or less in a cell that is too narrow for a search that far."""
     if box is None:
         return _CONTACT
     widths = 1 / np.linalg.norm(np.linalg.inv(triclinic_vectors(box)), axis=0)
